@@ -1,0 +1,59 @@
+"""Command-line flags made from the fields of `Settings`, so that each setting is described once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
+from pydantic import SecretStr
+
+from gateway.detect.settings import DetectionSettings
+from gateway.settings import Settings, load_settings
+
+Command = Callable[..., None]
+
+BROKER = ("broker", "mqtt_version", "username", "password_file", "ca_file", "cert_file", "key_file", "keepalive")
+DETECTION = tuple(DetectionSettings.model_fields)
+# Other users of a machine can read a command line, so a password is never a flag.
+EVERY = tuple(name for name, field in Settings.model_fields.items() if SecretStr not in get_args(field.annotation))
+
+_Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]
+
+
+def with_settings(*names: str) -> Callable[[Command], Command]:
+    """Gives a command `--config` and a flag for each named setting. It receives them as `settings`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(config: Path | None, **arguments: Any) -> None:
+            flags = {name: value for name in names if (value := arguments.pop(name)) is not None}
+            command(settings=load_settings(config, flags), **arguments)
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
+        added = [_parameter("config", _Config), *(_parameter(name, _flag(name)) for name in names)]
+        wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {each.name: each.annotation for each in [*own, *added]}
+        return wrapper
+
+    return decorate
+
+
+def _flag(name: str) -> Any:
+    """Flags stay text, and default to None, so that pydantic alone converts them and supplies defaults."""
+    field = Settings.model_fields[name]
+    choices = [choice for choice in get_args(field.annotation) if isinstance(choice, str)]
+    paths = Path in (field.annotation, *get_args(field.annotation))
+    option = typer.Option(
+        "--" + name.replace("_", "-"),
+        metavar="|".join(choices) or ("PATH" if paths else "NUMBER" if field.annotation in (int, float) else "TEXT"),
+        help=field.description,
+        show_default=str(field.default) if isinstance(field.default, str | int | float | Path) else False,
+    )
+    repeats = get_origin(field.annotation) in (list, dict)
+    return Annotated[list[str] | None if repeats else str | None, option]
+
+
+def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

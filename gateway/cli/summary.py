@@ -1,0 +1,42 @@
+"""A model's quality, as `fit` and `models show` print it."""
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+from gateway.model import Model
+
+_POOR = 0.8  # of a typical channel's variance
+_FEW_ROWS = 1000
+
+
+def print_summary(model: Model) -> None:
+    # Channel names are users' text, never markup.
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    pca, origin = model.pca, model.fitted_on
+    console.print(f"{model.ref}: {len(model.channels)} channels, {pca.k} components, hash {model.hash[:12]}")
+    console.print(f"Fitted on {origin.rows:,} rows of {origin.source} with --scale {origin.scale}.")
+    shares = " + ".join(f"{share:.1%}" for share in pca.explained[: min(pca.k, 8)]) + (" + ..." if pca.k > 8 else "")
+    console.print(f"Variance explained: {pca.explained[: pca.k].sum():.1%} ({shares}). Q limit: {pca.q_limit:.4g}.\n")
+
+    varies = pca.sd > 0
+    kept = 1 - np.minimum(pca.residual_sd / np.where(varies, pca.sd, 1), 1) ** 2
+    table = Table(box=None, pad_edge=False)
+    table.add_column("channel", overflow="fold")
+    for heading in ("mean", "sd", "explained", "reconstruction error", "smallest bias Q sees"):
+        table.add_column(heading, justify="right", overflow="fold")
+    bias = pca.smallest_bias
+    for at, channel in enumerate(model.channels):
+        explained = f"{kept[at]:.1%}" if varies[at] else "constant"
+        numbers = (f"{column[at]:.3g}" for column in (pca.residual_sd, bias))
+        table.add_row(channel, f"{pca.mean[at]:.5g}", f"{pca.sd[at]:.3g}", explained, *numbers)
+    console.print(table, soft_wrap=False)
+    console.print("\nErrors (root mean square) and biases are in each channel's own units.")
+
+    if (typical := kept[varies].mean()) < _POOR:
+        console.print(
+            f"Warning: {pca.k} components describe this data poorly: on average they explain {typical:.0%} of a "
+            "channel's variance. Try --components auto, or leave out unrelated columns with --channels."
+        )
+    if origin.rows < _FEW_ROWS:
+        console.print(f"Note: limits from {origin.rows} rows are rough. {_FEW_ROWS:,} rows or more work best.")

@@ -1,0 +1,1 @@
+"""Fault detection: from projected readings to alarms."""

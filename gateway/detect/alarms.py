@@ -1,0 +1,69 @@
+"""Alarm events as they are published, and the ledger of the active ones."""
+
+import hashlib
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from gateway.detect.findings import Kind, Reason
+from gateway.records import Arrays
+
+Severity = Literal["advisory", "warning", "critical"]
+
+
+class Channel(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    observed: float | None
+    expected: float | None
+
+
+class Event(BaseModel):
+    """One change of one alarm. A number that is not known (NaN) is published as null."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str = ""  # given by the ledger
+    state: Literal["raised", "cleared"] = "raised"
+    device: str
+    kind: Kind
+    severity: Severity
+    time: str
+    model: str
+    q: float | None
+    q_limit: float
+    channels: tuple[Channel, ...]
+    message: str
+    reason: Reason | None = None
+
+
+_Saved = TypeAdapter(tuple[dict[int, dict[str, Event]], dict[int, int]])
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.active: dict[int, dict[str, Event]] = {}  # by device and slot, oldest first
+        self._raises: dict[int, int] = {}
+
+    def open(self, device: int, slot: str, event: Event) -> Event:
+        # The id follows from the device's own history, so it is the same after a crash and a redelivery.
+        self._raises[device] = self._raises.get(device, 0) + 1
+        seed = f"{event.device}\0{slot}\0{event.time}\0{self._raises[device]}"
+        event = event.model_copy(update={"id": hashlib.sha256(seed.encode()).hexdigest()[:16]})
+        self.active.setdefault(device, {})[slot] = event
+        return event
+
+    def close(self, device: int, slot: str) -> Event:
+        """Takes an alarm off the ledger and returns its raise."""
+        raised = self.active[device].pop(slot)
+        if not self.active[device]:
+            del self.active[device]
+        return raised
+
+    def dump(self) -> Arrays:
+        return {"json": np.frombuffer(_Saved.dump_json((self.active, self._raises)), np.uint8)}
+
+    def load(self, arrays: Arrays) -> None:
+        self.active, self._raises = _Saved.validate_json(arrays["json"].tobytes())

@@ -1,0 +1,37 @@
+"""What a detection method reports, and what it must offer."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from gateway.pca.projection import Projection
+from gateway.records import Arrays, Readings
+
+Kind = Literal["residual", "silent"]
+Reason = Literal["recovered", "rebaselined"]
+
+
+@dataclass(frozen=True, slots=True)
+class Suspect:
+    channel: int
+    observed: float  # in the channel's units; NaN if missing
+    expected: float
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A fault begins or ends at one row of a batch."""
+
+    row: int
+    slot: str  # tells a device's simultaneous faults apart; an end names the slot of its beginning
+    kind: Kind
+    suspects: tuple[Suspect, ...] = ()  # most suspect first
+    ended: Reason | None = None
+
+
+class Method(Protocol):
+    def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
+        """Findings in order of row. They never depend on how a stream is cut into batches."""
+
+    def dump(self) -> Arrays: ...
+
+    def load(self, arrays: Arrays) -> None: ...

@@ -1,0 +1,67 @@
+"""Devices that stop reporting, each judged against its own usual period.
+
+The clock is the time for which the gateway has been listening, so neither its own downtime nor a step of
+the system clock makes a device look silent.
+"""
+
+import numpy as np
+
+from gateway.records import SECOND, Arrays, Ints, Readings, grown
+
+_PERIODS = 5  # missed before a device is silent
+_SHORTEST = 15.0  # seconds; anything less is a hiccup in the network
+_UNKNOWN = 7200.0  # seconds allowed to a device that has sent a single reading
+# The usual period is the longest recent gap, so that devices which send in bursts are not silent between them.
+_FORGET = 0.9
+
+
+class Silence:
+    def __init__(self) -> None:
+        self._last = np.zeros(0)  # clock when last heard; NaN before the first time
+        self._usual = np.zeros(0)  # seconds; NaN while unknown
+        self._silent = np.zeros(0, bool)
+        self._heard: list[tuple[Ints, Ints]] = []  # devices and times since the last check
+
+    def hear(self, readings: Readings) -> None:
+        self._heard.append((readings.device, readings.time))
+
+    def check(self, clock: float) -> tuple[Ints, Ints]:
+        """The devices that have just fallen silent, and the silent ones that are back."""
+        back = np.zeros(0, np.int64)
+        if self._heard:
+            heard = self._note_heard(clock)
+            back = heard[self._silent[heard]]
+            self._silent[heard] = False
+        patience = np.where(np.isnan(self._usual), _UNKNOWN, np.maximum(_PERIODS * self._usual, _SHORTEST))
+        fallen = np.flatnonzero((clock - self._last > patience) & ~self._silent)
+        self._silent[fallen] = True
+        return fallen, back
+
+    def quiet_for(self, device: int, clock: float) -> float:
+        return clock - float(self._last[device])
+
+    def _note_heard(self, clock: float) -> Ints:
+        device, time = (np.concatenate(column) for column in zip(*self._heard, strict=True))
+        self._heard = []
+        heard = np.flatnonzero(np.bincount(device))
+        size = int(heard[-1]) + 1
+        self._last, self._usual = grown(self._last, size, np.nan), grown(self._usual, size, np.nan)
+        self._silent = grown(self._silent, size)
+        gap = clock - self._last[heard]
+        if np.isnan(gap).any():
+            # At first contact the only clue is the stretch of time that the readings cover.
+            first, last = np.full(size, np.inf), np.full(size, -np.inf)
+            np.minimum.at(first, device, time.astype(float))
+            np.maximum.at(last, device, time.astype(float))
+            span = (last - first)[heard] / SECOND
+            gap = np.where(np.isnan(gap) & (span > 0), np.minimum(span, _UNKNOWN / _PERIODS), gap)
+        self._usual[heard] = np.fmax(gap, _FORGET * self._usual[heard])
+        self._last[heard] = clock
+        return heard
+
+    def dump(self) -> Arrays:
+        """Call right after `check`, when nothing heard is waiting."""
+        return {"last": self._last, "usual": self._usual, "silent": self._silent}
+
+    def load(self, arrays: Arrays) -> None:
+        self._last, self._usual, self._silent = arrays["last"], arrays["usual"], arrays["silent"]

@@ -1,0 +1,63 @@
+"""From training readings to a complete model."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from gateway.errors import UserError
+from gateway.model import FittedOn, Model
+from gateway.pca.fit import Components, Scale, enough_channels, fit
+from gateway.records import Bools, Readings, rfc3339
+
+MIN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Training:
+    readings: Readings
+    channels: list[str]
+    source: str
+    timed: bool  # False if the times only number the rows
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    set_aside: dict[str, Bools]  # why, and which training rows
+
+
+def fit_model(
+    training: Training,
+    name: str,
+    version: int,
+    now: int,
+    components: Components = None,
+    variance: float | None = None,
+    scale: Scale = "noise",
+) -> Fitted:
+    readings = training.readings
+    empty = [channel for channel, x in zip(training.channels, readings.values.T, strict=True) if np.isnan(x).all()]
+    if empty and len(readings):
+        raise UserError(f"{training.source} has no values for {', '.join(empty)}. Leave that out of --channels.")
+    sparse = ~enough_channels(readings.values)
+    kept = readings.take(~sparse)
+    if len(kept) < MIN_ROWS:
+        raise UserError(
+            f"{training.source} has {len(kept)} usable rows, and a model needs at least {MIN_ROWS}. "
+            "Record more normal running; 1,000 rows or more work best."
+        )
+    pca = fit(kept.values, components, variance=variance, scale=scale)
+    origin = FittedOn(
+        source=training.source,
+        sha256=hashlib.sha256(np.ascontiguousarray(readings.values).data).hexdigest(),
+        rows=len(kept),
+        rows_set_aside=len(readings) - len(kept),
+        devices=len(np.unique(kept.device)),
+        start=rfc3339(int(kept.time.min())) if training.timed else None,
+        end=rfc3339(int(kept.time.max())) if training.timed else None,
+        scale=scale,
+        created=rfc3339(now),
+    )
+    model = Model.build(name, version, training.channels, pca, {}, origin)
+    return Fitted(model, {"more than half of the channels are missing": sparse})

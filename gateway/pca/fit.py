@@ -1,0 +1,125 @@
+"""Fitting a PCA by singular value decomposition."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gateway.errors import UserError
+from gateway.pca.projection import Pca
+from gateway.pca.rank import cross_validated_rank, rank_for_share
+from gateway.pca.svd import decompose, triangle
+from gateway.records import MAX_CHANNELS, Bools, Floats, usable
+
+Scale = Literal["noise", "standard", "none"]
+Components = int | Literal["auto"] | None
+
+DEFAULT_COMPONENTS = 3
+LIMIT_PERCENTILE = 99
+_NOISE_ROUNDS = 5
+_FILL_ROUNDS = 12
+
+
+def fit(
+    values: ArrayLike, components: Components = None, *, variance: float | None = None, scale: Scale = "noise"
+) -> Pca:
+    """Fits readings (rows, channels), in which NaN marks a missing value.
+
+    `components` is a count, or "auto" to cross-validate one; `variance` asks instead for the fewest that
+    explain that share. With neither, three are kept, or fewer if that would leave no residual.
+    """
+    rows = _training_rows(values)
+    missing = np.isnan(rows)
+    filled = np.where(missing, np.nanmean(rows, axis=0), rows) if missing.any() else rows
+    varies: Bools = np.nanmax(rows, axis=0) > np.nanmin(rows, axis=0)
+    k = _choose_rank(filled[:, varies], components, variance, scale)
+    if len(rows) < k + 2:
+        raise UserError(f"{k} components need at least {k + 2} rows, and there are {len(rows)}. Add rows.")
+
+    pca = _fit_complete(filled, varies, k, scale)
+    incomplete = missing.any(axis=1)
+    # Alternate between estimating the missing cells from the model and the model from the cells. Each
+    # estimate gets its share of noise, or the filled cells would make their channels look quieter than they are.
+    draws = np.random.default_rng(0).standard_normal(rows[incomplete].shape)
+    for _ in range(_FILL_ROUNDS if incomplete.any() else 0):
+        estimate = pca.reconstruct(pca.project(rows[incomplete]).scores)
+        estimate += draws * np.minimum(pca.residual_sd / np.maximum(pca.visible, 0.05), pca.sd)
+        filled[incomplete] = np.where(missing[incomplete] & varies, estimate, filled[incomplete])
+        pca = _fit_complete(filled, varies, k, scale)
+    return _with_limits(pca, rows, missing)
+
+
+def enough_channels(values: Floats) -> Bools:
+    """Which rows have at least half of their channels; the others say too little to train on."""
+    enough: Bools = 2 * np.isnan(values).sum(axis=1) <= values.shape[1]
+    return enough
+
+
+def _training_rows(values: ArrayLike) -> Floats:
+    rows = usable(np.asarray(values, dtype=np.float64))
+    if rows.ndim != 2 or not 2 <= rows.shape[1] <= MAX_CHANNELS:
+        raise UserError(f"A model takes rows of 2 to {MAX_CHANNELS} channels; this data has shape {rows.shape}.")
+    rows = rows[enough_channels(rows)]
+    if len(rows) < 3:
+        raise UserError(f"Only {len(rows)} rows have at least half of their channels. Add rows.")
+    empty = np.flatnonzero(np.isnan(rows).all(axis=0))
+    if len(empty):
+        raise UserError(f"Channel number {empty[0] + 1} has no values. Leave it out.")
+    return rows
+
+
+def _choose_rank(varying: Floats, components: Components, variance: float | None, scale: Scale) -> int:
+    most = varying.shape[1] - 1
+    if most < 1:
+        raise UserError(f"A model needs at least 2 channels that vary, and this data has {most + 1}.")
+    if components is not None and variance is not None:
+        raise UserError("Give either a number of components or a share of the variance, not both.")
+    if variance is None and components != "auto":
+        k = min(DEFAULT_COMPONENTS, most) if components is None else components
+        if not 1 <= k <= most:
+            raise UserError(
+                f"Cannot keep {k} components of {most + 1} varying channels: faults show in what is left over. "
+                f"Choose from 1 to {most}."
+            )
+        return k
+    # The noise scale itself depends on k, so k is chosen on z-scores.
+    scaled = varying if scale == "none" else varying / varying.std(axis=0)
+    return cross_validated_rank(scaled) if variance is None else min(rank_for_share(scaled, variance), most)
+
+
+def _fit_complete(rows: Floats, varies: Bools, k: int, scaling: Scale) -> Pca:
+    mean = np.where(varies, rows.mean(axis=0), rows[0])
+    factor = triangle(np.where(varies, rows - mean, 0.0)) / np.sqrt(len(rows) - 1)
+    sd = np.linalg.norm(factor, axis=0)
+    # A constant has no spread to divide by. A hundredth of its size keeps the model free of units.
+    constant_scale = np.where(mean == 0, 1.0, 0.01 * np.abs(mean))
+
+    def at(scale: Floats) -> Pca:
+        singular, axes = decompose(factor / scale)
+        residual_sd = scale * np.linalg.norm(singular[k:, None] * axes[k:], axis=0)
+        return Pca(mean, scale, np.ascontiguousarray(axes[:k]), singular**2, sd, residual_sd, np.inf, np.inf)
+
+    pca = at(np.ones_like(sd) if scaling == "none" else np.where(varies, sd, constant_scale))
+    for _ in range(_NOISE_ROUNDS if scaling == "noise" else 0):
+        # The components absorb part of each channel's own noise; undo that.
+        noise = pca.residual_sd / np.sqrt(np.maximum(pca.visible, 0.05))
+        pca = at(np.where(varies, np.maximum(noise, 0.01 * sd), constant_scale))
+    return pca
+
+
+def _with_limits(pca: Pca, rows: Floats, missing: Bools) -> Pca:
+    projection = pca.project(rows)
+    # A row with missing cells has fewer terms in its Q.
+    spare = rows.shape[1] - pca.k
+    q = projection.q * spare / np.maximum(spare - missing.sum(axis=1), 1)
+    if np.isnan(q).all():
+        raise UserError(f"No row has more than {pca.k} channels. Keep fewer components, or add fuller rows.")
+    # Channels that depend on each other exactly leave only rounding, which must not count as a fault.
+    floor = 1e-12 * float(pca.variances.sum())
+    return replace(
+        pca,
+        residual_sd=np.maximum(pca.residual_sd, pca.scale * np.sqrt(floor / rows.shape[1])),
+        q_limit=max(float(np.nanpercentile(q, LIMIT_PERCENTILE)), floor),
+        t2_limit=float(np.percentile(projection.t2, LIMIT_PERCENTILE)),
+    )

@@ -1,0 +1,80 @@
+"""The records that pass between the parts, and the limits that hold for all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+# What a stateful part hands over to survive a restart. Never object arrays: they need pickle.
+Arrays = dict[str, NDArray[Any]]
+
+MAX_CHANNELS = 512
+MAX_NAME = 128  # characters in a device's or a channel's name
+# Beyond this a value is a sentinel or garbage and counts as missing; its square stays far from overflow.
+MAX_VALUE = 1e30
+
+SECOND = 1_000_000  # times are whole microseconds since the epoch
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """n readings in order of arrival, from any mix of devices."""
+
+    names: Sequence[str]  # of devices; within one stream it only grows, so indexes stay valid
+    device: Ints  # (n,) index into `names`
+    time: Ints  # (n,)
+    values: Floats  # (n, channels), NaN where missing, otherwise within MAX_VALUE
+
+    def __len__(self) -> int:
+        return len(self.device)
+
+    def take(self, rows: slice | Bools | Ints) -> Self:
+        return type(self)(self.names, self.device[rows], self.time[rows], self.values[rows])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Consecutive parts of one stream as a single record."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            parts[-1].names,
+            np.concatenate([part.device for part in parts]),
+            np.concatenate([part.time for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+
+
+def usable(values: Floats) -> Floats:
+    """`values` with NaN in place of infinities and anything past MAX_VALUE."""
+    return np.where(np.abs(values) <= MAX_VALUE, values, np.nan)
+
+
+def rfc3339(time: int) -> str:
+    return (EPOCH + timedelta(microseconds=time)).isoformat().replace("+00:00", "Z")
+
+
+def grown(state: NDArray[Any], devices: int, fill: Any = 0) -> NDArray[Any]:
+    """A per-device array with room for `devices`. It grows by a quarter, so a fleet joins in linear time."""
+    if devices <= len(state):
+        return state
+    larger = np.empty((max(devices, len(state) * 5 // 4), *state.shape[1:]), state.dtype)
+    larger[: len(state)] = state
+    larger[len(state) :] = fill
+    return larger
+
+
+def nest(**parts: Arrays) -> Arrays:
+    """Several parts' arrays in one mapping; `part` takes one out again."""
+    return {f"{name}.{key}": array for name, arrays in parts.items() for key, array in arrays.items()}
+
+
+def part(arrays: Arrays, name: str) -> Arrays:
+    prefix = name + "."
+    return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}

@@ -1,0 +1,98 @@
+"""Every setting, with its default and meaning. A flag beats the environment, which beats the file."""
+
+import os
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from gateway.detect.settings import DetectionSettings
+from gateway.errors import UserError, explain
+from gateway.model import NAME_PATTERN
+
+ENV_PREFIX = "PCA_GATEWAY_"
+MqttVersion = Literal["5", "3.1.1"]
+
+
+class Settings(BaseSettings, DetectionSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
+    )
+
+    broker: str = Field("mqtt://localhost:1883", description="The broker's URL: mqtt, mqtts, ws or wss.", repr=False)
+    mqtt_version: MqttVersion = Field("5", description="The protocol spoken to the broker.")
+    username: str | None = Field(None, description="User name at the broker.")
+    password: SecretStr | None = Field(None, description="Password at the broker.")
+    password_file: Path | None = Field(None, description="A file that holds that password.")
+    ca_file: Path | None = Field(None, description="Authorities to trust for TLS, in place of the system's.")
+    cert_file: Path | None = Field(None, description="A client certificate (PEM).")
+    key_file: Path | None = Field(None, description="Its private key, if not in the same file.")
+
+    upstream: str | None = Field(None, description="A second broker's URL, for scores and models.", repr=False)
+    upstream_mqtt_version: MqttVersion = Field("5", description="The protocol spoken upstream.")
+    upstream_username: str | None = Field(None, description="User name upstream.")
+    upstream_password: SecretStr | None = Field(None, description="Password upstream.")
+    upstream_password_file: Path | None = Field(None, description="A file that holds that password.")
+    upstream_ca_file: Path | None = Field(None, description="Authorities to trust upstream.")
+    upstream_cert_file: Path | None = Field(None, description="A client certificate for upstream.")
+    upstream_key_file: Path | None = Field(None, description="Its private key, if not in the same file.")
+
+    keepalive: int = Field(60, ge=1, le=65535, description="Seconds between pings; a dead link shows after two.")
+
+    topic: str = Field("sensors/{device}/readings", description="Where readings arrive; {device} names a level.")
+    format: Literal["json", "float32"] = Field("json", description="The form of their payloads.")
+    max_devices: int = Field(20_000, ge=1, description="Readings from further devices are refused.")
+
+    models: Path = Field(Path("models"), description="The folder of models.")
+    model: str | None = Field(None, description="NAME or NAME@vN. Needed if the folder has several names.")
+
+    id: str = Field("gateway", pattern=NAME_PATTERN, description="This gateway's level in output topics.")
+    state: Path = Field(Path("state"), description="The folder for what survives a restart.")
+    http: str = Field("127.0.0.1:9883", description="HOST:PORT for /metrics, /healthz and /readyz.")
+
+    encoding: Literal["float32", "json"] = Field("float32", description="The form of score frames.")
+    flush: float = Field(10, ge=0, le=86_400, description="The most seconds that a score waits for its frame.")
+    outbox_mb: float = Field(256, gt=0, description="Megabytes of unsent scores to keep; then the oldest go.")
+    backlog_rate: float = Field(100, ge=1, description="Frames a second at which a backlog is sent.")
+
+    @property
+    def detection(self) -> DetectionSettings:
+        return DetectionSettings(**{name: getattr(self, name) for name in DetectionSettings.model_fields})
+
+
+def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
+    known = list(Settings.model_fields)
+    variables = [name for name in os.environ if name.upper().startswith(ENV_PREFIX)]
+    _refuse_unknown(
+        [name.upper() for name in variables], [ENV_PREFIX + key.upper() for key in known], "the environment"
+    )
+    from_file = _read_toml(config) if config else {}
+    _refuse_unknown(list(from_file), known, str(config))
+    try:
+        return Settings(**(from_file | EnvSettingsSource(Settings)() | flags))
+    except ValidationError as error:
+        raise UserError(
+            f"Bad setting: {explain(error)}. Check the flags, {ENV_PREFIX}* and the --config file."
+        ) from None
+    except SettingsError as error:
+        raise UserError(f"Bad {ENV_PREFIX}* variable: {error}. Write lists and tables as JSON.") from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(
+            f'{path} is not valid TOML in UTF-8: {error}. Lines look like: topic = "a/{{device}}"'
+        ) from None
+
+
+def _refuse_unknown(keys: list[str], known: list[str], place: str) -> None:
+    for key in keys:
+        if key not in known:
+            close = get_close_matches(key, known, 1, 0.8)
+            advice = f"Did you mean {close[0]}?" if close else "Remove it; `pca-gateway run --help` lists the settings."
+            raise UserError(f"Unknown setting {key} in {place}. {advice}")

@@ -1,0 +1,1 @@
+"""What is kept on disk: the model registry and the service's state."""

@@ -1,0 +1,1 @@
+"""Bytes on the broker: topics, payloads in, frames out."""

@@ -1,0 +1,24 @@
+#!/bin/sh
+# Installs the programs that the tests need and the machine lacks.
+set -eu
+
+missing=""
+for program in mosquitto git; do
+    command -v "$program" >/dev/null || missing="$missing $program"
+done
+[ -n "$missing" ] || exit 0
+
+sudo=""
+[ "$(id -u)" = 0 ] || sudo=sudo
+
+if command -v apt-get >/dev/null; then
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+elif command -v dnf >/dev/null; then
+    $sudo dnf install -y $missing
+elif command -v brew >/dev/null; then
+    brew install $missing
+else
+    echo "The tests need$missing. Install that with your package manager and run 'make test' again." >&2
+    exit 1
+fi
