@@ -1,0 +1,76 @@
+"""Running a table through the engine, to a row of scores and alarm state for each reading."""
+
+import numpy as np
+import polars as pl
+
+from gateway.detect.alarms import Event
+from gateway.detect.monitor import Change
+from gateway.detect.settings import DetectionSettings
+from gateway.engine.engine import Engine
+from gateway.model import Model
+from gateway.records import Ints, Readings, grown
+from gateway.tables.write import TIME, time_column
+
+
+class Scorer:
+    """Takes one stream's chunks in order, and keeps the totals."""
+
+    def __init__(self, model: Model, settings: DetectionSettings, timed: bool) -> None:
+        self._engine, self._timed = Engine(model, settings), timed
+        self._alarms = _AlarmColumns()
+        self.rows = 0
+        self.raised: list[Event] = []  # advisories aside
+
+    def score(self, readings: Readings) -> pl.DataFrame:
+        outcome = self._engine.process(readings)
+        self._engine.monitor.tick(0.0, 0)
+        changes = [change for change in outcome.changes if change.event.severity != "advisory"]
+        self.rows += len(readings)
+        self.raised += [change.event for change in changes if change.event.state == "raised"]
+        projection, pca = outcome.projection, self._engine.model.pca
+        return pl.select(
+            time_column(readings.time) if self._timed else pl.lit(None, TIME).alias("time"),
+            pl.Series("device", readings.names, pl.String).gather(readings.device),
+            *(pl.Series(f"score_{at + 1}", column) for at, column in enumerate(projection.scores.T)),
+            q=projection.q,
+            q_limit=pca.q_limit,
+            t2=projection.t2,
+            t2_limit=pca.t2_limit,
+        ).hstack(self._alarms.columns(readings, changes))
+
+
+class _AlarmColumns:
+    """`alarm`, `kind` and `channel` of each row, from the few rows at which they change."""
+
+    def __init__(self) -> None:
+        self._active: dict[int, dict[str, Event]] = {}  # by device and id, oldest first
+        self._labels: dict[tuple[int, str | None, str | None], int] = {(0, None, None): 0}
+        self._current: Ints = np.zeros(0, np.int64)  # each device's label
+
+    def columns(self, readings: Readings, changes: list[Change]) -> pl.DataFrame:
+        self._current = grown(self._current, len(readings.names))
+        label = self._current[readings.device]
+        if changes:
+            # With rows numbered device by device, a row's last change is the one before it in that numbering.
+            count = len(readings)
+            changed = np.array([change.device * count + max(change.row, 0) for change in changes])
+            after = np.array([self._apply(change) for change in changes])
+            order = np.argsort(changed, kind="stable")
+            last = np.searchsorted(changed[order], readings.device * count + np.arange(count), side="right") - 1
+            own = (last >= 0) & (changed[order][last] // count == readings.device)
+            label = np.where(own, after[order][last], label)
+        schema = {"alarm": pl.Int8, "kind": pl.String, "channel": pl.String}
+        return pl.DataFrame(list(self._labels), schema, orient="row")[label]
+
+    def _apply(self, change: Change) -> int:
+        event, active = change.event, self._active.setdefault(change.device, {})
+        if event.state == "raised":
+            active[event.id] = event
+        else:
+            active.pop(event.id, None)
+        label = 0
+        if newest := next(reversed(active.values()), None):
+            key = (1, newest.kind, newest.channels[0].name if newest.channels else None)
+            label = self._labels.setdefault(key, len(self._labels))
+        self._current[change.device] = label
+        return label

@@ -1,0 +1,1 @@
+"""Tables in and out. The service never imports this package."""

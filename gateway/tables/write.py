@@ -1,0 +1,102 @@
+"""Writing a table in chunks, as CSV, TSV, JSON Lines or Parquet. A file appears whole or not at all."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+import polars as pl
+import polars.selectors as cs
+
+from gateway.errors import UserError
+from gateway.records import Ints
+
+Write = Callable[[pl.DataFrame], None]
+
+TIME = pl.Datetime("us", "UTC")
+_RFC3339 = "%Y-%m-%dT%H:%M:%S%.fZ"
+_JSON_LINES = (".jsonl", ".ndjson")
+_UNWRITTEN = (".xlsx", ".xls", ".ods", ".json", ".gz", ".zip")  # names that CSV content would belie
+FORMULA = r"[=+\-@\t\r]"  # how a cell starts that a spreadsheet would run
+
+
+def time_column(times: Ints) -> pl.Series:
+    return pl.Series("time", times).cast(TIME)
+
+
+@contextmanager
+def table_writer(path: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Write]:
+    """Gives a function that appends rows to `path`, in the form that its suffix names; None is CSV on stdout.
+
+    Every chunk has the same columns; write an empty one to get a header with no rows. NaN is written as empty.
+    """
+    if path is None:
+        yield _text_writer(sys.stdout.buffer, ".csv")
+        return
+    _check(path, inputs)
+    suffix = path.suffix.lower()
+    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+        with path.open("wb") as stream:
+            yield _text_writer(stream, suffix)
+        return
+    target = path.resolve()
+    with TemporaryDirectory(prefix=".writing-", dir=target.parent) as folder:
+        draft = Path(folder, "draft")
+        with draft.open("wb") as file:
+            if suffix == ".parquet":
+                with _parquet_writer(file, Path(folder)) as write:
+                    yield write
+            else:
+                yield _text_writer(file, suffix)
+        draft.replace(target)
+
+
+def _check(path: Path, inputs: Sequence[Path]) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give --out a file name, such as {path / 'out.csv'}.")
+    if not path.parent.is_dir():
+        raise UserError(f"There is no folder {path.parent}. Create it, or give --out another place.")
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise UserError(f"{path} is the input, and would be overwritten. Give --out another name.")
+    if path.suffix.lower() in _UNWRITTEN:
+        raise UserError(f"Cannot write {path.suffix} files. End --out in .csv, .tsv, .jsonl or .parquet.")
+
+
+def _text_writer(file: IO[bytes], suffix: str) -> Write:
+    first = True
+
+    def write(rows: pl.DataFrame) -> None:
+        nonlocal first
+        rows = rows.fill_nan(None)
+        if suffix in _JSON_LINES:
+            rows.with_columns(cs.datetime().dt.strftime(_RFC3339)).write_ndjson(file)
+        else:
+            rows = rows.with_columns(_as_text(column) for column in rows.select(cs.string()))
+            rows.columns = _as_text(pl.Series(rows.columns)).to_list()
+            separator = "\t" if suffix == ".tsv" else ","
+            rows.write_csv(file, include_header=first, separator=separator, datetime_format=_RFC3339)
+        file.flush()
+        first = False
+
+    return write
+
+
+def _as_text(cells: pl.Series) -> pl.Series:
+    """A leading apostrophe makes a spreadsheet show a cell, not run it."""
+    risky = cells.unique().str.contains(f"^{FORMULA}").any()
+    return cells.str.replace(f"^({FORMULA})", "'$1") if risky else cells
+
+
+@contextmanager
+def _parquet_writer(file: IO[bytes], folder: Path) -> Iterator[Write]:
+    """Parquet cannot be appended to, so the chunks wait on disk and are streamed into one file."""
+    parts: list[Path] = []
+
+    def write(rows: pl.DataFrame) -> None:
+        parts.append(folder / str(len(parts)))
+        rows.fill_nan(None).write_ipc(parts[-1], compression="lz4")
+
+    yield write
+    (pl.scan_ipc(parts, glob=False) if parts else pl.LazyFrame()).sink_parquet(file)

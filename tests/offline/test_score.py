@@ -1,0 +1,30 @@
+"""Scoring in chunks gives each row its device's alarm state."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from gateway.detect.settings import DetectionSettings
+from gateway.engine.engine import Engine
+from gateway.offline.score import Scorer
+from tests.support.data import readings_of
+
+
+@pytest.mark.parametrize("chunk", [7, 500, 3000])
+def test_each_row_shows_its_devices_newest_alarm_however_the_file_is_cut(model, array, chunk):
+    values = array.sample(3000)
+    values[1500:2100:3, 4] += 5
+    values[1801::3, 9] -= 5
+    readings = readings_of(values, devices=3)
+    engine, expected = Engine(model, DetectionSettings()), []
+    for row in range(len(readings)):
+        engine.process(readings.take(slice(row, row + 1)))
+        alarms = [each for each in engine.monitor.alarms(row % 3) if each.severity != "advisory"]
+        expected.append((1, alarms[-1].kind, alarms[-1].channels[0].name) if alarms else (0, None, None))
+
+    scorer = Scorer(model, DetectionSettings(), timed=True)
+    table = pl.concat(scorer.score(readings.take(slice(at, at + chunk))) for at in range(0, 3000, chunk))
+
+    assert table.select("alarm", "kind", "channel").rows() == expected
+    assert {"ch05", "ch10"} <= set(table["channel"])
+    np.testing.assert_array_equal(table["q"], model.pca.project(values).q)
