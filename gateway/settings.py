@@ -6,12 +6,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, NonNegativeFloat, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from gateway.detect.settings import DetectionSettings
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN
+from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
+from gateway.wire.frames.codec import Encoding
 
 ENV_PREFIX = "PCA_GATEWAY_"
 MqttVersion = Literal["5", "3.1.1"]
@@ -53,10 +55,25 @@ class Settings(BaseSettings, DetectionSettings):
     state: Path = Field(Path("state"), description="The folder for what survives a restart.")
     http: str = Field("127.0.0.1:9883", description="HOST:PORT for /metrics, /healthz and /readyz.")
 
-    encoding: Literal["float32", "json"] = Field("float32", description="The form of score frames.")
+    encoding: Encoding = Field("packed", description="The form of score frames. Only packed holds a bound.")
+    bound: dict[str, NonNegativeFloat] = Field(
+        {}, description="CHANNEL=ERROR: the most that its reconstructed value may be off, in its own units."
+    )
+    bound_sd: float = Field(
+        DEFAULT_BOUND_SD, ge=0, le=1e6, description="The other channels' bound, in residual standard deviations."
+    )
     flush: float = Field(10, ge=0, le=86_400, description="The most seconds that a score waits for its frame.")
     outbox_mb: float = Field(256, gt=0, description="Megabytes of unsent scores to keep; then the oldest go.")
     backlog_rate: float = Field(100, ge=1, description="Frames a second at which a backlog is sent.")
+
+    @field_validator("bound", mode="before")
+    @classmethod
+    def _read_bound_flags(cls, given: object) -> object:
+        if not isinstance(given, list):
+            return given
+        if not all(isinstance(flag, str) and "=" in flag for flag in given):
+            raise ValueError("write --bound CHANNEL=ERROR, or in the file a table [bound] with lines like T1 = 0.5")
+        return dict(flag.rsplit("=", 1) for flag in given)
 
     @property
     def detection(self) -> DetectionSettings:

@@ -11,7 +11,7 @@ from gateway.wire.frames.codec import FrameEncoder, decode, read_header, split
 from gateway.wire.frames.frame import FIRST_TIME, LAST_TIME
 from tests.support.data import fitted, readings_of
 
-every_encoding = pytest.mark.parametrize("encoding", ["float32", "json"])
+every_encoding = pytest.mark.parametrize("encoding", ["packed", "float32", "json"])
 
 
 def frame_of(model, encoding, readings):

@@ -2,9 +2,16 @@
 
 import zlib
 
-from gateway.wire.frames.frame import FORMAT_VERSION, HASH_DIGITS, Header, damaged, unknown_format
+from gateway.wire.frames.frame import FORMAT_VERSION, HASH_DIGITS, MAX_BYTES, Header, damaged, oversized, unknown_format
+
+# A body is written in pieces, so that unlike pieces can be compressed apart.
+Pieces = list[bytes]
 
 _CHECKSUM = 4
+_DEFLATED = 0x08  # in the first byte
+_RAW_DEFLATE = -zlib.MAX_WBITS  # the frame has a checksum of its own
+_OWN_BLOCK = 64  # bytes from which a piece repays a Huffman table of its own
+_SMALL_BODY = 1024
 
 
 def varint(number: int) -> bytes:
@@ -17,9 +24,12 @@ def varint(number: int) -> bytes:
     return bytes(out)
 
 
-def text(string: str) -> bytes:
-    encoded = string.encode()
-    return varint(len(encoded)) + encoded
+def signed(number: int) -> bytes:
+    return varint(2 * number if number >= 0 else -2 * number - 1)
+
+
+def sized(content: bytes) -> bytes:
+    return varint(len(content)) + content
 
 
 class Cursor:
@@ -46,47 +56,84 @@ class Cursor:
                 return number
         raise damaged("a number has more than 64 bits")
 
-    def text(self) -> str:
-        try:
-            return self.take(self.varint()).decode()
-        except UnicodeDecodeError:
-            raise damaged("a name is not UTF-8") from None
+    def signed(self) -> int:
+        number = self.varint()
+        return (number >> 1) ^ -(number & 1)
+
+    def sized(self) -> bytes:
+        return self.take(self.varint())
 
     def finish(self) -> None:
         if self._at != len(self._data):
             raise damaged("it goes on past its last reading")
 
 
-def seal(header: Header, kind: int, body: bytes) -> bytes:
+def seal(header: Header, kind: int, pieces: Pieces) -> bytes:
+    plain = b"".join(pieces)
+    # Z_FILTERED passes over the short chance matches that noise is full of. In a small body, names need them.
+    strategies = [zlib.Z_FILTERED, zlib.Z_DEFAULT_STRATEGY] if len(plain) < _SMALL_BODY else [zlib.Z_FILTERED]
+    deflated = min((_deflate(pieces, strategy) for strategy in strategies), key=len)
+    smaller = len(deflated) < len(plain)
     fields = [
-        bytes([FORMAT_VERSION << 4 | kind]),
-        text(header.model_name),
+        bytes([FORMAT_VERSION << 4 | _DEFLATED * smaller | kind]),
+        sized(header.model_name.encode()),
         varint(header.model_version),
         bytes.fromhex(header.model_hash),
         header.stream.to_bytes(4, "little"),
         varint(header.first),
         varint(header.count),
-        body,
+        deflated if smaller else plain,
     ]
     content = b"".join(fields)
     return content + zlib.crc32(content).to_bytes(_CHECKSUM, "little")
 
 
-def unseal(frame: bytes) -> tuple[Header, int, Cursor]:
-    """The header, the kind of body, and a cursor at the start of the body."""
-    content = frame[:-_CHECKSUM]
-    cursor = Cursor(content)
-    version, kind = divmod(cursor.take(1)[0], 16)
-    if version != FORMAT_VERSION:
-        raise unknown_format("format")
-    if zlib.crc32(content) != int.from_bytes(frame[-_CHECKSUM:], "little"):
-        raise damaged("its checksum is wrong")
-    header = Header(
-        model_name=cursor.text(),
-        model_version=cursor.varint(),
-        model_hash=cursor.take(HASH_DIGITS // 2).hex(),
-        stream=int.from_bytes(cursor.take(4), "little"),
-        first=cursor.varint(),
-        count=cursor.varint(),
-    )
-    return header.checked(), kind, cursor
+class Envelope:
+    """A binary frame whose checksum is right."""
+
+    def __init__(self, frame: bytes) -> None:
+        content = frame[:-_CHECKSUM]
+        cursor = Cursor(content)
+        version, flags = divmod(cursor.take(1)[0], 16)
+        if version != FORMAT_VERSION:
+            raise unknown_format("format")
+        if zlib.crc32(content) != int.from_bytes(frame[-_CHECKSUM:], "little"):
+            raise damaged("its checksum is wrong")
+        self.kind, self._deflated = flags & ~_DEFLATED, flags & _DEFLATED
+        self.header = Header(
+            model_name=cursor.sized().decode("ascii", "replace"),
+            model_version=cursor.varint(),
+            model_hash=cursor.take(HASH_DIGITS // 2).hex(),
+            stream=int.from_bytes(cursor.take(4), "little"),
+            first=cursor.varint(),
+            count=cursor.varint(),
+        ).checked()
+        self._body = cursor.rest()
+
+    def body(self) -> Cursor:
+        return Cursor(_inflate(self._body) if self._deflated else self._body)
+
+
+def _deflate(pieces: Pieces, strategy: int) -> bytes:
+    stream = zlib.compressobj(wbits=_RAW_DEFLATE, strategy=strategy)
+    out, pending = [], 0
+    for piece in pieces:
+        if pending >= _OWN_BLOCK and len(piece) >= _OWN_BLOCK:
+            out.append(stream.flush(zlib.Z_BLOCK))
+            pending = 0
+        out.append(stream.compress(piece))
+        pending += len(piece)
+    return b"".join(out) + stream.flush()
+
+
+def _inflate(deflated: bytes) -> bytes:
+    stream = zlib.decompressobj(_RAW_DEFLATE)
+    try:
+        body = stream.decompress(deflated, MAX_BYTES + 1)
+    except zlib.error:
+        raise damaged("its body does not inflate") from None
+    if len(body) > MAX_BYTES:
+        raise oversized(f"it inflates to more than {MAX_BYTES:,} bytes")
+    if not stream.eof or stream.unused_data:
+        raise damaged("its body does not end where the frame does")
+    return body

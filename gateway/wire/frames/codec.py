@@ -2,28 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from gateway.errors import BadMessageError
+from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
 from gateway.records import Floats, Readings
-from gateway.wire.frames import float32, json_text
-from gateway.wire.frames.binary import unseal
+from gateway.wire.frames import float32, json_text, packed
+from gateway.wire.frames.binary import Envelope
+from gateway.wire.frames.bounds import DEFAULT_BOUND_SD, channel_bounds
 from gateway.wire.frames.frame import (
     HASH_DIGITS,
     MAX_BYTES,
     MAX_CELLS,
     MAX_READINGS,
+    MAX_SCORE,
     Header,
     Labels,
-    damaged,
     oversized,
     renumber,
     unknown_format,
+    wrong_shape,
 )
+from gateway.wire.frames.packed import Packed
+from gateway.wire.frames.quantiser import Quantiser
 
-Encoding = Literal["float32", "json"]
-_WRITERS = {"float32": float32.write, "json": json_text.write}
+Encoding = Literal["packed", "float32", "json"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +38,20 @@ class Decoded:
 
 
 class FrameEncoder:
-    def __init__(self, model: Model, encoding: Encoding, bounds: Mapping[str, float] | None = None) -> None:
+    """`bounds` are in the channels' own units; the other channels get `bound_sd` residual standard deviations."""
+
+    def __init__(
+        self,
+        model: Model,
+        encoding: Encoding,
+        bounds: Mapping[str, float] | None = None,
+        bound_sd: float = DEFAULT_BOUND_SD,
+    ) -> None:
+        if encoding != "packed" and (bounds or bound_sd != DEFAULT_BOUND_SD):
+            raise UserError(f"The {encoding} encoding sends scores alone and holds no bound. Use --encoding packed.")
         self._model, self._encoding = model, encoding
+        self.bounds = channel_bounds(model, bounds or {}, bound_sd)  # (channels,)
+        self._quantiser = Quantiser(model.pca, self.bounds)
         self.max_readings = min(MAX_READINGS, MAX_CELLS // len(model.channels))
 
     def encode(self, readings: Readings, scores: Floats, stream: int, first: int) -> bytes:
@@ -46,34 +62,41 @@ class FrameEncoder:
         header = Header(model.name, model.version, model.hash[:HASH_DIGITS], stream, first, len(readings))
         used, device = renumber(readings.device)
         labels = Labels([readings.names[index] for index in used], device, readings.time)
-        return _WRITERS[self._encoding](header, labels, scores)
+        if self._encoding != "packed":
+            return _write(self._encoding, header, labels, scores.clip(-MAX_SCORE, MAX_SCORE))
+        return self._quantiser.pack(readings.values, scores, labels.by_device(), partial(packed.write, header, labels))
 
 
 def read_header(frame: bytes) -> Header:
-    return json_text.read(frame)[0] if _is_json(frame) else unseal(frame)[0]
+    return json_text.read(frame)[0] if _is_json(frame) else Envelope(frame).header
 
 
 def decode(frame: bytes, model: Model) -> Decoded:
-    _, header, labels, scores = _read(frame)
+    _, header, labels, numbers = _read(frame)
     if not header.names(model):
         raise BadMessageError(
             "wrong_model",
             f"the frame needs {header.model_ref} with hash {header.model_hash}, "
             f"not {model.ref} with hash {model.hash[:HASH_DIGITS]}",
         )
-    if scores.shape[1] != model.pca.k:
-        raise damaged("its readings do not have the shape of its model")
-    return Decoded(header, Readings(labels.names, labels.device, labels.time, model.pca.reconstruct(scores)), scores)
+    if isinstance(numbers, Packed):
+        values = numbers.values(model.pca)
+        scores = numbers.scores_of(values, model.pca)
+    elif numbers.shape[1] == model.pca.k:
+        values, scores = model.pca.reconstruct(numbers), numbers
+    else:
+        raise wrong_shape()
+    return Decoded(header, Readings(labels.names, labels.device, labels.time, values), scores)
 
 
 def split(frame: bytes) -> tuple[bytes, bytes] | None:
     """Two frames that decode to exactly the same readings, or None if there is only one reading."""
-    encoding, header, labels, scores = _read(frame)
+    encoding, header, labels, numbers = _read(frame)
     if header.count == 1:
         return None
     middle = header.count // 2
     early, late = (
-        _WRITERS[encoding](header.part(rows), labels.part(rows), scores[rows])
+        _write(encoding, header.part(rows), labels.part(rows), numbers[rows])
         for rows in (slice(0, middle), slice(middle, header.count))
     )
     return early, late
@@ -85,10 +108,20 @@ def _is_json(frame: bytes) -> bool:
     return frame.startswith(b"{")
 
 
-def _read(frame: bytes) -> tuple[Encoding, Header, Labels, Floats]:
+def _write(encoding: Encoding, header: Header, labels: Labels, numbers: Floats | Packed) -> bytes:
+    if isinstance(numbers, Packed):
+        return packed.write(header, labels, numbers)
+    return (json_text.write if encoding == "json" else float32.write)(header, labels, numbers)
+
+
+def _read(frame: bytes) -> tuple[Encoding, Header, Labels, Floats | Packed]:
     if _is_json(frame):
         return "json", *json_text.read(frame)
-    header, kind, body = unseal(frame)
-    if kind != float32.KIND:
-        raise unknown_format("encoding")
-    return "float32", header, *float32.read(body, header.count)
+    envelope = Envelope(frame)
+    header = envelope.header
+    match envelope.kind:
+        case packed.KIND:
+            return "packed", header, *packed.read(envelope.body(), header.count)
+        case float32.KIND:
+            return "float32", header, *float32.read(envelope.body(), header.count)
+    raise unknown_format("encoding")

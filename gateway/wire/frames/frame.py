@@ -16,12 +16,17 @@ HASH_DIGITS = 16  # of the model's hash that a frame repeats
 MAX_BYTES = 2**24
 MAX_READINGS = 10_000
 MAX_CELLS = 2**18  # readings × channels
+MAX_SCORE = float(np.finfo(np.float32).max)  # in the encodings that send scores alone
 MAX_INDEX = 2**62
 FIRST_TIME, LAST_TIME = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND - 1  # years 1 to 9999
 
 
 def damaged(problem: str) -> BadMessageError:
     return BadMessageError("damaged_frame", f"the frame is damaged: {problem}")
+
+
+def wrong_shape() -> BadMessageError:
+    return damaged("its readings do not have the shape of its model")
 
 
 def oversized(problem: str) -> BadMessageError:
@@ -72,13 +77,17 @@ class Labels:
     time: Ints  # (n,)
 
     def checked(self) -> Self:
-        if any(len(name) > MAX_NAME for name in self.names):
+        if max(map(len, self.names)) > MAX_NAME:
             raise damaged(f"a device's name is longer than {MAX_NAME} characters")
         if self.device.min() < 0 or self.device.max() >= len(self.names):
             raise damaged("a reading's device is not in its list")
         if self.time.min() < FIRST_TIME or self.time.max() > LAST_TIME:
             raise damaged("a time is outside the years 1 to 9999")
         return self
+
+    def by_device(self) -> Ints:
+        """The rows of the first device, then those of the second, and so on."""
+        return np.argsort(self.device.astype(np.uint16), kind="stable")  # 16 bits get a radix sort
 
     def part(self, rows: slice) -> "Labels":
         used, device = renumber(self.device[rows])
@@ -88,8 +97,7 @@ class Labels:
 def renumber(device: Ints) -> tuple[list[int], Ints]:
     """The distinct numbers in order of first appearance, and each row's place among them."""
     rows = np.arange(len(device))
-    table = np.empty(int(device.max()) + 1, np.int64)
-    table.fill(len(device))
+    table = np.full(int(device.max()) + 1, len(device))
     np.minimum.at(table, device, rows)
     used = device[table[device] == rows]
     table[used] = np.arange(len(used))

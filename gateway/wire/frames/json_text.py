@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
@@ -17,6 +17,7 @@ from gateway.wire.frames.frame import (
     HASH_DIGITS,
     MAX_CELLS,
     MAX_READINGS,
+    MAX_SCORE,
     Header,
     Labels,
     check_width,
@@ -31,7 +32,7 @@ _OPENING = b'{"format_version":%d,' % FORMAT_VERSION
 class _Reading(TypedDict):
     device: str
     ts: Annotated[Decimal, Field(ge=-(10**12), le=10**12)]  # a double cannot hold every microsecond
-    scores: list[FiniteFloat | None]
+    scores: list[Annotated[float, Field(ge=-MAX_SCORE, le=MAX_SCORE)] | None]
 
 
 class _Document(TypedDict):

@@ -1,0 +1,147 @@
+"""The packed encoding: its bound, and its size."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from gateway.errors import UserError
+from gateway.offline.synthetic import SensorArray
+from gateway.records import Readings
+from gateway.settings import load_settings
+from gateway.wire.frames.codec import FrameEncoder, decode, split
+from gateway.wire.frames.frame import FIRST_TIME, LAST_TIME
+from gateway.wire.frames.quantiser import _hold
+from tests.support.data import fitted, readings_of
+
+TRAINING = SensorArray(seed=3, channels=5).sample(200)
+MODELS = [
+    fitted(TRAINING),
+    fitted(TRAINING * [1e-9, 1, 1e9, 1, 1] + [0, 1e12, 0, 0, 0], scale="none"),
+    fitted(np.column_stack([TRAINING[:, :3], TRAINING[:, 0] + TRAINING[:, 1], np.full(200, 7.0)])),
+    fitted(TRAINING * 1e25, components=1, scale="standard"),
+]
+
+
+def round_trip(model, readings, **options):
+    encoder = FrameEncoder(model, "packed", **options)
+    frame = encoder.encode(readings, model.pca.project(readings.values).scores, 1, 0)
+    got = decode(frame, model)
+    assert np.array_equal(np.isnan(got.readings.values), np.isnan(readings.values))
+    assert not (np.abs(got.readings.values - readings.values) > encoder.bounds).any()
+    return frame, got
+
+
+def rms(errors):
+    return np.sqrt(np.mean(errors**2))
+
+
+@st.composite
+def cases(draw):
+    """Healthy readings, of which any value may be shifted, or replaced by any float."""
+    model, n = draw(st.sampled_from(MODELS)), draw(st.integers(1, 30))
+    values = model.pca.reconstruct(draw(arrays(float, (n, model.pca.k), elements=st.floats(-50, 50))))
+    values += model.pca.residual_sd * draw(arrays(float, (n, 5), elements=st.floats(-30, 30) | st.integers(-20, 20)))
+    anything = draw(arrays(float, (n, 5), elements=st.floats(allow_infinity=False)))
+    values = np.where(draw(arrays(bool, (n, 5))), anything, values)
+    names = draw(st.lists(st.text(max_size=128), min_size=1, max_size=4, unique=True))
+    device = draw(arrays(np.int64, n, elements=st.integers(0, len(names) - 1)))
+    time = draw(arrays(np.int64, n, elements=st.integers(FIRST_TIME, LAST_TIME)))
+    sizes = st.floats(0, 10) | st.floats(min_value=0, allow_infinity=False)
+    return model, Readings(names, device, time, values), draw(st.dictionaries(st.sampled_from(model.channels), sizes))
+
+
+@settings(max_examples=400)
+@given(cases())
+def test_the_bound_holds_for_any_finite_input_however_the_frame_is_split(case):
+    model, sent, bounds = case
+    frame, whole = round_trip(model, sent, bounds=bounds)
+    parts = [decode(half, model) for half in split(frame) or [frame]]
+    for decoded in ([whole], parts):
+        got = [part.readings for part in decoded]
+        assert [part.names[i] for part in got for i in part.device] == [sent.names[i] for i in sent.device]
+        assert np.array_equal(np.concatenate([part.time for part in got]), sent.time)
+        assert np.array_equal(np.concatenate([part.values for part in got]), whole.readings.values, equal_nan=True)
+        assert np.array_equal(np.concatenate([part.scores for part in decoded]), whole.scores, equal_nan=True)
+
+
+def test_healthy_data_is_twenty_times_smaller_for_one_percent_more_error(model, array):
+    values = array.sample(1000)
+    frame, got = round_trip(model, readings_of(values, devices=10))
+    assert len(frame) <= 64 * 1000 / 20
+    assert rms(got.readings.values - values) <= 1.01 * rms(
+        model.pca.reconstruct(model.pca.project(values).scores) - values
+    )
+    assert np.array_equal(got.readings.values, model.pca.reconstruct(got.scores))  # scores alone
+
+
+def test_a_fault_shows_at_the_receiving_end_and_costs_few_bytes(model, array):
+    healthy = array.sample(1000)
+    faulty = healthy.copy()
+    faulty[500::10, 4] += 3
+    frame, got = round_trip(model, readings_of(faulty, devices=10))
+    assert (got.readings.values - healthy)[500::10, 4].mean() > 2
+    assert len(frame) < len(round_trip(model, readings_of(healthy, devices=10))[0]) + 100
+
+
+def test_a_dead_channel_costs_few_bytes(model, array):
+    values = array.sample(1000)
+    healthy = len(round_trip(model, readings_of(values, devices=10))[0])
+    values[:, 2] = np.nan
+    assert len(round_trip(model, readings_of(values, devices=10))[0]) < healthy + 30
+
+
+def test_slow_data_that_left_the_model_stays_small_and_still_has_scores(model, array):
+    values = array.sample(1) + 5 + np.random.default_rng(0).normal(0, 0.05, (1000, 16)).cumsum(axis=0)
+    frame, got = round_trip(model, readings_of(values))
+    assert len(frame) < 500
+    assert np.array_equal(got.scores, model.pca.project(got.readings.values).scores)
+
+
+def test_a_bound_of_zero_is_lossless(model, array):
+    values = array.sample(50)
+    assert np.array_equal(round_trip(model, readings_of(values), bound_sd=0)[1].readings.values, values)
+
+
+def test_looser_bounds_save_bytes(model, array):
+    readings = readings_of(array.sample(1000))
+    sizes = [len(round_trip(model, readings, bound_sd=bound)[0]) for bound in (0.5, 2, 5, 20)]
+    assert sizes == sorted(set(sizes), reverse=True)
+
+
+def test_the_largest_frame_of_the_widest_model_round_trips():
+    random = np.random.default_rng(0)
+    model = fitted(SensorArray(channels=512).sample(100))
+    round_trip(model, readings_of(random.normal(0, 1e20, (FrameEncoder(model, "packed").max_readings, 512))))
+
+
+def test_a_full_frame_of_the_longest_names_round_trips(model, array):
+    readings = readings_of(array.sample(10_000), devices=10_000)
+    names = [name.ljust(128, "\N{TEAPOT}") for name in readings.names]
+    assert round_trip(model, replace(readings, names=names))[1].readings.names == names
+
+
+@given(arrays(float, st.tuples(st.just(1), st.integers(1, 8)), elements=st.floats(-3, 3), fill=st.nothing()))
+def test_a_held_correction_changes_as_seldom_as_any_could(series):
+    choices = np.floor(series) + np.array(list(product((0, 1), repeat=series.size)))
+    assert np.count_nonzero(np.diff(_hold(series))) == np.count_nonzero(np.diff(choices), axis=1).min()
+
+
+def test_a_bound_that_cannot_be_held_is_refused(model):
+    with pytest.raises(UserError, match="Did you mean ch05"):
+        FrameEncoder(model, "packed", {"Ch05": 1})
+    with pytest.raises(UserError, match="Use --encoding packed"):
+        FrameEncoder(model, "json", {"ch05": 1})
+
+
+def test_bounds_come_from_flags_or_a_table(tmp_path):
+    (tmp_path / "gateway.toml").write_text('[bound]\n"a=b" = 0.5\n')
+    assert load_settings(tmp_path / "gateway.toml", {}).bound == {"a=b": 0.5}
+    assert load_settings(None, {"bound": ["a=b=0.5"]}).bound == {"a=b": 0.5}
+    for flag in ("0.5", "a=-1", "a=nan", "a=wide"):
+        with pytest.raises(UserError, match="bound"):
+            load_settings(None, {"bound": [flag]})
