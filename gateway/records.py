@@ -1,5 +1,6 @@
 """The records that pass between the parts, and the limits that hold for all of them."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -78,3 +79,13 @@ def nest(**parts: Arrays) -> Arrays:
 def part(arrays: Arrays, name: str) -> Arrays:
     prefix = name + "."
     return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
+
+
+def pack_texts(texts: Sequence[str]) -> NDArray[np.uint8]:
+    """Text as an array of bytes. numpy's own strings would lose a trailing NUL, and pad all to the longest."""
+    return np.frombuffer(json.dumps(list(texts)).encode(), np.uint8)
+
+
+def unpack_texts(array: NDArray[np.uint8]) -> list[str]:
+    texts: list[str] = json.loads(array.tobytes())
+    return texts

@@ -1,6 +1,5 @@
 """The folder of models: NAME/vN.json, never rewritten, and which version of each name is active."""
 
-import os
 import re
 from pathlib import Path
 from typing import Literal
@@ -9,6 +8,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN, Model
+from gateway.store.files import replacing
 
 _VERSION = re.compile(r"v([1-9][0-9]{0,8})")
 
@@ -54,7 +54,8 @@ class Registry:
         path = self._home(model.name) / f"v{model.version}.json"
         if path.exists():
             raise UserError(f"{path} already exists, and a model is never rewritten. Fit again.")
-        _write_whole(path, model.stored())
+        with replacing(path) as file:
+            file.write(model.stored())
         return path
 
     def promote(self, name: str, version: int) -> None:
@@ -105,7 +106,8 @@ class Registry:
             raise UserError(f"{path} is damaged ({explain(error)}). Delete it and promote again.") from None
 
     def _record(self, name: str, promoted: list[int]) -> None:
-        _write_whole(self._home(name) / "active.json", _Active(promoted=promoted).model_dump_json().encode())
+        with replacing(self._home(name) / "active.json") as file:
+            file.write(_Active(promoted=promoted).model_dump_json().encode())
 
 
 def parse_version(label: str) -> int:
@@ -113,17 +115,3 @@ def parse_version(label: str) -> int:
     if not match:
         raise UserError(f"{label!r} is not a version. Write it like v2.")
     return int(match[1])
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    """A reader, or a power cut, finds either all of the file or what was there before."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

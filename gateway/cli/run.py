@@ -1,0 +1,18 @@
+"""`pca-gateway run`: the service."""
+
+from gateway.cli.options import EVERY, with_settings
+from gateway.cli.signals import stop_on_signals
+from gateway.live.serve import Gateway
+from gateway.settings import Settings
+from gateway.store.registry import Registry
+
+
+@with_settings(*EVERY)
+def command(settings: Settings) -> None:
+    """Score live readings; publish scores, alarms and metrics.
+
+    Each flag is also a PCA_GATEWAY_* variable and a key in the --config file, in that order of priority.
+    Passwords come from PCA_GATEWAY_PASSWORD and PCA_GATEWAY_UPSTREAM_PASSWORD, or from files.
+    """
+    stop = stop_on_signals()
+    Gateway(settings, Registry(settings.models).load(settings.model)).serve(stop)

@@ -1,0 +1,135 @@
+"""The live stream: drops repeats, scores, and gathers scores into frames.
+
+Its whole state follows from a `dump` and the journal entries that `settle` has returned since, which is how
+the service recovers from a crash without writing per-device state at every commit.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gateway.detect.monitor import Change
+from gateway.engine.clocks import Clocks
+from gateway.engine.engine import Engine
+from gateway.engine.repeats import Fingerprints, Repeats, fingerprints
+from gateway.records import Arrays, Floats, Readings, nest, pack_texts, part, unpack_texts
+from gateway.wire.frames.codec import FrameEncoder
+from gateway.wire.payloads.decoder import Decoded
+from gateway.wire.payloads.roster import Roster
+
+
+@dataclass(frozen=True, slots=True)
+class Settled:
+    """What has happened since the last `settle`."""
+
+    entry: Arrays | None  # for the journal; None if nothing changed
+    changes: list[Change]
+    q: Floats  # of each reading scored
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    payload: bytes
+    readings: int
+
+
+class Pipeline:
+    def __init__(self, engine: Engine, encoder: FrameEncoder, roster: Roster, stream: int) -> None:
+        self.engine, self.encoder, self.roster, self._stream = engine, encoder, roster, stream
+        self.scored = 0  # readings in the stream so far; each one's index is its id upstream
+        self.framed = 0  # how many of them are in frames
+        self.clock = 0.0  # seconds spent listening
+        self.repeated = 0
+        self.clocks = Clocks()
+        self.changes: list[Change] = []  # since the last `settle`
+        self._repeats = Repeats()
+        self._unsettled: list[tuple[Readings, Fingerprints, Floats, Floats]] = []  # with scores and Q
+        self._unframed: list[tuple[Readings, Floats]] = []
+        self._named = 0  # devices whose names are in the journal or the dump
+
+    def take(self, decoded: Decoded) -> None:
+        readings = decoded.readings
+        if not len(readings):
+            return
+        prints = fingerprints(readings, decoded.identity)
+        repeat = self._repeats.seen(prints) & decoded.may_repeat
+        if repeat.any():
+            self.repeated += int(repeat.sum())
+            readings, prints = readings.take(~repeat), prints[~repeat]
+        self._score(readings, prints)
+
+    def settle(self, now: int) -> Settled:
+        """Checks for silent devices, and closes a journal entry."""
+        changes, self.changes = self.changes + self.engine.monitor.tick(self.clock, now), []
+        entry = {"clock": np.array(self.clock), "now": np.array(now)}
+        if not self._unsettled:
+            return Settled(entry if changes else None, changes, np.zeros(0))
+        parts, *columns = zip(*self._unsettled, strict=True)
+        readings = Readings.concatenate(parts)
+        prints, scores, q = map(np.concatenate, columns)
+        self._unsettled = []
+        self.clocks.count(readings, now)
+        # In a replay, some of the readings are in frames already.
+        fresh = slice(max(self.framed - self.scored, 0), None)
+        self.scored += len(readings)
+        if self.scored > self.framed:
+            self._unframed.append((readings.take(fresh), scores[fresh]))
+        entry |= {
+            "names": pack_texts(self.roster.names[self._named :]),
+            "device": readings.device.astype(np.int32),
+            "time": readings.time,
+            "values": readings.values,
+            "prints": prints,
+        }
+        self._named = len(self.roster.names)
+        return Settled(entry, changes, q)
+
+    def replay(self, entry: Arrays) -> None:
+        """Repeats a journal entry. Its alarms were stored with it, so they are not returned again."""
+        if "values" in entry:
+            self.roster.restore(unpack_texts(entry["names"]))
+            device = entry["device"].astype(np.int64)
+            self._score(Readings(self.roster.names, device, entry["time"], entry["values"]), entry["prints"])
+        self.clock = float(entry["clock"])
+        self.settle(int(entry["now"]))
+
+    def frames(self, everything: bool) -> list[Frame]:
+        """Encodes the settled readings that fill whole frames, or else all of them."""
+        size, waiting = self.encoder.max_readings, self.scored - self.framed
+        count = waiting if everything else waiting - waiting % size
+        if count <= 0:
+            return []
+        readings = Readings.concatenate([each for each, _ in self._unframed])
+        scores = np.concatenate([each for _, each in self._unframed])
+        frames = []
+        for start in range(0, count, size):
+            rows = slice(start, min(start + size, count))
+            payload = self.encoder.encode(readings.take(rows), scores[rows], self._stream, self.framed + start)
+            frames.append(Frame(payload, rows.stop - start))
+        self.framed += count
+        self._unframed = [(readings.take(slice(count, None)), scores[count:])] if count < waiting else []
+        return frames
+
+    def switch(self, engine: Engine, encoder: FrameEncoder, now: int) -> None:
+        """Goes on with another model or other settings. Frame everything first, and dump afterwards."""
+        self.changes += engine.monitor.take_over(self.engine.monitor, now)
+        self.engine, self.encoder = engine, encoder
+
+    def dump(self) -> Arrays:
+        """Call when everything is settled and framed."""
+        own = {"names": pack_texts(self.roster.names), "scored": np.array(self.scored), "clock": np.array(self.clock)}
+        return own | nest(monitor=self.engine.monitor.dump(), repeats=self._repeats.dump())
+
+    def load(self, arrays: Arrays, framed: int) -> None:
+        self.roster.restore(unpack_texts(arrays["names"]))
+        self._named = len(self.roster.names)
+        self.scored, self.clock, self.framed = int(arrays["scored"]), float(arrays["clock"]), framed
+        self.engine.monitor.load(part(arrays, "monitor"), self.roster.names)
+        self._repeats.load(part(arrays, "repeats"))
+
+    def _score(self, readings: Readings, prints: Fingerprints) -> None:
+        if len(readings):
+            self._repeats.remember(prints)
+            outcome = self.engine.process(readings)
+            self.changes += outcome.changes
+            self._unsettled.append((readings, prints, outcome.projection.scores, outcome.projection.q))

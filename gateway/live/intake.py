@@ -1,0 +1,78 @@
+"""The input side of the local broker: the subscription, bad messages, and loss that happens at the broker."""
+
+import logging
+from collections.abc import Sequence
+
+from gateway.mqtt.client import Connection
+from gateway.mqtt.link import Link
+from gateway.store.state import Notes
+from gateway.web.stats import Stats
+from gateway.wire import topics
+from gateway.wire.messages import Messages
+from gateway.wire.payloads.decoder import Rejection
+
+log = logging.getLogger(__name__)
+
+_LOG_EVERY = 60  # seconds, for each reason
+_BROKER_DROPS = topics.BROKER_DROPS.encode()
+
+
+class Intake:
+    def __init__(self, link: Link, filters: Sequence[str], notes: Notes, stats: Stats) -> None:
+        self._link, self._filters, self._notes, self._stats = link, filters, notes, stats
+        self._logged: dict[str, float] = {}
+        self._connection: Connection | None = None
+        self.last_rejection = ""
+        link.optional_filter = topics.BROKER_DROPS
+        link.stale_filters = [each for each in notes.filters if each not in filters]
+        notes.filters = [*link.stale_filters, *filters]
+
+    def step(self) -> Messages:
+        messages = self._link.step()
+        connection = self._link.connection
+        if connection and connection is not self._connection and self._link.ready:
+            self._connection = connection
+            self._check_session(connection)
+        if not self._link.stale_filters and len(self._notes.filters) > len(self._filters):
+            self._notes.filters = list(self._filters)
+        for count in messages.extract(_BROKER_DROPS):
+            if count.isdigit() and len(count) < 20:
+                self._check_drops(int(count))
+        return messages
+
+    def count(self, messages: Messages, rejections: list[Rejection], now: float) -> None:
+        stats = self._stats
+        stats.messages += len(messages)
+        stats.payload_bytes += sum(map(len, messages.payloads))
+        for rejection in rejections:
+            reason = rejection.reason
+            stats.rejected[reason] += 1
+            if now - self._logged.get(reason, -_LOG_EVERY) >= _LOG_EVERY:
+                self._logged[reason] = now
+                self.last_rejection = f"{rejection.topic.decode(errors='replace')[:200]!r}: {rejection.detail}"
+                log.warning(
+                    "Rejected a message on %s (%s: %d so far).", self.last_rejection, reason, stats.rejected[reason]
+                )
+
+    def _check_session(self, connection: Connection) -> None:
+        session = f"{connection.session.client_id} at {connection.endpoint}"
+        if self._notes.session == session and not connection.session_present:
+            self._notes.losses.session_lost += 1
+            log.warning(
+                "The broker has forgotten the session, so readings sent while the gateway was away are lost. "
+                "Turn on its persistence."
+            )
+        self._notes.session = session
+
+    def _check_drops(self, count: int) -> None:
+        before, self._notes.broker_drops = self._notes.broker_drops, count
+        if before is None:
+            return
+        dropped = count - before if count >= before else count  # it starts at 0 with the broker
+        if dropped:
+            self._notes.losses.broker_queue += dropped
+            log.warning(
+                "The broker dropped %d messages from a full queue, and they may be readings. "
+                "Raise its max_queued_messages.",
+                dropped,
+            )

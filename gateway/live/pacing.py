@@ -1,0 +1,43 @@
+"""When to read and when to commit.
+
+Work on large batches costs little for each reading, and few commits spare the disk. But a broker sends
+only so many messages ahead of their acknowledgements, and none is acknowledged before a commit. So commits
+follow the clock, unless the broker is seen to be waiting for one.
+"""
+
+# In seconds.
+COMMIT_EVERY = 0.5
+_LINGER_BUSY, _LINGER_QUIET = 0.010, 0.050
+_LINGER_HELD_BACK = 0.0005
+
+_BUSY = 20  # messages in a batch
+_MOST_UNACKNOWLEDGED = 5000
+_USUAL_WINDOW = 20  # Mosquitto's default; only MQTT 5 can ask for more
+
+
+class Pacer:
+    """Serves one connection."""
+
+    def __init__(self, mqtt5: bool) -> None:
+        self._assumed = self._window = _MOST_UNACKNOWLEDGED if mqtt5 else _USUAL_WINDOW
+        self._peak = 0
+        self._last_arrival = 0.0
+        self.linger = 0.0  # how long to let the next batch gather
+
+    def arrived(self, count: int, unacknowledged: int, now: float) -> None:
+        self._last_arrival = now
+        self._peak = max(self._peak, unacknowledged)
+        if unacknowledged > self._window:
+            self._window = self._assumed
+        if unacknowledged == self._window:
+            self.linger = _LINGER_HELD_BACK
+        else:
+            self.linger = _LINGER_BUSY if count >= _BUSY else _LINGER_QUIET
+
+    def window_full(self, unacknowledged: int) -> bool:
+        return unacknowledged >= self._window
+
+    def timed_out(self, unacknowledged: int, now: float) -> None:
+        """A stream that stopped at a count which it has never passed has probably met the broker's window."""
+        if 0 < unacknowledged == self._peak and now - self._last_arrival > COMMIT_EVERY / 2:
+            self._window = unacknowledged

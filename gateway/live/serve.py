@@ -1,0 +1,83 @@
+"""Starts the service, and starts it again with fresh state if the old proves damaged."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from importlib.metadata import version
+
+from gateway.errors import UserError
+from gateway.live.announcer import session_for
+from gateway.live.service import Service
+from gateway.model import Model
+from gateway.mqtt.endpoint import Endpoint
+from gateway.mqtt.link import Link
+from gateway.settings import Settings
+from gateway.store.database import DamagedStateError, DiskError
+from gateway.store.state import State, locked, start_afresh
+from gateway.web.server import WebServer
+from gateway.web.stats import Stats
+from gateway.wire.frames.bounds import channel_bounds
+from gateway.wire.topics import TopicPattern
+
+log = logging.getLogger(__name__)
+
+
+class Gateway:
+    """Checks the settings when made; `serve` does the rest."""
+
+    def __init__(self, settings: Settings, model: Model) -> None:
+        self._settings, self._model = settings, model
+        self._pattern = TopicPattern(settings.topic)
+        self._pattern.refuse_loop(settings.id)
+        channel_bounds(model, settings.bound, settings.bound_sd)  # refuses a channel that the model lacks
+        self._local = Endpoint.of(settings)
+        upstream = Endpoint.of(settings, upstream=True) if settings.upstream else None
+        self._upstream = upstream if str(upstream) != str(self._local) else None
+        self._quota = round(settings.outbox_mb * 1e6)
+        self.stats = Stats(version("pca-gateway"), model.ref, time.monotonic())
+        self.url: str | None = None
+
+    def serve(self, stop: threading.Event) -> None:
+        folder = self._settings.state
+        with locked(folder), WebServer(self._settings.http, self.stats) as web:
+            self.url = web.url
+            log.info("pca-gateway %s with %s. Metrics: %s/metrics", self.stats.version, self._model.ref, web.url)
+
+            def should_stop() -> bool:
+                if not web.thread.is_alive():
+                    raise RuntimeError("The HTTP thread has died.")
+                return stop.is_set()
+
+            try:
+                try:
+                    self._run(should_stop)
+                except DamagedStateError as error:
+                    aside = start_afresh(folder, self._quota)
+                    log.error(
+                        "The state in %s is damaged (%s) and was moved to %s. Unsent messages that could be read are "
+                        "kept; baselines and active alarms start afresh. Check the disk.",
+                        *(folder, error, aside),
+                    )
+                    self._run(should_stop)
+            except DamagedStateError as error:
+                raise UserError(f"The state in {folder} is damaged again ({error}). Replace the disk.") from None
+            except DiskError as error:
+                raise UserError(
+                    f"Cannot write to {folder}: {error}. Free some space, or check its permissions."
+                ) from None
+
+    def _run(self, should_stop: Callable[[], bool]) -> None:
+        settings, stats = self._settings, self.stats
+        links = [Link(self._local, session_for(settings, stats), [self._pattern.filter])]
+        if self._upstream:
+            # Never strict: alarms must go on locally whatever is wrong upstream.
+            links.append(Link(self._upstream, session_for(settings, stats, "-up"), strict=False))
+        try:
+            with closing(State(settings.state, self._quota)) as state:
+                Service(settings, self._model, self._pattern, links, state, stats).run(should_stop)
+        finally:
+            for link in links:
+                if link.connection:
+                    link.connection.abandon("failed")  # with no goodbye, the broker publishes the will

@@ -1,0 +1,157 @@
+"""One connection to a broker: paho keeps the session, and messages come in bulk through `Splitter`.
+
+An object serves a single connection and is then thrown away. So an acknowledgement can never reach
+another connection, and paho never resends anything by its own rules. All use of paho's private names is here.
+"""
+
+import socket
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from gateway.mqtt.endpoint import Endpoint
+from gateway.mqtt.packets import MalformedStreamError, Splitter, pubacks
+from gateway.wire.messages import MAX_PAYLOAD, Messages
+
+# Messages that the broker may send ahead of our acknowledgements. They do not count towards its queue.
+RECEIVE_MAXIMUM = 20_000
+_FOR_EVER = 0xFFFF_FFFF
+_CHUNK = 1 << 16
+_BUDGET = 1 << 18  # bytes in one batch; the rest waits in the socket, which holds the broker back
+
+
+@dataclass(frozen=True)
+class Session:
+    client_id: str
+    persistent: bool = True
+    will: tuple[str, bytes] | None = None  # retained
+    max_packet: int = MAX_PAYLOAD  # a larger message arrives marked OVERSIZED and empty
+
+
+class Connection(paho.Client):
+    def __init__(self, endpoint: Endpoint, session: Session) -> None:
+        super().__init__(
+            CallbackAPIVersion.VERSION2,
+            session.client_id,
+            clean_session=None if endpoint.mqtt5 else not session.persistent,
+            protocol=paho.MQTTv5 if endpoint.mqtt5 else paho.MQTTv311,
+            transport="websockets" if endpoint.scheme.startswith("ws") else "tcp",
+            reconnect_on_failure=False,
+        )
+        self.endpoint, self.session = endpoint, session
+        self.answer: ReasonCode | None = None  # the CONNACK
+        self.session_present = False
+        # What the broker says that it accepts.
+        self.max_packet, self.max_in_flight = 268_435_455, 65_535
+        self.end: str | Exception | None = None  # why the connection ended
+        self.grants: dict[int, list[ReasonCode]] = {}  # SUBACKs and UNSUBACKs, by packet id
+        self.receipts: list[tuple[int, ReasonCode]] = []  # PUBACKs that nobody has taken yet
+        self.unacknowledged: list[int] = []
+        self.more = False  # whether the last `receive` left bytes behind
+        self.bytes_in = self.bytes_out = 0  # of MQTT, without TLS and TCP
+        self._splitter = Splitter(endpoint.mqtt5, session.max_packet)
+        self._for_paho = bytearray()
+
+        self.max_inflight_messages = 0  # callers keep their own window
+        self.connect_timeout = 15
+        self.ws_set_options(endpoint.path)
+        if endpoint.username:
+            self.username_pw_set(endpoint.username, endpoint.password)
+        if endpoint.tls:
+            self.tls_set_context(endpoint.tls)
+        if session.will:
+            self.will_set(*session.will, qos=1, retain=True)
+        self.on_connect, self.on_disconnect = _note_connack, _note_end
+        self.on_subscribe = self.on_unsubscribe = _note_grant
+        self.on_publish = _note_receipt
+
+    def dial(self) -> None:
+        """Blocks for the name lookup and the handshakes, then sends CONNECT."""
+        options: dict[str, Any] = {}
+        if self.endpoint.mqtt5:
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.SessionExpiryInterval = _FOR_EVER if self.session.persistent else 0
+            # No Maximum Packet Size: Mosquitto leaks a slot of the window for each message over it.
+            properties.ReceiveMaximum = RECEIVE_MAXIMUM
+            options = {"clean_start": not self.session.persistent, "properties": properties}
+        self.connect(self.endpoint.host, self.endpoint.port, self.endpoint.keepalive, **options)
+
+    def receive(self) -> Messages:
+        """Whatever has arrived, without blocking."""
+        messages, start = Messages(), self.bytes_in
+        end: str | Exception | None = None
+        try:
+            while self.bytes_in - start < _BUDGET:
+                if not (data := super()._sock_recv(_CHUNK)):
+                    end = "the broker closed the connection"
+                    break
+                self.bytes_in += len(data)
+                self._for_paho += self._splitter.feed(data, messages)
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            end = error
+        except MalformedStreamError:
+            end = "what it sends is not MQTT"
+        if self.bytes_in > start:
+            self._last_bytes_received = time.monotonic()
+        pending = getattr(self._sock, "pending", None)  # decrypted bytes, which `poll` cannot see
+        self.more = self.bytes_in - start >= _BUDGET or bool(pending and pending())
+        while self._for_paho and self._sock:
+            self.loop_read()
+        if end:
+            self.abandon(end)
+        self.unacknowledged += filter(None, messages.packet_ids)
+        return messages
+
+    def acknowledge(self) -> None:
+        """Acknowledges every message received so far, in order."""
+        if self.unacknowledged and self._sock:
+            self._packet_queue(paho.PUBACK, pubacks(self.unacknowledged), 0, 1)
+        self.unacknowledged = []
+
+    def abandon(self, why: str | Exception) -> None:
+        """Closes without a DISCONNECT."""
+        self.end = self.end or why
+        self._sock_close()
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        if not self._for_paho:
+            raise BlockingIOError
+        data = bytes(self._for_paho[:bufsize])
+        del self._for_paho[:bufsize]
+        return data
+
+    def _sock_send(self, buf: bytes | bytearray) -> int:
+        sent = super()._sock_send(buf)
+        self.bytes_out += sent
+        return sent
+
+    def _create_socket_connection(self) -> socket.socket:
+        sock = super()._create_socket_connection()
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an alarm can wait 40 ms
+        return sock
+
+
+def _note_connack(connection: Any, _: None, flags: paho.ConnectFlags, code: ReasonCode, properties: object) -> None:
+    connection.answer, connection.session_present = code, flags.session_present
+    connection.max_packet = getattr(properties, "MaximumPacketSize", connection.max_packet)
+    connection.max_in_flight = getattr(properties, "ReceiveMaximum", connection.max_in_flight)
+
+
+def _note_end(connection: Any, _: None, flags: paho.DisconnectFlags, code: ReasonCode, properties: object) -> None:
+    connection.end = connection.end or str(code)
+
+
+def _note_grant(connection: Any, _: None, packet_id: int, codes: list[ReasonCode], properties: object) -> None:
+    connection.grants[packet_id] = codes
+
+
+def _note_receipt(connection: Any, _: None, packet_id: int, code: ReasonCode, properties: object) -> None:
+    connection.receipts.append((packet_id, code))

@@ -1,0 +1,62 @@
+"""Why a connection failed, in words that name the cause and the remedy."""
+
+import ssl
+from dataclasses import dataclass
+
+from paho.mqtt.client import WebsocketConnectionError
+
+from gateway.mqtt.client import Connection
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    text: str
+    mistake: bool = False  # a setting is wrong, so trying again soon will not help
+
+
+def never_connected(connection: Connection) -> Diagnosis:
+    endpoint, end = connection.endpoint, connection.end
+    flags = endpoint.flags
+    version = f"{flags}mqtt-version {'3.1.1' if endpoint.mqtt5 else '5'}"
+    if connection.answer is not None:
+        answer = str(connection.answer)
+        if answer in ("Bad user name or password", "Not authorized"):
+            advice = f"Check the user name and password ({flags}username, {flags}password-file)."
+        elif answer == "Unsupported protocol version":
+            advice = f"Try {version}."
+        elif answer == "Client identifier not valid":
+            advice = f"It does not accept {connection.session.client_id}; try a shorter --id."
+        else:
+            return Diagnosis(f"The broker at {endpoint} refused the connection: {answer}. See its log.")
+        return Diagnosis(f"The broker at {endpoint} refused the connection: {answer}. {advice}", mistake=True)
+    if isinstance(end, ssl.SSLCertVerificationError):
+        return Diagnosis(
+            f"The certificate of {endpoint} cannot be trusted: {end.verify_message.rstrip('.')}. "
+            f"Give its authority with {flags}ca-file, use a host name that it states, and check this machine's clock.",
+            mistake=True,
+        )
+    if isinstance(end, ssl.SSLError) and "ALERT" in (reason := str(end.reason)):
+        return Diagnosis(
+            f"The broker at {endpoint} refused the TLS handshake ({reason}). "
+            f"Check the client certificate ({flags}cert-file, {flags}key-file).",
+            mistake=True,
+        )
+    if isinstance(end, WebsocketConnectionError):
+        return Diagnosis(f"{endpoint} did not accept a WebSocket. Check the URL's port and path.")
+    if isinstance(end, OSError) and not isinstance(end, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+        return Diagnosis(f"Cannot reach {endpoint}: {end.strerror or end}. Is the broker running?")
+    certificate = f", whether it wants a client certificate ({flags}cert-file)" if endpoint.tls else ""
+    return Diagnosis(
+        f"{endpoint} did not answer as an MQTT broker ({end}). Check that the port speaks {endpoint.scheme}"
+        f"{certificate}, and its protocol version: try {version}."
+    )
+
+
+def lost(connection: Connection, brief_in_a_row: int) -> Diagnosis:
+    text = f"Lost the connection to {connection.endpoint}: {connection.end}."
+    twin = f"using the client id {connection.session.client_id}; give each gateway its own --id."
+    if connection.end == "Session taken over":
+        return Diagnosis(f"{text} Another program is {twin}")
+    if brief_in_a_row >= 3:  # some brokers evict a client without saying why
+        return Diagnosis(f"{text} It keeps ending within seconds. Another program may be {twin}")
+    return Diagnosis(text)

@@ -1,0 +1,73 @@
+"""The state folder's SQLite database: its schema, and what its failures mean."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gateway.errors import UserError
+
+FORMAT_VERSION = 1  # of the database, its journal entries and the snapshot together
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE notes (id INTEGER PRIMARY KEY CHECK (id = 1), json TEXT NOT NULL);
+CREATE TABLE journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL);
+CREATE TABLE models (topic TEXT PRIMARY KEY, payload BLOB NOT NULL);
+-- AUTOINCREMENT, because a sender's cursor relies on ids that never return.
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, lane INTEGER NOT NULL, size INTEGER NOT NULL, readings INTEGER NOT NULL,
+    checksum INTEGER NOT NULL, topic BLOB NOT NULL, payload BLOB NOT NULL
+);
+CREATE INDEX outbox_by_lane ON outbox (lane, id, size, readings);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class DamagedStateError(Exception):
+    """What is in the state folder is not what was written."""
+
+
+class DiskError(Exception):
+    """The disk is full or failing. What was committed before is intact."""
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    """Sorts failures into the two kinds that the service can recover from."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+            raise DiskError(str(error)) from error
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            raise UserError("Another program has the state database open. Close it and start again.") from None
+        raise DamagedStateError(str(error)) from error
+    except OSError as error:
+        raise DiskError(error.strerror) from error
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, timeout=0)
+    database.text_factory = bytes
+    try:
+        database.executescript(
+            """
+            PRAGMA locking_mode = EXCLUSIVE;  -- no shared-memory file, and no second writer
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = FULL;  -- a commit survives a power cut
+            PRAGMA secure_delete = OFF;  -- some builds overwrite deleted rows, which wears the card
+            PRAGMA cache_size = -1000;
+            """
+        )
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise UserError(f"{path} was written by a newer pca-gateway. Upgrade, or choose another --state.")
+        if version == 0:
+            database.executescript(_SCHEMA)
+    except BaseException:
+        database.close()
+        raise
+    return database

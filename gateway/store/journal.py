@@ -1,0 +1,101 @@
+"""The engine's state on disk: a snapshot now and then, and a journal of what has happened since."""
+
+import json
+import math
+import sqlite3
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from gateway.records import Arrays
+from gateway.store.database import DamagedStateError
+from gateway.store.files import replacing
+
+# A snapshot is due at the first of these. The size bounds the disk space and the share of writes that goes to
+# snapshots; with the count it also bounds the replay at start.
+_LEAST_BYTES = 16 << 20
+_TIMES_SNAPSHOT = 2
+_MOST_ENTRIES = 3600
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection, snapshot: Path) -> None:
+        self._database, self._path = database, snapshot
+        self._added: list[tuple[int, bytes]] = []
+        self._position = self._covered = 0  # of the last entry, and of the last that the snapshot includes
+        self._trim = False
+        self.bytes = self.snapshot_bytes = 0
+
+    def read_snapshot(self) -> Arrays | None:
+        if not self._path.exists():
+            return None
+        try:
+            with np.load(self._path) as archive:
+                arrays = dict(archive)
+            self._position = self._covered = int(arrays.pop("position"))
+        except PermissionError:
+            raise
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError) as error:
+            raise DamagedStateError(f"{self._path.name}: {error}") from error
+        self.snapshot_bytes = self._path.stat().st_size
+        return arrays
+
+    def read_entries(self) -> Iterator[Arrays]:
+        """Those after the snapshot. Read both, in that order, before writing."""
+        query = "SELECT position, entry FROM journal WHERE position > ? ORDER BY position"
+        for position, entry in self._database.execute(query, (self._position,)):
+            if position != self._position + 1:
+                raise DamagedStateError(f"the journal lacks entry {self._position + 1}")
+            yield _decode(entry)
+            self._position = position
+            self.bytes += len(entry)
+
+    def add(self, entry: Arrays) -> None:
+        self._position += 1
+        self._added.append((self._position, encoded := _encode(entry)))
+        self.bytes += len(encoded)
+
+    @property
+    def snapshot_due(self) -> bool:
+        most = max(_LEAST_BYTES, _TIMES_SNAPSHOT * self.snapshot_bytes)
+        return self.bytes >= most or self._position - self._covered >= _MOST_ENTRIES
+
+    def write_snapshot(self, arrays: Arrays) -> None:
+        """`arrays` must be the state after the last entry, and that must be committed."""
+        with replacing(self._path) as file:
+            np.savez(file, allow_pickle=False, position=self._position, **arrays)
+            self.snapshot_bytes = file.tell()
+        self._covered, self.bytes, self._trim = self._position, 0, True
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._added or self._trim)
+
+    def write(self) -> None:
+        if self._trim:
+            self._database.execute("DELETE FROM journal WHERE position <= ?", (self._covered,))
+        self._database.executemany("INSERT INTO journal VALUES (?, ?)", self._added)
+
+    def committed(self) -> None:
+        self._added, self._trim = [], False
+
+
+def _encode(arrays: Arrays) -> bytes:
+    """A CRC-32, a line of JSON with names, types and shapes, then the arrays. `np.savez` costs ten times as much."""
+    header = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
+    body = b"".join([header.encode(), b"\n", *(array.tobytes() for array in arrays.values())])
+    return zlib.crc32(body).to_bytes(4) + body
+
+
+def _decode(entry: object) -> Arrays:
+    if not isinstance(entry, bytes) or zlib.crc32(memoryview(entry)[4:]).to_bytes(4) != entry[:4]:
+        raise DamagedStateError("a journal entry fails its checksum")
+    at = entry.index(b"\n", 4) + 1
+    arrays = {}
+    for name, dtype, shape in json.loads(entry[4:at]):
+        arrays[name] = np.frombuffer(entry, dtype, math.prod(shape), at).reshape(shape).copy()  # aligned
+        at += arrays[name].nbytes
+    return arrays

@@ -1,0 +1,133 @@
+"""The state folder: everything that survives a restart, committed in one transaction."""
+
+import fcntl
+import secrets
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from gateway.errors import UserError
+from gateway.store.database import DamagedStateError, connect, translated
+from gateway.store.journal import Journal
+from gateway.store.outbox import Lane, Outbox
+
+_DATABASE, _SNAPSHOT, _DAMAGED = "gateway.db", "snapshot.npz", "damaged"
+_RESERVE = 32 << 20  # free bytes that frames must leave for the journal and for alarms
+_LEAST_QUOTA = 1 << 20
+
+
+class Losses(BaseModel):
+    """What has been lost since the state folder was made."""
+
+    outbox_full: int = 0  # readings whose scores were dropped at the quota
+    broker_queue: int = 0  # messages that the broker says it dropped, for any client
+    session_lost: int = 0  # times that the broker forgot the session, and with it whatever was queued
+    disk_full: int = 0  # QoS 0 messages that came while nothing could be stored
+    state_damaged: int = 0  # times that baselines and active alarms had to be given up
+
+
+class Notes(BaseModel):
+    """Small facts, rewritten whole when one changes."""
+
+    stream: int = Field(default_factory=lambda: secrets.randbits(32))
+    framed: int = 0
+    filters: list[str] = []  # that the broker's session may hold
+    session: str | None = None  # the broker and client id at which there should be one
+    broker_drops: int | None = None  # the broker's own count, when last seen
+    losses: Losses = Field(default_factory=Losses)
+
+
+class State:
+    def __init__(self, folder: Path, quota: int) -> None:
+        self._folder, self._quota = folder, quota
+        with translated():
+            self._database = connect(folder / _DATABASE)
+        try:
+            with translated():
+                self._saved_notes = b"".join(text for (text,) in self._database.execute("SELECT json FROM notes"))
+                self.notes = Notes.model_validate_json(self._saved_notes or "{}")
+                self.outbox = Outbox(self._database)
+                # Published models by topic: the current one, and those that waiting frames may need.
+                self.models = _read_models(self._database) if self.outbox.rows[Lane.FRAMES] else {}
+        except (DamagedStateError, ValidationError, UnicodeDecodeError, TypeError) as error:
+            self.close()
+            raise DamagedStateError(str(error).partition("\n")[0]) from error
+        self._saved_models: dict[str, bytes] | None = None
+        self.journal = Journal(self._database, folder / _SNAPSHOT)
+        self.cramped = False  # the disk has less free space than the reserve
+
+    def commit(self) -> None:
+        """Makes every change so far durable. After a DiskError they are still pending, for another try."""
+        with translated():
+            if self.journal.dirty or self.outbox.dirty:
+                self.notes.losses.outbox_full += self.outbox.shed(self._room_for_frames())
+            notes = self.notes.model_dump_json().encode()
+            with self._database:
+                if self.outbox.dirty:
+                    self.outbox.write()
+                if self.journal.dirty:
+                    self.journal.write()
+                if notes != self._saved_notes:
+                    self._database.execute("REPLACE INTO notes VALUES (1, ?)", (notes.decode(),))
+                if self.models != self._saved_models:
+                    self._database.execute("DELETE FROM models")
+                    self._database.executemany("INSERT INTO models VALUES (?, ?)", self.models.items())
+        self._saved_notes, self._saved_models = notes, dict(self.models)
+        self.outbox.committed()
+        self.journal.committed()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _room_for_frames(self) -> int:
+        """The quota, or less if the disk would fill first: a full disk would stop the alarms too."""
+        spare = shutil.disk_usage(self._folder).free - _RESERVE - 2 * self.journal.snapshot_bytes
+        self.cramped = spare < 0
+        if not self.cramped:
+            return self._quota
+        # The file must not grow, but it never shrinks either: frames may keep the pages that it already has.
+        reusable = (self._folder / _DATABASE).stat().st_size - _RESERVE // 8
+        return min(self._quota, max(reusable * 3 // 4, _LEAST_QUOTA))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other gateways out of the folder. The system frees the lock however the process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"Another pca-gateway is using {folder}. Stop it, or give this one its own --state and --id."
+            ) from None
+        yield
+
+
+def start_afresh(folder: Path, quota: int) -> Path:
+    """Sets damaged state aside, and carries over what can be read of the unsent messages. Returns where it went."""
+    aside = folder / _DAMAGED
+    shutil.rmtree(aside, ignore_errors=True)  # only the latest is kept, so that a bad card cannot fill up
+    aside.mkdir()
+    for name in (_SNAPSHOT, _DATABASE, f"{_DATABASE}-wal"):
+        with suppress(FileNotFoundError):
+            (folder / name).rename(aside / name)
+    with closing(State(folder, quota)) as state, closing(sqlite3.connect(aside / _DATABASE)) as damaged:
+        damaged.text_factory = bytes
+        with suppress(sqlite3.DatabaseError, ValidationError, UnicodeDecodeError):
+            for (text,) in damaged.execute("SELECT json FROM notes"):
+                # A new stream, since the count of readings starts again.
+                state.notes = Notes(**Notes.model_validate_json(text).model_dump(exclude={"stream", "framed"}))
+            state.models = _read_models(damaged)
+        state.notes.losses.state_damaged += 1
+        state.outbox.salvage(damaged)
+        state.commit()
+    return aside
+
+
+def _read_models(database: sqlite3.Connection) -> dict[str, bytes]:
+    return {topic.decode(): payload for topic, payload in database.execute("SELECT topic, payload FROM models")}

@@ -1,0 +1,64 @@
+"""Prometheus metrics, built from `Stats` when scraped."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gateway.web.stats import Q_RATIO_BUCKETS, Stats
+
+PREFIX = "pca_gateway_"
+
+
+class GatewayCollector(Collector):
+    def __init__(self, stats: Stats) -> None:
+        self._stats = stats
+
+    def collect(self) -> Iterator[Metric]:
+        stats = self._stats
+        info = GaugeMetricFamily(PREFIX + "info", "The program's version and the model.", labels=["version", "model"])
+        info.add_metric([stats.version, stats.model], 1)
+        yield info
+        yield _family("ready", "1 while subscribed and able to store readings.", stats.ready)
+        yield _family("scoring", "1 while readings are being scored.", stats.condition == "scoring")
+
+        yield _family("messages_received_total", "Messages on the input topic.", stats.messages)
+        yield _family("payload_received_bytes_total", "Their payloads.", stats.payload_bytes)
+        yield _family("messages_rejected_total", "Messages that gave no reading.", stats.rejected, "reason")
+        yield _family("readings_scored_total", "Readings scored and stored.", stats.scored)
+        yield _family("readings_repeated_total", "Readings dropped because they had come before.", stats.repeated)
+        yield _family("readings_odd_time_total", "Readings scored despite an odd time.", stats.odd_times, "kind")
+        if stats.last_scored is not None:
+            yield _family("last_scored_timestamp_seconds", "When a reading was last scored.", stats.last_scored)
+        bounds = [*map(str, Q_RATIO_BUCKETS), "+Inf"]
+        buckets = list(zip(bounds, stats.q_ratios.cumsum().tolist(), strict=True))
+        yield HistogramMetricFamily(PREFIX + "q_ratio", "Q over the model's limit.", buckets, stats.q_ratio_sum)
+
+        yield _family("alarms_raised_total", "Alarms and advisories raised.", stats.raised, "kind")
+        yield _family("devices", "Devices in each condition.", stats.devices, "condition")
+
+        yield _family("readings_sent_total", "Readings whose scores the broker accepted.", stats.readings_sent)
+        yield _family("frames_sent_total", "Score frames that the broker accepted.", stats.frames_sent)
+        yield _family("frame_sent_bytes_total", "Their payloads.", stats.frame_bytes_sent)
+        yield _family("outbox_frames", "Frames waiting to be accepted.", stats.outbox_frames)
+        yield _family("outbox_bytes", "Their payloads.", stats.outbox_bytes)
+        yield _family("outbox_alarms", "Alarm events waiting to be accepted.", stats.outbox_alarms)
+        yield _family("losses_total", "Losses since the state folder was made.", stats.losses, "cause")
+
+        for name, field, text in (
+            ("broker_connected", "connected", "1 while connected."),
+            ("mqtt_received_bytes_total", "bytes_in", "All MQTT packets received, without TLS and TCP."),
+            ("mqtt_sent_bytes_total", "bytes_out", "All MQTT packets sent, without TLS and TCP."),
+            ("publishes_refused_total", "refusals", "Messages that the broker refused; they are kept."),
+        ):
+            yield _family(name, text, {role: getattr(each, field) for role, each in stats.brokers.items()}, "broker")
+
+
+def _family(name: str, text: str, values: float | Mapping[str, float], label: str = "") -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    if not isinstance(values, Mapping):
+        return kind(PREFIX + name, text, value=values)
+    family = kind(PREFIX + name, text, labels=[label])
+    for key, value in sorted(dict(values).items()):  # copied at once, as the service may be adding a key
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,39 @@
+"""A batch of MQTT messages, held as columns so that the hot path makes no object for each."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+# Bits of `Messages.flags`. The first three are those of MQTT's fixed header.
+RETAINED = 0x01
+QOS = 0x06
+REDELIVERED = 0x08
+OVERSIZED = 0x100  # the payload was skipped unread
+
+MAX_PAYLOAD = 1 << 20  # bytes in a message of readings
+
+
+@dataclass(slots=True)
+class Messages:
+    topics: list[bytes] = field(default_factory=list)
+    payloads: list[bytes] = field(default_factory=list)
+    flags: list[int] = field(default_factory=list)
+    packet_ids: list[int] = field(default_factory=list)  # 0 at QoS 0
+
+    def __len__(self) -> int:
+        return len(self.topics)
+
+    def append(self, topic: bytes, payload: bytes, flags: int = 0, packet_id: int = 0) -> Self:
+        self.topics.append(topic)
+        self.payloads.append(payload)
+        self.flags.append(flags)
+        self.packet_ids.append(packet_id)
+        return self
+
+    def extract(self, topic: bytes) -> list[bytes]:
+        """Removes the messages on `topic` and returns their payloads."""
+        found = []
+        while topic in self.topics:
+            at = self.topics.index(topic)
+            found.append(self.payloads[at])
+            del self.topics[at], self.payloads[at], self.flags[at], self.packet_ids[at]
+        return found

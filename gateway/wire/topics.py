@@ -1,0 +1,92 @@
+"""Every topic that is read or written."""
+
+import re
+from urllib.parse import quote
+
+from gateway.errors import BadMessageError, UserError
+
+ROOT = "pca"
+# Under ROOT/<id>/.
+SCORES = "scores"
+STATUS = "status"
+# Mosquitto's count of the messages that it dropped from full queues.
+BROKER_DROPS = "$SYS/broker/publish/messages/dropped"
+
+SOLE_DEVICE = "device"  # the name used when nothing tells devices apart
+_DEVICE = "{device}"
+# What would add a level or a wildcard, or what a broker may refuse: controls and non-characters.
+_UNSAFE = re.compile(
+    "[/+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef"
+    + "".join(f"{chr(p + 0xFFFE)}{chr(p + 0xFFFF)}" for p in range(0, 0x110000, 0x10000))
+    + "]"
+)
+
+
+def prefix(gateway_id: str) -> str:
+    return f"{ROOT}/{gateway_id}/"
+
+
+def alarms(device: str) -> str:
+    return f"alarms/{_level(device)}"
+
+
+def state(device: str) -> str:
+    return f"state/{_level(device)}"
+
+
+def model(name: str, version: int) -> str:
+    return f"models/{name}/v{version}"
+
+
+def _level(name: str) -> str:
+    return _UNSAFE.sub(lambda match: quote(match[0], safe=""), name)
+
+
+class TopicPattern:
+    """An MQTT filter in which `{device}` marks the level that names the device."""
+
+    def __init__(self, pattern: str) -> None:
+        levels = pattern.split("/")
+        if levels[0] in ("$share", "$queue"):
+            raise UserError(
+                f"The topic {pattern} is a shared subscription, which would scatter each device's readings over "
+                "several gateways. Give each gateway its own devices with a plain topic instead."
+            )
+        for at, level in enumerate(levels):
+            whole = level in (_DEVICE, "+") or (level == "#" and at == len(levels) - 1)
+            if not pattern or not level.isprintable() or (not whole and re.search("[{}+#]", level)):
+                raise UserError(
+                    f"Cannot use {level!r} in the topic {pattern!r}. {_DEVICE} and + stand for a whole level, "
+                    f"and # for the last, as in plant/+/{_DEVICE}/data."
+                )
+        self.pattern = pattern
+        self._levels = ["+" if level == _DEVICE else level for level in levels]
+        self.filter = "/".join(self._levels)
+        # Without {device} the wildcards name the device, so that different sources are never mixed.
+        naming = (_DEVICE,) if _DEVICE in levels else ("+", "#")
+        self._naming = [
+            slice(at, None if level == "#" else at + 1) for at, level in enumerate(levels) if level in naming
+        ]
+
+    def device(self, topic: str) -> str:
+        levels = topic.split("/")
+        if not _overlap(self._levels, levels):
+            raise BadMessageError("topic", f"the topic does not match {self.pattern}")
+        return "/".join(level for span in self._naming for level in levels[span]) if self._naming else SOLE_DEVICE
+
+    def refuse_loop(self, gateway_id: str) -> None:
+        for output in (SCORES, STATUS, "alarms/+", "state/+", "models/+/+"):
+            topic = prefix(gateway_id) + output
+            if _overlap(self._levels, topic.split("/")):
+                raise UserError(
+                    f"The topic {self.pattern} also matches {topic}, so the gateway would read its own output. "
+                    "Start it with a fixed level, as in sensors/{device}/readings."
+                )
+
+
+def _overlap(levels: list[str], other: list[str]) -> bool:
+    """Whether some topic matches both filters. Only the first may end in #."""
+    if levels[-1] == "#":
+        levels = levels[:-1]
+        other = other[: len(levels)]
+    return len(levels) == len(other) and all(a == b or "+" in (a, b) for a, b in zip(levels, other, strict=True))
