@@ -7,7 +7,7 @@ from typing import Literal
 
 from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
-from gateway.records import Floats, Readings
+from gateway.records import Floats, Ints, Readings
 from gateway.wire.frames import float32, json_text, packed
 from gateway.wire.frames.binary import Envelope
 from gateway.wire.frames.bounds import DEFAULT_BOUND_SD, channel_bounds
@@ -69,6 +69,12 @@ class FrameEncoder:
 
 def read_header(frame: bytes) -> Header:
     return json_text.read(frame)[0] if _is_json(frame) else Envelope(frame).header
+
+
+def read_times(frame: bytes) -> tuple[Header, Ints]:
+    """Unlike `read_header`, checks all of the frame that can be checked without its model."""
+    _, header, labels, _ = _read(frame)
+    return header, labels.time
 
 
 def decode(frame: bytes, model: Model) -> Decoded:
