@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gateway.detect.adaptive.calibration import learn_baseline
+from gateway.detect.adaptive.training import as_stream, spikes
 from gateway.errors import UserError
 from gateway.model import FittedOn, Model
 from gateway.pca.fit import Components, Scale, enough_channels, fit
@@ -41,7 +43,10 @@ def fit_model(
     if empty and len(readings):
         raise UserError(f"{training.source} has no values for {', '.join(empty)}. Leave that out of --channels.")
     sparse = ~enough_channels(readings.values)
-    kept = readings.take(~sparse)
+    spiky = np.zeros_like(sparse)
+    if (~sparse).sum() > 2 * MIN_ROWS:
+        spiky[~sparse] = spikes(readings.take(~sparse))
+    kept = readings.take(~(sparse | spiky))
     if len(kept) < MIN_ROWS:
         raise UserError(
             f"{training.source} has {len(kept)} usable rows, and a model needs at least {MIN_ROWS}. "
@@ -59,5 +64,6 @@ def fit_model(
         scale=scale,
         created=rfc3339(now),
     )
-    model = Model.build(name, version, training.channels, pca, {}, origin)
-    return Fitted(model, {"more than half of the channels are missing": sparse})
+    baseline = learn_baseline(as_stream(readings, spiky), pca)
+    model = Model.build(name, version, training.channels, pca, baseline.stored(), origin)
+    return Fitted(model, {"more than half of the channels are missing": sparse, "a channel spikes": spiky})

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 from gateway.pca.projection import Projection
 from gateway.records import Arrays, Readings
 
-Kind = Literal["residual", "silent"]
+Kind = Literal["bias", "spike", "stuck", "noise", "process", "missing", "silent", "drift", "residual", "distance"]
 Reason = Literal["recovered", "rebaselined"]
 
 
@@ -31,6 +31,11 @@ class Finding:
 class Method(Protocol):
     def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
         """Findings in order of row. They never depend on how a stream is cut into batches."""
+
+    def learning(self, device: int) -> bool: ...
+
+    def take_changed(self) -> set[int]:
+        """The devices that began or finished learning since the last call."""
 
     def dump(self) -> Arrays: ...
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.detect import wording
+from gateway.detect.adaptive.baseline import Baseline
+from gateway.detect.adaptive.method import Adaptive
 from gateway.detect.alarms import Channel, Event, Ledger
 from gateway.detect.findings import Kind, Method, Reason
 from gateway.detect.settings import DetectionSettings
@@ -34,7 +36,11 @@ class Monitor:
         settings: DetectionSettings,
     ) -> None:
         self._ref, self._channels, self._pca = ref, channels, pca
-        self._method: Method = Textbook(pca)
+        self._method: Method = (
+            Textbook(pca, theoretical=settings.limits == "jackson-mudholkar")
+            if settings.method == "textbook"
+            else Adaptive(Baseline.parse(baseline, len(channels), ref), pca, settings.sensitivity)
+        )
         self._silence = Silence()
         self._ledger = Ledger()
         self._names: Sequence[str] = ()
@@ -60,7 +66,7 @@ class Monitor:
                     Channel(name=self._channels[s.channel], observed=s.observed, expected=s.expected)
                     for s in finding.suspects
                 )
-                message = wording.raised(self._names[device], channels)
+                message = wording.raised(self._names[device], finding.kind, channels)
                 event = self._raise(device, finding.slot, finding.kind, time, q, channels, message)
             changes.append(Change(row, device, event))
         return changes
@@ -101,12 +107,15 @@ class Monitor:
         slots = self._ledger.active.get(device, {})
         if _SILENT in slots:
             return "silent"
-        return "alarm" if slots else "normal"
+        kinds = {event.kind for event in slots.values() if event.severity != "advisory"}
+        if kinds:
+            return "degraded" if kinds == {"missing"} else "alarm"
+        return "learning" if self._method.learning(device) else "normal"
 
     def take_changed(self) -> set[int]:
         """The devices that are new, or whose condition or alarms changed, since the last call."""
         changed, self._changed = self._changed, set()
-        return changed
+        return changed | self._method.take_changed()
 
     def dump(self) -> Arrays:
         """Call right after `tick`."""

@@ -10,4 +10,10 @@ class DetectionSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    method: Literal["textbook"] = Field("textbook", description="How faults are detected.")
+    method: Literal["adaptive", "textbook"] = Field("adaptive", description="How faults are detected.")
+    limits: Literal["empirical", "jackson-mudholkar"] = Field(
+        "empirical", description="Where the textbook method's limits come from: training's percentiles, or theory."
+    )
+    sensitivity: Literal["low", "normal", "high"] = Field(
+        "normal", description="Higher catches smaller faults, and raises more false alarms."
+    )

@@ -1,48 +1,84 @@
-"""The textbook method: Q over the model's fixed limit for several readings in a row."""
+"""The textbook method: Q or T² over a fixed limit for several readings in a row."""
 
 import numpy as np
 
-from gateway.detect.findings import Finding, Suspect
+from gateway.detect.findings import Finding, Kind, Suspect
 from gateway.pca.projection import Pca, Projection
 from gateway.records import Arrays, Floats, Readings, grown
 
 _TO_RAISE = 4
 _TO_CLEAR = 10
+_NORMAL_99 = 2.326348
+_KINDS: tuple[Kind, ...] = ("residual", "distance", "missing")
+
+
+def theoretical_limits(pca: Pca) -> tuple[float, float]:
+    """The 99% limits of Q (Jackson and Mudholkar 1979) and of T² (chi-squared) for Gaussian readings."""
+    return max(_quadratic_limit(pca.variances[pca.k :]), 1e-6 * pca.q_limit), _quadratic_limit(np.ones(pca.k))
+
+
+def _quadratic_limit(variances: Floats) -> float:
+    largest = max(float(variances.max()), 1e-300)
+    one, two, three = (max(float(np.sum((variances / largest) ** power)), 1.0) for power in (1, 2, 3))
+    # The power that makes the sum nearly normal. The approximation fails if that is not positive.
+    power = max(1 - 2 * one * three / (3 * two**2), 1e-3)
+    normal = 1 + _NORMAL_99 * power * (2 * two) ** 0.5 / one + two * power * (power - 1) / one**2
+    return float(largest * one * normal ** (1 / power))
 
 
 class Textbook:
-    def __init__(self, pca: Pca) -> None:
+    def __init__(self, pca: Pca, theoretical: bool = False) -> None:
         self._pca = pca
-        self._raised = np.zeros(0, bool)
-        self._against = np.zeros(0, np.int64)  # readings in a row that contradict `_raised`
+        self._q_limit, self._t2_limit = theoretical_limits(pca) if theoretical else (pca.q_limit, pca.t2_limit)
+        self._raised = np.zeros((0, len(_KINDS)), bool)
+        self._run = np.zeros((0, len(_KINDS)), np.int64)  # readings in a row that were over (+) or under (−)
 
     def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
         self._raised = grown(self._raised, len(readings.names))
-        self._against = grown(self._against, len(readings.names))
-        over = projection.q > self._pca.q_limit
-        busy = self._raised | (self._against > 0)
-        busy[readings.device[over]] = True
-        findings = []
-        for row in np.flatnonzero(busy[readings.device]).tolist():
-            device = readings.device[row]
-            raised = self._raised[device]
-            self._against[device] = 0 if over[row] == raised else self._against[device] + 1
-            if self._against[device] == (_TO_CLEAR if raised else _TO_RAISE):
-                self._raised[device], self._against[device] = not raised, 0
-                suspects = () if raised else self._suspects(readings.values[row], projection.residual[row])
-                findings.append(Finding(row, "q", "residual", suspects, "recovered" if raised else None))
-        return findings
+        self._run = grown(self._run, len(readings.names))
+        order = np.argsort(readings.device, kind="stable")
+        device, place = readings.device[order], np.arange(len(order))[:, None]
+        missing = np.isnan(readings.values).any(axis=1)
+        flags = np.column_stack([projection.q > self._q_limit, projection.t2 > self._t2_limit, missing])
+        side = np.where(flags[order], 1, -1)
 
-    def _suspects(self, values: Floats, residual: Floats) -> tuple[Suspect, ...]:
-        # Rank channels by how much Q would fall if each were replaced by what the others predict.
-        visible = self._pca.visible
-        relief = residual**2 / visible
-        expected = values - self._pca.scale * residual / visible
-        worst = [c for c in np.argsort(-relief)[:3].tolist() if relief[c] >= 0.5 * relief.max()]
+        first = np.diff(device, prepend=-1) != 0
+        began = np.maximum.accumulate(np.where(first[:, None] | (side != np.roll(side, 1, axis=0)), place, 0))
+        run = side * (place - began + 1 + first[began] * np.maximum(side * self._run[device], 0))
+        last = np.roll(first, -1)
+        self._run[device[last]] = run[last]
+
+        findings = []
+        for at, check in np.argwhere((run == _TO_RAISE) | (run == -_TO_CLEAR)).tolist():
+            row, kind, over = int(order[at]), _KINDS[check], run[at, check] > 0
+            if over != self._raised[device[at], check]:
+                self._raised[device[at], check] = over
+                suspects = self._suspects(kind, readings.values[row], projection, row) if over else ()
+                findings.append(Finding(row, kind, kind, suspects, None if over else "recovered"))
+        return sorted(findings, key=lambda finding: finding.row)
+
+    def _suspects(self, kind: Kind, values: Floats, projection: Projection, row: int) -> tuple[Suspect, ...]:
+        pca = self._pca
+        if kind == "missing":
+            expected = pca.reconstruct(projection.scores[row, None])[0]
+            return tuple(Suspect(c, np.nan, float(expected[c])) for c in np.flatnonzero(np.isnan(values)).tolist())
+        if kind == "residual":
+            # By how much Q would fall if each channel were replaced by what the others predict.
+            blame = projection.residual[row] ** 2 / pca.visible
+            expected = values - pca.scale * projection.residual[row] / pca.visible
+        else:
+            blame, expected = np.nan_to_num((values - pca.mean) / np.maximum(pca.sd, pca.scale)) ** 2, pca.mean
+        worst = [c for c in np.argsort(-blame)[:3].tolist() if blame[c] >= 0.5 * blame.max()]
         return tuple(Suspect(c, float(values[c]), float(expected[c])) for c in worst)
 
+    def learning(self, device: int) -> bool:
+        return False
+
+    def take_changed(self) -> set[int]:
+        return set()
+
     def dump(self) -> Arrays:
-        return {"raised": self._raised, "against": self._against}
+        return {"raised": self._raised, "run": self._run}
 
     def load(self, arrays: Arrays) -> None:
-        self._raised, self._against = arrays["raised"], arrays["against"]
+        self._raised, self._run = arrays["raised"], arrays["run"]

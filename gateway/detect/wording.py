@@ -3,12 +3,43 @@
 from gateway.detect.alarms import Channel, Event, Severity
 from gateway.detect.findings import Kind, Reason
 
-SEVERITY: dict[Kind, Severity] = {"residual": "warning", "silent": "warning"}
+SEVERITY: dict[Kind, Severity] = {
+    "bias": "warning",
+    "spike": "warning",
+    "stuck": "warning",
+    "noise": "warning",
+    "process": "critical",
+    "missing": "warning",
+    "silent": "warning",
+    "drift": "advisory",
+    "residual": "warning",
+    "distance": "warning",
+}
+
+# `first` is the most suspect channel, with its `observed` and `expected` values; `all` lists every one.
+_RAISED: dict[Kind, str] = {
+    "bias": "{first} reads {observed} where the other channels imply {expected}",
+    "spike": "{first} leapt to {observed} for one reading, where the other channels imply {expected}",
+    "stuck": "{first} is stuck at {observed} while the other channels imply {expected}",
+    "noise": "{first} has become noisy, and reads {observed} where the other channels imply {expected}",
+    "process": "the channels no longer move together as they did, most of all {all}",
+    "missing": "{first} has stopped giving values",
+    "drift": "{all} moved away from the model over time; {first} now averages {observed} against {expected}",
+    "residual": "Q is over its limit; {first} reads {observed} where the other channels imply {expected}",
+    "distance": "T² is over its limit; {first} reads {observed} against a mean of {expected} in training",
+}
+_RAISED_TOGETHER: dict[Kind, str] = {
+    "stuck": "{all} are repeating the same values",
+    "missing": "{all} have stopped giving values",
+}
+_LISTED = 4
 
 
-def raised(device: str, channels: tuple[Channel, ...]) -> str:
+def raised(device: str, kind: Kind, channels: tuple[Channel, ...]) -> str:
     first = channels[0]
-    return f"{device}: {first.name} reads {first.observed:.5g} where the other channels imply {first.expected:.5g}."
+    sentence = _RAISED_TOGETHER.get(kind, _RAISED[kind]) if len(channels) > 1 else _RAISED[kind]
+    numbers = {"observed": _number(first.observed), "expected": _number(first.expected)}
+    return f"{device}: {sentence.format(first=first.name, all=_listed(channels), **numbers)}."
 
 
 def silent(device: str, seconds: float) -> str:
@@ -17,7 +48,22 @@ def silent(device: str, seconds: float) -> str:
 
 
 def cleared(event: Event, reason: Reason) -> str:
-    subject = f"{event.device}: {event.channels[0].name}" if event.channels else event.device
+    if event.kind == "silent":
+        return f"{event.device} is reporting again."
+    whole = event.kind in ("process", "residual", "distance")
+    subject = event.device if whole else f"{event.device}: {_listed(event.channels)}"
+    be, have = ("is", "has") if whole or len(event.channels) == 1 else ("are", "have")
     if reason == "rebaselined":
-        return f"{subject} has not recovered, but is now judged against a new baseline."
-    return f"{subject} is reporting again." if event.kind == "silent" else f"{subject} is back to normal."
+        return f"{subject} {have} not recovered, but {be} now judged against a new baseline."
+    return f"{subject} {be} back to normal."
+
+
+def _listed(channels: tuple[Channel, ...]) -> str:
+    names = [channel.name for channel in channels]
+    if len(names) > _LISTED:
+        names[_LISTED - 1 :] = [f"{len(names) - _LISTED + 1} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+
+
+def _number(value: float | None) -> str:
+    return "nothing" if value is None or value != value else f"{value:.5g}"

@@ -1,0 +1,57 @@
+"""Prints the detection figures as Markdown tables, the default method beside plain Q.
+
+Run: python -m bench.detection [--data DIR] [--sensitivity low|normal|high] [PART ...]
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before numpy loads
+
+from bench.detection import recordings, synthetic
+from bench.detection.cost import cost
+from bench.detection.trial import PLAIN_Q, Detector
+from gateway.detect.settings import DetectionSettings
+
+Part = Callable[[Detector], dict[str, str]]
+
+
+def parts(data: Path | None, seeds: range) -> dict[str, Part]:
+    without_data: dict[str, Part] = {
+        "faults": lambda detector: synthetic.faults(detector, seeds),
+        "healthy": lambda detector: synthetic.false_alarms(detector, seeds),
+        "cost": cost,
+    }
+    if data is None:
+        return without_data
+    house, transformer = data / "appliances/energydata_complete.csv", data / "ett/ETTh1.csv"
+    return without_data | {
+        "tep": lambda detector: recordings.tennessee_eastman(detector, data),
+        "skab": lambda detector: recordings.skab(detector, data),
+        "appliances": lambda detector: recordings.injected(detector, recordings.table(house, recordings.ROOMS)),
+        "etth1": lambda detector: recordings.injected(detector, recordings.table(transformer, recordings.LOADS)),
+        "variants": lambda detector: recordings.variants(detector, house, transformer),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.detection", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts(Path(), range(0)))}")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="the public recordings; see docs/detection.md")
+    parser.add_argument("--sensitivity", choices=("low", "normal", "high"), default="normal")
+    parser.add_argument("--first-seed", type=int, default=100, help="of 20 synthetic arrays")
+    arguments = parser.parse_args()
+    known = parts(arguments.data, range(arguments.first_seed, arguments.first_seed + 20))
+    if unknown := set(arguments.parts) - set(known):
+        parser.error(f"cannot run {', '.join(sorted(unknown))}: there is no such part, or it needs --data")
+    for name in arguments.parts or known:
+        adaptive, plain = known[name](DetectionSettings(sensitivity=arguments.sensitivity)), known[name](PLAIN_Q)
+        print(f"\n| {name} | adaptive | plain Q |\n| --- | --- | --- |")
+        for measure, figure in adaptive.items():
+            print(f"| {measure} | {figure} | {plain[measure]} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

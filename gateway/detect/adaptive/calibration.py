@@ -1,0 +1,106 @@
+"""Learning the starting baseline: the relations from all the rows, the limits from rows left out in turn."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gateway.detect.adaptive.baseline import Baseline
+from gateway.detect.adaptive.checks import LEVEL_RATE, NOISE_RATE, Q_RATE, SURPRISE_RATE, Checks, Measured
+from gateway.detect.adaptive.columns import Columns
+from gateway.detect.adaptive.covariance import Covariance
+from gateway.detect.adaptive.state import BLOCK, ONLY
+from gateway.detect.adaptive.training import Stream
+from gateway.pca.projection import Pca
+from gateway.records import Floats
+
+_WANDERING = 2.0  # times the level's spread under white noise
+# The lowest limits, in standard deviations. Together they give white noise about one false alarm in a
+# few million readings of 16 channels.
+_STEP_FLOOR, _SPIKE_FLOOR, _LEVEL_FLOOR, _NOISE_FLOOR, _WHOLE_FLOOR = 5.0, 6.5, 5.6, 5.4, 6.2
+
+
+def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
+    values, width = stream.values, len(pca.mean)
+    columns, ones = Columns(width), np.ones(width)
+    mean = np.where(pca.sd > 0, np.nanmean(values, axis=0), pca.mean)
+    spread = np.nanstd(values, axis=0)
+    scale = np.where((pca.sd > 0) & (spread > 0), spread, pca.scale)
+    resolution = stream.resolution / scale
+    covariance = Covariance((values - mean) / scale, resolution, scale, pca)
+    centre, whitening = covariance.whole()
+    heard = ~np.isnan(values).all(axis=1)
+    rows = int(heard.sum())
+    baseline = Baseline(
+        rows=rows,
+        steady=False,
+        fleet=stream.fleet,
+        mean=mean + scale * centre,
+        scale=scale,
+        resolution=resolution,
+        whitening=whitening,
+        noise=ones,
+        jumpiness=ones,
+        typical=np.ones(2),
+        floor=columns.row(),
+        usual=columns.row(),
+    )
+    folds = list(covariance.folds())
+
+    def out_of_sample(pick: Callable[[Measured], Floats]) -> Floats:
+        parts = [
+            _measure(replace(baseline, mean=mean + scale * centre, whitening=whitening), pca, values[fold], pick)
+            for fold, centre, whitening in folds
+        ]
+        return np.concatenate(parts)[heard]
+
+    # The checks are relative to these spreads, which a first pass must find.
+    first = out_of_sample(lambda measured: np.concatenate([measured.change, measured.sudden, measured.averages], 2))
+    change, sudden, level = np.split(first[:, : 3 * width], 3, axis=1)
+    jumpiness = np.maximum(_rms(np.where(np.isnan(values[heard]), np.nan, sudden)), covariance.least_noise)
+    # A channel that is never in two readings running has no changes to go by.
+    noise = np.maximum(np.where(np.isnan(change).all(axis=0), jumpiness, _rms(change) / 2**0.5), covariance.least_noise)
+    typical = np.maximum(first[:, -2:].mean(axis=0), [1.0, pca.q_limit / 100])
+    white = noise * np.sqrt(LEVEL_RATE / (2 - LEVEL_RATE))
+    baseline = replace(baseline, noise=noise, jumpiness=jumpiness, typical=typical)
+
+    usual = out_of_sample(lambda measured: measured.statistics).max(axis=0)
+    usual[columns.runs] = stream.longest_runs
+    changing = 1 - np.mean(values[1:] == values[:-1], axis=0)
+    left = pca.variances[pca.k :]
+    floor = columns.row(
+        # A channel that holds its value between updates does all of its changing in a few steps.
+        step=_STEP_FLOOR * noise / np.sqrt(np.maximum(changing, 0.05)),
+        spike=_SPIKE_FLOOR * jumpiness,
+        level=_LEVEL_FLOOR * white,
+        # Successive changes share a reading, which costs a third of their degrees of freedom.
+        noise=_squares_limit(_NOISE_FLOOR, 2 / 3, NOISE_RATE, rows),
+        surprise=_squares_limit(_WHOLE_FLOOR, int(np.count_nonzero(pca.sd)), SURPRISE_RATE, rows),
+        q=_squares_limit(_WHOLE_FLOOR, max(left.sum() ** 2 / max(float(left @ left), 1e-300), 1), Q_RATE, rows),
+    )
+    return replace(baseline, steady=bool((_rms(level) < _WANDERING * white).all()), floor=floor, usual=usual)
+
+
+def _rms(rows: Floats) -> Floats:
+    """Of each column's values that are present."""
+    rms: Floats = np.sqrt(np.nansum(rows**2, axis=0) / np.maximum((~np.isnan(rows)).sum(axis=0), 1))
+    return rms
+
+
+def _squares_limit(deviations: float, freedom: float, rate: float, rows: int) -> float:
+    """A limit for a moving average of chi-squared over its estimated mean (Wilson and Hilferty 1931)."""
+    variance = 2 / (9 * freedom) * (rate / (2 - rate) + 1 / rows)
+    return float((1 - variance + deviations * np.sqrt(variance)) ** 3)
+
+
+def _measure(baseline: Baseline, pca: Pca, values: Floats, pick: Callable[[Measured], Floats]) -> Floats:
+    """Runs the checks over a stream, with no limits and no learning."""
+    checks = Checks(baseline, pca)
+    state, parts = checks.new_device(), []
+    for start in range(0, len(values), BLOCK):
+        tile = values[start : start + BLOCK, None]
+        measured = checks.measure(state, ONLY, tile)
+        checks.advance(state, ONLY, tile, measured, np.array([len(tile)]))
+        checks.next_block(state, ONLY)
+        parts.append(pick(measured)[:, 0])
+    return np.concatenate(parts)

@@ -1,0 +1,182 @@
+"""The statistic of every check, for a tile of readings: (depth, devices, channels).
+
+| check    | statistic                                                                   |
+| -------- | --------------------------------------------------------------------------- |
+| missing  | readings in a row without a value                                           |
+| stuck    | repeats of one value                                                        |
+| step     | by how much one change stands out from the four on either side              |
+| spike    | the sudden residual                                                         |
+| level    | moving average of the static residual                                       |
+| noise    | moving average of the squared change, as a multiple of the device's usual   |
+| surprise | moving average of the surprise, as a multiple of its mean in training       |
+| q        | the same for Q                                                              |
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gateway.detect.adaptive.baseline import Baseline
+from gateway.detect.adaptive.columns import Columns
+from gateway.detect.adaptive.relations import LAGS, Relations, windows
+from gateway.detect.adaptive.scans import accumulate, cusum, sliding
+from gateway.detect.adaptive.state import BLOCK, ONLY, RECENT, STEP, State
+from gateway.pca.projection import Pca
+from gateway.records import Bools, Floats, Ints
+
+# The weight of the newest reading in each moving average.
+LEVEL_RATE, NOISE_RATE, SURPRISE_RATE, Q_RATE = 1 / 32, 1 / 96, 1 / 8, 1 / 16
+# One reading counts for at most this many limits, so it cannot trip an average or linger in one.
+_MOST = 4.0
+ROUGHEST = 9.0
+_STEP_PENALTY = 3.5  # times the largest change nearby, taken off a step
+_FARTHEST = 1e9  # standard deviations; keeps rounding in other channels small
+_RESET = -(2**40)
+
+
+@dataclass(frozen=True, slots=True)
+class Measured:
+    """Every array begins (depth, devices). A channel that is aside keeps its own residual here."""
+
+    statistics: Floats  # (..., columns), never negative
+    centred: Floats  # (..., channels), with what is missing or aside filled in
+    static: Floats  # (..., channels)
+    change: Floats  # (..., channels); NaN unless the channel is in this reading and the last
+    sudden: Floats  # (..., channels)
+    step: Floats  # (..., channels), signed
+    roughness: Floats  # (..., channels) what the noise check averages
+    averages: Floats  # (..., smoothed columns), signed
+    scaled: Floats  # the averages as `State.smooth` holds them
+    runs: Ints
+    last: Floats
+
+
+class Checks:
+    def __init__(self, baseline: Baseline, pca: Pca) -> None:
+        self.baseline, self.relations = baseline, Relations(baseline.whitening, baseline.scale, pca)
+        self.columns = columns = Columns(len(baseline.mean))
+        self.neutral = columns.row(noise=1.0, surprise=1.0, q=1.0)
+        rates = columns.row(level=LEVEL_RATE, noise=NOISE_RATE, surprise=SURPRISE_RATE, q=Q_RATE)[columns.smoothed]
+        # An average is kept divided by its decay since the block began. That makes it a running sum, which
+        # numpy can take along time. A trip under examination may hold a block open a little longer.
+        self._decay = (1 - rates) ** np.arange(BLOCK + RECENT)[:, None]
+        self._gain = rates / self._decay
+
+    def new_device(self) -> State:
+        """A device at the baseline, with no limits yet."""
+        state = State(self.columns)
+        state.noise[:], state.usual[:], state.seen[:] = self.baseline.noise, self.baseline.usual, self.baseline.rows
+        state.smooth[:] = self.neutral[self.columns.smoothed]
+        return state
+
+    def standardise(self, values: Floats) -> Floats:
+        scaled = (values - self.baseline.mean) / self.baseline.scale
+        return np.minimum(np.maximum(scaled, -_FARTHEST, out=scaled), _FARTHEST, out=scaled)
+
+    def averages(self, state: State, devices: Ints | int) -> Floats:
+        averages: Floats = state.smooth[devices] * self._decay[state.count[devices] - state.start[devices]]
+        return averages
+
+    def set_averages(self, state: State, device: int, averages: Floats | None = None) -> None:
+        """With none given, the averages start again from neutral."""
+        averages = self.neutral[self.columns.smoothed] if averages is None else averages
+        state.smooth[device] = averages / self._decay[state.count[device] - state.start[device]]
+
+    def next_block(self, state: State, devices: Ints) -> None:
+        state.smooth[devices] = self.averages(state, devices)
+        state.begin_block(devices)
+
+    def replay(self, state: State, device: int, aside: Bools, skip: slice = slice(0)) -> Measured:
+        """The checks run afresh over a device's recent readings, without some channels or some readings."""
+        values, trial = state.history(device), state.copy(np.array([device]))
+        values[skip] = np.nan
+        trial.forget(0)
+        trial.aside[0], trial.start[0] = aside, trial.count[0]
+        self.set_averages(trial, 0)
+        return self.measure(trial, ONLY, values[:, None])
+
+    def measure(self, state: State, devices: Ints, values: Floats) -> Measured:
+        """What the checks would read if `values` came next. The state is left as it is."""
+        columns, width = self.columns, self.columns.width
+        count = state.count[devices]
+        lags = _ring(state.recent, devices, count, LAGS)
+        rows = self.standardise(np.concatenate([lags, values])) - state.centre.take(devices, axis=0)
+        aside, absent = state.aside.take(devices, axis=0), np.isnan(values)
+        gaps, faults = absent.any(), aside.any()
+        incomplete = gaps or np.isnan(lags).any()
+        window = windows(np.where(aside, np.nan, rows) if faults else rows)
+        if incomplete or faults:
+            self.relations.fill(window.reshape(-1, window.shape[-1]))
+        residuals, centred = self.relations.residuals(window), window[..., -width:]
+        static, change = residuals.static, residuals.change
+        if faults:
+            own = np.nan_to_num(rows[LAGS:] - centred)
+            static += own
+            change += own - (rows[LAGS - 1 : -1] - window[..., width:-width])
+        if incomplete:
+            change[absent | np.isnan(rows[LAGS - 1 : -1])] = np.nan
+        step = _step(np.concatenate([_ring(state.changes, devices, count, 2 * STEP), change]))
+        roughness = 0.5 * np.square(change / state.noise.take(devices, axis=0))
+        if incomplete:
+            roughness[np.isnan(roughness)] = 1.0
+
+        inputs = np.concatenate([static, roughness, residuals.surprise[..., None], residuals.q[..., None]], axis=2)
+        inputs[..., -2:] /= self.baseline.typical
+        most = _MOST * state.limit[devices, columns.smoothed]
+        most[:, width:-2] = ROUGHEST
+        np.maximum(np.minimum(inputs, most, out=inputs), -most, out=inputs)
+        age = count - state.start[devices] + np.arange(1, len(values) + 1)[:, None]
+        inputs *= self._gain.take(age, axis=0, mode="clip")
+        scaled = accumulate(np.add, state.smooth.take(devices, axis=0), inputs)
+        averages = scaled * self._decay.take(age, axis=0, mode="clip")
+
+        runs, last = _runs(state, devices, values, absent if gaps else None)
+        statistics = np.concatenate([runs, step, residuals.sudden, averages], axis=2)
+        np.abs(statistics, out=statistics)
+        return Measured(
+            statistics, centred, static, change, residuals.sudden, step, roughness, averages, scaled, runs, last
+        )
+
+    def advance(self, state: State, devices: Ints, values: Floats, measured: Measured, taken: Ints) -> None:
+        """Moves each device past its first `taken` readings of the tile."""
+        count, depth = state.count[devices], np.arange(len(values))[:, None]
+        for ring, rows in ((state.recent, values), (state.changes, measured.change)):
+            size = ring.shape[1]
+            row, device = np.nonzero((depth < taken) & (depth >= taken - size))
+            ring[devices[device], (count[device] + row) % size] = rows[row, device]
+        final = (taken - 1, np.arange(len(devices)))
+        state.smooth[devices] = measured.scaled[final]
+        state.runs[devices] = measured.runs[final]
+        state.last[devices] = measured.last[final]
+        state.count[devices] = count + taken
+
+
+def _ring(ring: Floats, devices: Ints, count: Ints, rows: int) -> Floats:
+    """(rows, devices, channels) the newest rows of each device's ring, oldest first."""
+    size = ring.shape[1]
+    places = devices * size + (count + np.arange(-rows, 0)[:, None]) % size
+    newest: Floats = ring.reshape(-1, ring.shape[2]).take(places, axis=0)
+    return newest
+
+
+def _step(changes: Floats) -> Floats:
+    # Nature's jumps ramp up or die away, and a spike comes back. A bias is one change between quiet ones.
+    size = np.abs(changes)
+    around = sliding(np.fmax, size, STEP)
+    alone = size[STEP:-STEP] - _STEP_PENALTY * np.maximum(around[: -STEP - 1], around[STEP + 1 :])
+    step: Floats = np.copysign(np.fmax(alone, 0), changes[STEP:-STEP])
+    return step
+
+
+def _runs(state: State, devices: Ints, values: Floats, absent: Bools | None) -> tuple[Ints, Floats]:
+    """The runs of missing and of repeated values, and each channel's last value that was present."""
+    last = np.concatenate([state.last.take(devices, axis=0)[None], values])
+    if absent is not None:
+        source = np.where(absent, 0, np.arange(1, len(last))[:, None, None])
+        last[1:] = np.take_along_axis(last, accumulate(np.maximum, np.zeros_like(source[0]), source), axis=0)
+    repeated = values == last[:-1]
+    if absent is None and not repeated.any():
+        return np.zeros((*values.shape[:2], 2 * values.shape[2]), np.int64), values
+    absent = np.zeros_like(repeated) if absent is None else absent
+    steps = np.concatenate([np.where(absent, 1, _RESET), np.where(repeated | absent, repeated, _RESET)], axis=2)
+    return cusum(state.runs.take(devices, axis=0), steps), last[1:]

@@ -1,0 +1,134 @@
+"""What the channels say about each other, within a reading and over three readings in a row.
+
+A window is three consecutive readings side by side, oldest first, centred and standardised. Its covariance
+is a PCA with every component kept; the inverse, the precision, predicts any cells of a window from the rest.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gateway.pca.projection import Pca
+from gateway.records import Bools, Floats, Ints
+
+LAGS = 2
+_FEW_CELLS = 24  # up to here, solving each row afresh is quicker than looking up its pattern
+_CACHE_CELLS = 2**22
+
+
+@dataclass(frozen=True, slots=True)
+class Residuals:
+    """Of the newest reading in each window."""
+
+    static: Floats  # (..., channels) each channel, less what the other channels imply
+    sudden: Floats  # (..., channels) the same, given the readings before as well
+    change: Floats  # (..., channels) each channel's change since the last reading, less what the others' imply
+    surprise: Floats  # (...) squared Mahalanobis distance from what the readings before imply
+    q: Floats  # (...) the model's Q, about the device's own centre
+
+
+def windows(rows: Floats) -> Floats:
+    """(LAGS + n, ..., channels) as n windows."""
+    count = len(rows) - LAGS
+    return np.concatenate([rows[lag : lag + count] for lag in range(LAGS + 1)], axis=-1)
+
+
+class Relations:
+    def __init__(self, whitening: Floats, scale: Floats, pca: Pca) -> None:
+        """`whitening` is the inverse Cholesky factor of the windows' covariance, in units of `scale`."""
+        self.width = width = len(scale)
+        self._precision = whitening.T @ whitening
+        static = whitening[:width, :width].T @ whitening[:width, :width]
+        sudden = self._precision[-width:]
+        factor = np.linalg.inv(whitening)
+        difference = factor[-width:] - factor[width:-width]
+        change = np.linalg.inv(difference @ difference.T)
+        # A residual times its weight has unit variance, so weighted residuals can be ranked for blame.
+        self.static_weight: Floats = np.sqrt(np.diag(static))
+        self.sudden_weight: Floats = np.sqrt(np.diag(sudden[:, -width:]))
+        self.change_weight: Floats = np.sqrt(np.diag(change))
+        self._change = change / self.change_weight[:, None] ** 2
+        self._static = static / self.static_weight[:, None] ** 2
+        self._sudden = sudden / self.sudden_weight[:, None] ** 2
+        self._innovation = np.ascontiguousarray(whitening[-width:])
+        self._to_model, self._pca = scale / pca.scale, pca
+        self._inverses: dict[bytes, Floats] = {}
+
+    def residuals(self, window: Floats) -> Residuals:
+        """Takes complete windows. Row-wise products give the same bits however the rows are batched."""
+        newest = window[..., -self.width :]
+        innovation = np.matvec(self._innovation, window)
+        off_plane = self._off_plane(newest)
+        return Residuals(
+            np.matvec(self._static, newest),
+            np.matvec(self._sudden, window),
+            np.matvec(self._change, newest - window[..., self.width : -self.width]),
+            np.vecdot(innovation, innovation),
+            np.vecdot(off_plane, off_plane),
+        )
+
+    def offsets(self, shift: Floats, aside: Bools) -> Floats:
+        """(n, channels) how far a lasting shift puts each channel from what the channels not `aside` imply."""
+        window = np.tile(np.where(aside, np.nan, shift), LAGS + 1)
+        self.fill(window)
+        filled = window[:, -self.width :]
+        offsets: Floats = np.matvec(self._static, filled) + (shift - filled)
+        return offsets
+
+    def echo(self, channel: int) -> Floats:
+        """A channel's sudden residual in the readings that begin with a spike of 1 in it."""
+        return self._sudden[channel, channel :: self.width][::-1]
+
+    def share_of_q(self, rows: Floats) -> Floats:
+        """(channels,) the root of how much Q would fall without each channel."""
+        share: Floats = np.sqrt(np.mean(self._off_plane(rows) ** 2, axis=0) / self._pca.visible)
+        return share
+
+    def likeness(self, channel: int) -> Floats:
+        """(channels,) from 0 to 1, how much a bias in each channel looks like one in `channel`."""
+        likeness: Floats = np.abs(self._static[channel]) * self.static_weight[channel] / self.static_weight
+        return likeness
+
+    def step_evidence(self, rows: Floats, channels: Ints) -> Floats:
+        """For each of `channels`, twice the log likelihood ratio of a step in it somewhere in `rows`."""
+        innovations = windows(rows) @ self._innovation.T
+        # What a step of 1 adds to the innovations: at once, a reading later, and from then on.
+        effects = np.cumsum(self._innovation.reshape(self.width, LAGS + 1, -1)[:, ::-1, channels], axis=1)
+        since = np.arange(len(innovations)) - np.arange(len(innovations))[:, None]  # (onset, row)
+        phase = (np.minimum(since, LAGS)[..., None] == np.arange(LAGS + 1)).astype(float)
+        fit = np.einsum("orp,rpc->oc", phase, np.tensordot(innovations, effects, 1))
+        evidence: Floats = (fit**2 / (phase.sum(axis=1) @ (effects**2).sum(axis=0))).max(axis=0)
+        return evidence / max(float(np.median((innovations**2).mean(axis=1))), 1.0)
+
+    def fill(self, window: Floats) -> None:
+        """Replaces each NaN in (n, cells) by its expected value given the rest of its window.
+
+        Every residual then becomes its own expected value, so a missing cell cannot make one look unusual.
+        """
+        unknown = np.isnan(window)
+        window[unknown] = 0.0
+        counts = unknown.sum(axis=1)
+        for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:
+            rows = np.flatnonzero(counts == count)[:, None]
+            cells = np.nonzero(unknown[rows[:, 0]])[1].reshape(-1, count)
+            pull = np.matvec(self._precision, window[rows[:, 0]])[unknown[rows[:, 0]]].reshape(-1, count)
+            window[rows, cells] = -self._solve(cells, pull)
+
+    def _off_plane(self, readings: Floats) -> Floats:
+        scaled = readings * self._to_model
+        scaled -= np.vecmat(np.matvec(self._pca.components, scaled), self._pca.components)
+        return scaled
+
+    def _solve(self, cells: Ints, pull: Floats) -> Floats:
+        if cells.shape[1] > _FEW_CELLS:
+            return np.array([self._inverse(pattern) @ row for pattern, row in zip(cells, pull, strict=True)])
+        blocks = self._precision[cells[:, :, None], cells[:, None, :]]
+        return np.asarray(np.linalg.solve(blocks, pull[..., None])[..., 0], np.float64)
+
+    def _inverse(self, cells: Ints) -> Floats:
+        key = cells.tobytes()
+        if key not in self._inverses:
+            if len(self._inverses) > 256 or sum(known.size for known in self._inverses.values()) > _CACHE_CELLS:
+                self._inverses.clear()
+            self._inverses[key] = np.asarray(np.linalg.inv(self._precision[np.ix_(cells, cells)]), np.float64)
+        return self._inverses[key]

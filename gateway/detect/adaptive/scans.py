@@ -1,0 +1,37 @@
+"""Recursions along time (axis 0) that give the same bits wherever a stream is cut."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.records import Ints
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+
+def accumulate(operation: np.ufunc, start: _Array, steps: _Array) -> _Array:
+    """`operation.accumulate`, continued from `start`. It overwrites `steps`."""
+    operation(start, steps[0], out=steps[0])
+    # numpy's own loop runs along time, which is slow when time is the short axis.
+    if steps[0].size < 200:
+        operation.accumulate(steps, axis=0, out=steps)
+    else:
+        for row in range(1, len(steps)):
+            operation(steps[row - 1], steps[row], out=steps[row])
+    return steps
+
+
+def cusum(start: Ints, steps: Ints) -> Ints:
+    """s = max(0, s + step) at each row (Page 1954). Whole numbers keep it exact. It overwrites `steps`."""
+    total = accumulate(np.add, start, steps)
+    return total - accumulate(np.minimum, np.zeros_like(start), total.copy())
+
+
+def sliding(operation: np.ufunc, rows: _Array, width: int) -> _Array:
+    """The minimum or maximum of every `width` consecutive rows; `width` is a power of two."""
+    span = 1
+    while span < width:
+        rows = operation(rows[:-span], rows[span:])
+        span *= 2
+    return rows
