@@ -14,6 +14,9 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 # What a stateful part hands over to survive a restart. Never object arrays: they need pickle.
 Arrays = dict[str, NDArray[Any]]
+# Some of a device's channels at one time: the device, the time, the channels' numbers and their values, NaN if bad.
+# With no channel it says that the device has died, and none of its values holds any longer.
+Update = tuple[int, int, Sequence[int], Sequence[float]]
 
 MAX_CHANNELS = 512
 MAX_NAME = 128  # characters in a device's or a channel's name
@@ -32,29 +35,51 @@ class Readings:
     device: Ints  # (n,) index into `names`
     time: Ints  # (n,)
     values: Floats  # (n, channels), NaN where missing, otherwise within MAX_VALUE
+    held: Bools | None = None  # (n, channels), where a value was not sent but kept from an earlier reading
 
     def __len__(self) -> int:
         return len(self.device)
 
     def take(self, rows: slice | Bools | Ints) -> Self:
-        return type(self)(self.names, self.device[rows], self.time[rows], self.values[rows])
+        held = None if self.held is None else self.held[rows]
+        return type(self)(self.names, self.device[rows], self.time[rows], self.values[rows], held)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Consecutive parts of one stream as a single record."""
         if len(parts) == 1:
             return parts[0]
+        masks = (np.zeros(part.values.shape, bool) if part.held is None else part.held for part in parts)
         return cls(
             parts[-1].names,
             np.concatenate([part.device for part in parts]),
             np.concatenate([part.time for part in parts]),
             np.concatenate([part.values for part in parts]),
+            None if all(part.held is None for part in parts) else np.concatenate(list(masks)),
         )
 
 
-def usable(values: Floats) -> Floats:
-    """`values` with NaN in place of infinities and anything past MAX_VALUE."""
-    return np.where(np.abs(values) <= MAX_VALUE, values, np.nan)
+@dataclass(frozen=True)
+class JoinRule:
+    """How updates become readings."""
+
+    max_age: float = 0.0  # seconds for which an absent value is held
+    interval: float | None = None  # seconds in a window of a fixed grid
+    missing: tuple[float, ...] = ()  # numbers that stand for no value
+
+
+def usable(values: Floats, sentinels: Sequence[float] = ()) -> Floats:
+    """`values` with NaN in place of infinities, anything past MAX_VALUE, and the numbers that mean no value."""
+    good = np.abs(values) <= MAX_VALUE
+    for sentinel in sentinels:
+        if abs(sentinel) <= MAX_VALUE:
+            good &= (values != sentinel) & (values != np.float32(sentinel))  # it may have been stored as float32
+    return np.where(good, values, np.nan)
+
+
+def numbered_channels(count: int) -> list[str]:
+    """The names of channels that come without any."""
+    return [f"ch{number:02}" for number in range(1, count + 1)]
 
 
 def rfc3339(time: int) -> str:

@@ -14,12 +14,13 @@ from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN
 from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
 from gateway.wire.frames.codec import Encoding
+from gateway.wire.payloads.settings import PayloadSettings, TableSettings
 
 ENV_PREFIX = "PCA_GATEWAY_"
 MqttVersion = Literal["5", "3.1.1"]
 
 
-class Settings(BaseSettings, DetectionSettings):
+class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
     )
@@ -43,10 +44,6 @@ class Settings(BaseSettings, DetectionSettings):
     upstream_key_file: Path | None = Field(None, description="Its private key, if not in the same file.")
 
     keepalive: int = Field(60, ge=1, le=65535, description="Seconds between pings; a dead link shows after two.")
-
-    topic: str = Field("sensors/{device}/readings", description="Where readings arrive; {device} names a level.")
-    format: Literal["json", "float32"] = Field("json", description="The form of their payloads.")
-    max_devices: int = Field(20_000, ge=1, description="Readings from further devices are refused.")
 
     models: Path = Field(Path("models"), description="The folder of models.")
     model: str | None = Field(None, description="NAME or NAME@vN. Needed if the folder has several names.")

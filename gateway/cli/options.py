@@ -11,13 +11,16 @@ from pydantic import SecretStr
 
 from gateway.detect.settings import DetectionSettings
 from gateway.settings import Settings, load_settings
+from gateway.wire.payloads.settings import ReadingSettings, TableSettings
 
 Command = Callable[..., None]
 
 BROKER = ("broker", "mqtt_version", "username", "password_file", "ca_file", "cert_file", "key_file", "keepalive")
 DETECTION = tuple(DetectionSettings.model_fields)
+TABLES = (*ReadingSettings.model_fields, *TableSettings.model_fields, "max_devices")
 # Other users of a machine can read a command line, so a password is never a flag.
-EVERY = tuple(name for name, field in Settings.model_fields.items() if SecretStr not in get_args(field.annotation))
+_SECRET = tuple(name for name, field in Settings.model_fields.items() if SecretStr in get_args(field.annotation))
+EVERY = tuple(name for name in Settings.model_fields if name not in (*_SECRET, *TableSettings.model_fields, "mapping"))
 
 _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]
 
@@ -43,11 +46,12 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
 def _flag(name: str) -> Any:
     """Flags stay text, and default to None, so that pydantic alone converts them and supplies defaults."""
     field = Settings.model_fields[name]
-    choices = [choice for choice in get_args(field.annotation) if isinstance(choice, str)]
-    paths = Path in (field.annotation, *get_args(field.annotation))
+    kinds = (field.annotation, *get_args(field.annotation))
+    choices = [choice for kind in kinds for choice in get_args(kind) if isinstance(choice, str)]
+    paths = Path in kinds
     option = typer.Option(
         "--" + name.replace("_", "-"),
-        metavar="|".join(choices) or ("PATH" if paths else "NUMBER" if field.annotation in (int, float) else "TEXT"),
+        metavar="|".join(choices) or ("PATH" if paths else "NUMBER" if int in kinds or float in kinds else "TEXT"),
         help=field.description,
         show_default=str(field.default) if isinstance(field.default, str | int | float | Path) else False,
     )

@@ -53,8 +53,8 @@ def command(
         _write(fleet, names, (rows or _FILE_ROWS) * devices, out)
         print(f"Wrote {fleet.made:,} readings to {out}.")
         return
-    if {"+", "#"} & set(TopicPattern(settings.topic).pattern):
-        raise UserError(f"Cannot publish to {settings.topic}. Give --topic without + and #.")
+    if {"+", "#"} & set(TopicPattern(settings.topic).pattern) or "{channel}" in settings.topic:
+        raise UserError(f"Cannot publish to {settings.topic}. Give --topic without +, # and {{channel}}.")
     if settings.format not in ("json", "float32"):
         raise UserError("Simulated devices send --format json or float32.")
     link = Link(Endpoint.of(settings), Session(f"pca-simulate-{secrets.token_hex(4)}", persistent=False))

@@ -1,19 +1,22 @@
-"""The live stream: drops repeats, scores, and gathers scores into frames.
+"""The live stream: drops repeats, joins, scores, and gathers scores into frames.
 
 Its whole state follows from a `dump` and the journal entries that `settle` has returned since, which is how
 the service recovers from a crash without writing per-device state at every commit.
 """
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from gateway.detect.monitor import Change
 from gateway.engine.clocks import Clocks
 from gateway.engine.engine import Engine
+from gateway.engine.join import Join
 from gateway.engine.repeats import Fingerprints, Repeats, fingerprints
-from gateway.records import Arrays, Floats, Readings, nest, pack_texts, part, unpack_texts
+from gateway.records import Arrays, Floats, JoinRule, Readings, nest, pack_texts, part, unpack_texts
 from gateway.wire.frames.codec import FrameEncoder
+from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Decoded
 from gateway.wire.payloads.roster import Roster
 
@@ -43,12 +46,15 @@ class Pipeline:
         self.clocks = Clocks()
         self.changes: list[Change] = []  # since the last `settle`
         self._repeats = Repeats()
-        self._unsettled: list[tuple[Readings, Fingerprints, Floats, Floats]] = []  # with scores and Q
+        self.join, self.births = Join(len(engine.model.channels), JoinRule()), Births()
+        self._prints: list[Fingerprints] = []  # since the last `settle`
+        self._unsettled: list[tuple[Readings, Floats, Floats]] = []  # with scores and Q
         self._unframed: list[tuple[Readings, Floats]] = []
         self._named = 0  # devices whose names are in the journal or the dump
 
     def take(self, decoded: Decoded) -> None:
         readings = decoded.readings
+        self.join.seed(decoded.retained)
         if not len(readings):
             return
         prints = fingerprints(readings, decoded.identity)
@@ -56,17 +62,36 @@ class Pipeline:
         if repeat.any():
             self.repeated += int(repeat.sum())
             readings, prints = readings.take(~repeat), prints[~repeat]
-        self._score(readings, prints)
+        self._remember(prints)
+        if decoded.updates is not None:
+            self.join.add(compress(decoded.updates, (~repeat).tolist()))
+            readings = self.join.take(self.roster.names)
+        self._score(readings)
+
+    def end_rounds(self, everything: bool = False) -> None:
+        """Scores what has waited long enough in the join, or all of it."""
+        if everything:
+            self.join.finish()
+        self.join.tick(self.clock)
+        self._score(self.join.take(self.roster.names))
 
     def settle(self, now: int) -> Settled:
         """Checks for silent devices, and closes a journal entry."""
         changes, self.changes = self.changes + self.engine.monitor.tick(self.clock, now), []
         entry = {"clock": np.array(self.clock), "now": np.array(now)}
+        if self._prints or self._unsettled or self.join.changed or self.births.changed:
+            entry["names"], self._named = pack_texts(self.roster.names[self._named :]), len(self.roster.names)
+            entry["prints"], self._prints = np.concatenate([np.zeros(0, np.uint64), *self._prints]), []
+        # The join is not replayed but restored, so that the journal holds whole readings whatever their source.
+        if self.join.changed:
+            entry |= nest(join=self.join.dump(everything=False))
+        if self.births.changed:
+            entry |= nest(births=self.births.dump(everything=False))
         if not self._unsettled:
-            return Settled(entry if changes else None, changes, np.zeros(0))
+            return Settled(entry if changes or "names" in entry else None, changes, np.zeros(0))
         parts, *columns = zip(*self._unsettled, strict=True)
         readings = Readings.concatenate(parts)
-        prints, scores, q = map(np.concatenate, columns)
+        scores, q = map(np.concatenate, columns)
         self._unsettled = []
         self.clocks.count(readings, now)
         # In a replay, some of the readings are in frames already.
@@ -74,22 +99,20 @@ class Pipeline:
         self.scored += len(readings)
         if self.scored > self.framed:
             self._unframed.append((readings.take(fresh), scores[fresh]))
-        entry |= {
-            "names": pack_texts(self.roster.names[self._named :]),
-            "device": readings.device.astype(np.int32),
-            "time": readings.time,
-            "values": readings.values,
-            "prints": prints,
-        }
-        self._named = len(self.roster.names)
+        entry |= {"device": readings.device.astype(np.int32), "time": readings.time, "values": readings.values}
+        if readings.held is not None:
+            entry["held"] = readings.held
         return Settled(entry, changes, q)
 
     def replay(self, entry: Arrays) -> None:
         """Repeats a journal entry. Its alarms were stored with it, so they are not returned again."""
-        if "values" in entry:
+        if "names" in entry:
             self.roster.restore(unpack_texts(entry["names"]))
+            self._remember(entry["prints"])
+        self._load_sources(entry)
+        if "values" in entry:
             device = entry["device"].astype(np.int64)
-            self._score(Readings(self.roster.names, device, entry["time"], entry["values"]), entry["prints"])
+            self._score(Readings(self.roster.names, device, entry["time"], entry["values"], entry.get("held")))
         self.clock = float(entry["clock"])
         self.settle(int(entry["now"]))
 
@@ -113,11 +136,14 @@ class Pipeline:
     def switch(self, engine: Engine, encoder: FrameEncoder, now: int) -> None:
         """Goes on with another model or other settings. Frame everything first, and dump afterwards."""
         self.changes += engine.monitor.take_over(self.engine.monitor, now)
+        if engine.model.channels != self.engine.model.channels:
+            self.join = Join(len(engine.model.channels), self.join.rule)
         self.engine, self.encoder = engine, encoder
 
     def dump(self) -> Arrays:
         """Call when everything is settled and framed."""
         own = {"names": pack_texts(self.roster.names), "scored": np.array(self.scored), "clock": np.array(self.clock)}
+        own |= nest(join=self.join.dump(everything=True), births=self.births.dump(everything=True))
         return own | nest(monitor=self.engine.monitor.dump(), repeats=self._repeats.dump())
 
     def load(self, arrays: Arrays, framed: int) -> None:
@@ -126,10 +152,21 @@ class Pipeline:
         self.scored, self.clock, self.framed = int(arrays["scored"]), float(arrays["clock"]), framed
         self.engine.monitor.load(part(arrays, "monitor"), self.roster.names)
         self._repeats.load(part(arrays, "repeats"))
+        self._load_sources(arrays)
 
-    def _score(self, readings: Readings, prints: Fingerprints) -> None:
-        if len(readings):
+    def _load_sources(self, arrays: Arrays) -> None:
+        if join := part(arrays, "join"):
+            self.join.load(join)
+        if births := part(arrays, "births"):
+            self.births.load(births)
+
+    def _remember(self, prints: Fingerprints) -> None:
+        if len(prints):
             self._repeats.remember(prints)
+            self._prints.append(prints)
+
+    def _score(self, readings: Readings) -> None:
+        if len(readings):
             outcome = self.engine.process(readings)
             self.changes += outcome.changes
-            self._unsettled.append((readings, prints, outcome.projection.scores, outcome.projection.q))
+            self._unsettled.append((readings, outcome.projection.scores, outcome.projection.q))

@@ -19,7 +19,6 @@ from gateway.store.state import State, locked, start_afresh
 from gateway.web.server import WebServer
 from gateway.web.stats import Stats
 from gateway.wire.frames.bounds import channel_bounds
-from gateway.wire.topics import TopicPattern
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ class Gateway:
 
     def __init__(self, settings: Settings, model: Model) -> None:
         self._settings, self._model = settings, model
-        self._pattern = TopicPattern(settings.topic)
+        self._pattern = settings.pattern
         self._pattern.refuse_loop(settings.id)
         channel_bounds(model, settings.bound, settings.bound_sd)  # refuses a channel that the model lacks
         self._local = Endpoint.of(settings)

@@ -13,6 +13,7 @@ from gateway.live.recovery import encoder_for, recover, take_snapshot
 from gateway.model import Model
 from gateway.mqtt.client import Connection
 from gateway.mqtt.link import Link, wait
+from gateway.records import JoinRule
 from gateway.settings import Settings
 from gateway.store.database import DiskError
 from gateway.store.outbox import Lane
@@ -41,7 +42,7 @@ class Service:
         """`links` are the local broker's and, if there is one, the upstream's."""
         self._settings, self._links, self._local, self._state, self._stats = settings, links, links[0], state, stats
         self._pipeline = recover(state, model, settings)
-        self._decoder = Decoder(pattern, settings.format, model.channels, self._pipeline.roster)
+        self._decoder = Decoder(settings, model.channels, self._pipeline.roster, self._pipeline.births)
         self._intake = Intake(self._local, [pattern.filter], state.notes, stats)
         self._announcer = Announcer(links, settings, state, self._pipeline, stats)
         self._health = Health(stats, pattern, self._intake, self._announcer.senders, state, self._pipeline)
@@ -62,6 +63,9 @@ class Service:
     def _adopt(self, model: Model) -> None:
         """Finishes the last run's work under its model, then changes to this run's."""
         pipeline, detection = self._pipeline, self._settings.detection
+        pipeline.join.rule = self._settings.join or JoinRule()
+        if pipeline.engine.model.channels != model.channels:
+            pipeline.end_rounds(everything=True)
         for each in (pipeline.engine.model, model):
             if each is model or pipeline.scored > pipeline.framed:
                 self._state.models[topics.model(each.name, each.version)] = each.published()
@@ -151,6 +155,7 @@ class Service:
     def _save(self, flush: bool) -> None:
         """Commits the readings since the last time together with the alarms and frames that they led to."""
         pipeline, state = self._pipeline, self._state
+        pipeline.end_rounds()
         settled = pipeline.settle(_wall())
         if settled.entry:
             state.journal.add(settled.entry)
@@ -161,6 +166,8 @@ class Service:
         state.notes.framed = pipeline.framed
         if pipeline.framed == pipeline.scored:
             self._flush_at = None
+        elif self._flush_at is None:
+            self._flush_at = time.monotonic() + self._settings.flush
         self._health.count_scored(settled.q)
         state.commit()
 

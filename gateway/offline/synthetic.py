@@ -7,7 +7,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from gateway.errors import UserError
-from gateway.records import Floats, Ints
+from gateway.records import Floats, Ints, numbered_channels
 
 SOURCE_SD = (3.0, 2.0, 1.0)
 NOISE_SD = 0.3
@@ -19,7 +19,7 @@ FAULT_SYNTAX = "KIND[:channel=ch05,size=3,start=100,length=200,device=sim01]"
 
 
 def channel_names(count: int) -> list[str]:
-    return [f"ch{number:02}" for number in range(1, count + 1)]
+    return numbered_channels(count)
 
 
 def device_names(count: int) -> list[str]:

@@ -13,7 +13,8 @@ STATUS = "status"
 BROKER_DROPS = "$SYS/broker/publish/messages/dropped"
 
 SOLE_DEVICE = "device"  # the name used when nothing tells devices apart
-_DEVICE = "{device}"
+SPARKPLUG = "spBv1.0"
+_DEVICE, _CHANNEL = "{device}", "{channel}"
 # What would add a level or a wildcard, or what a broker may refuse: controls and non-characters.
 _UNSAFE = re.compile(
     "[/+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef"
@@ -43,9 +44,9 @@ def _level(name: str) -> str:
 
 
 class TopicPattern:
-    """An MQTT filter in which `{device}` marks the level that names the device."""
+    """An MQTT filter in which `{device}` and `{channel}` mark the levels that name them."""
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, sparkplug: bool = False) -> None:
         levels = pattern.split("/")
         if levels[0] in ("$share", "$queue"):
             raise UserError(
@@ -53,26 +54,37 @@ class TopicPattern:
                 "several gateways. Give each gateway its own devices with a plain topic instead."
             )
         for at, level in enumerate(levels):
-            whole = level in (_DEVICE, "+") or (level == "#" and at == len(levels) - 1)
+            whole = level in (_DEVICE, _CHANNEL, "+") or (level == "#" and at == len(levels) - 1)
             if not pattern or not level.isprintable() or (not whole and re.search("[{}+#]", level)):
                 raise UserError(
-                    f"Cannot use {level!r} in the topic {pattern!r}. {_DEVICE} and + stand for a whole level, "
-                    f"and # for the last, as in plant/+/{_DEVICE}/data."
+                    f"Cannot use {level!r} in the topic {pattern!r}. {_DEVICE}, {_CHANNEL} and + stand for a whole "
+                    f"level, and # for the last, as in plant/+/{_DEVICE}/data."
                 )
-        self.pattern = pattern
-        self._levels = ["+" if level == _DEVICE else level for level in levels]
-        self.filter = "/".join(self._levels)
+        if sparkplug and (levels[0] != SPARKPLUG or _CHANNEL in levels or levels[2:3] not in ([], ["+"], ["#"])):
+            raise UserError(
+                f"The topic {pattern} would miss Sparkplug's births or deaths. Write it like {SPARKPLUG}/GROUP/# "
+                f"or {SPARKPLUG}/GROUP/+/NODE/{_DEVICE}."
+            )
+        self.pattern, self.sparkplug = pattern, sparkplug
+        self.has_device, self.has_channel = _DEVICE in levels, _CHANNEL in levels
+        self._levels = ["+" if level in (_DEVICE, _CHANNEL) else level for level in levels]
+        # A Sparkplug node's death, one level up, is its devices' too.
+        self.filter = "/".join([*self._levels[:4], "#"] if sparkplug and len(levels) == 5 else self._levels)
         # Without {device} the wildcards name the device, so that different sources are never mixed.
-        naming = (_DEVICE,) if _DEVICE in levels else ("+", "#")
-        self._naming = [
-            slice(at, None if level == "#" else at + 1) for at, level in enumerate(levels) if level in naming
-        ]
+        self._device, self._channel = (
+            [slice(at, None if level == "#" else at + 1) for at, level in enumerate(levels) if level in naming]
+            for naming in ((_DEVICE,) if self.has_device else ("+", "#"), (_CHANNEL,))
+        )
 
-    def device(self, topic: str) -> str:
+    def names(self, topic: str) -> tuple[str, str | None]:
+        """The device, and the channel if the pattern has one. Several levels are joined by slashes."""
         levels = topic.split("/")
         if not _overlap(self._levels, levels):
             raise BadMessageError("topic", f"the topic does not match {self.pattern}")
-        return "/".join(level for span in self._naming for level in levels[span]) if self._naming else SOLE_DEVICE
+        device, channel = (
+            "/".join(level for span in spans for level in levels[span]) for spans in (self._device, self._channel)
+        )
+        return device if self._device else SOLE_DEVICE, channel if self._channel else None
 
     def refuse_loop(self, gateway_id: str) -> None:
         for output in (SCORES, STATUS, "alarms/+", "state/+", "models/+/+"):

@@ -12,6 +12,9 @@ class Roster:
         self.names: list[str] = []
         self._index: dict[str, int] = {}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._index
+
     def index(self, name: str) -> int:
         """The device's index; a new name is added."""
         if name not in self._index:

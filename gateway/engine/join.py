@@ -1,0 +1,171 @@
+"""Joins values that arrive apart into whole readings. Live traffic and long tables both pass through here.
+
+Each device collects a round of updates. The round becomes a reading when
+- every channel has been updated, or
+- a channel is about to be updated a second time, or
+- the updates pause for half of the device's cycle, which keeps rounds in step with a device that sends in bursts.
+Where updates never pause, a round starts with the first channel, so that it is cut the same way in training and live.
+With an interval, a round is instead one window of a fixed grid. Channels that a round lacks are held from
+earlier ones until they are too old.
+"""
+
+from array import array
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from gateway.records import SECOND, Arrays, JoinRule, Readings, Update, usable
+
+_SHORTEST_PAUSE = SECOND // 10  # less may be the network's doing
+_LONGEST_PAUSE = 10 * SECOND
+_LONGEST_PAUSE_IN_A_SCAN = SECOND
+_PATIENCE = 1.0  # seconds to wait, beyond the pause, for the rest of a round
+_NEVER = -(1 << 62)
+_SCALARS = ("time", "cycle", "scans", "started", "unbroken")
+
+
+class _Device:
+    __slots__ = ("fresh", "ticked", "times", "values", *_SCALARS)
+
+    def __init__(self, width: int) -> None:
+        self.values = array("d", [np.nan]) * width
+        self.times = array("q", [_NEVER]) * width
+        self.fresh = bytearray(width)  # 1 for the channels of the open round
+        self.time = _NEVER  # of the last update
+        self.cycle = 0  # the shortest recent time between updates of one channel; 0 while unknown
+        self.scans = 0  # 1 once it has given two channels the very same time
+        self.started = 0  # 1 once it has made a reading
+        self.unbroken = 0  # updates since the last pause
+        self.ticked = -1  # the clock, in µs, at the first tick after the last update
+
+
+class Join:
+    def __init__(self, width: int, rule: JoinRule) -> None:
+        self._width, self.rule = width, rule
+        self.changed: set[int] = set()  # the devices whose state differs from the last dump
+        self._devices: dict[int, _Device] = {}
+        self._open: set[int] = set()
+        self._clear_output()
+
+    def add(self, updates: Iterable[Update]) -> None:
+        devices, open_rounds, interval = self._devices, self._open, self._interval
+        for index, time, columns, values in updates:
+            self.changed.add(index)
+            device = devices.get(index) or devices.setdefault(index, _Device(self._width))
+            fresh, held, times = device.fresh, device.values, device.times
+            if not columns:
+                if index in open_rounds:
+                    self._close(index, device)
+                devices[index] = _Device(self._width)
+                continue
+            gap = abs(time - device.time)
+            if interval:
+                ended = -time // interval != -device.time // interval
+            elif gap and gap > self._pause(device):
+                ended, device.unbroken = True, 0
+            else:
+                device.unbroken += 1
+                endless = device.unbroken > 2 * self._width and device.cycle > 2 * _SHORTEST_PAUSE
+                ended = (endless and 0 in columns) or any(map(fresh.__getitem__, columns))
+            if ended and index in open_rounds:
+                self._close(index, device)
+            if (before := times[columns[0]]) != _NEVER and (cycle := abs(time - before)):
+                device.cycle = min(cycle, device.cycle * 5 // 4 + 1) if device.cycle else cycle
+            if not gap or len(columns) > 1:
+                device.scans = 1
+            for column, value in zip(columns, values, strict=True):
+                held[column], times[column], fresh[column] = value, time, 1
+            device.time, device.ticked = time, -1
+            open_rounds.add(index)
+            if not interval and 0 not in fresh:
+                self._close(index, device)
+
+    def seed(self, updates: Iterable[Update]) -> None:
+        """Takes last known values for the channels that have none yet. They make no reading by themselves."""
+        for index, time, columns, values in updates:
+            device = self._devices.get(index) or self._devices.setdefault(index, _Device(self._width))
+            for column, value in zip(columns, values, strict=True):
+                if device.times[column] == _NEVER:
+                    device.values[column], device.times[column] = value, time
+                    self.changed.add(index)
+            device.started |= _NEVER not in device.times
+
+    def tick(self, clock: float) -> None:
+        """Ends the rounds that nothing has followed. `clock` counts the seconds spent listening."""
+        now = round(clock * SECOND)
+        for index in sorted(self._open):
+            device = self._devices[index]
+            if device.ticked < 0:
+                device.ticked = now
+            if now - device.ticked >= (self._interval or self._pause(device)) + _PATIENCE * SECOND:
+                self._close(index, device)
+
+    def finish(self) -> None:
+        """Ends every round, as at the end of a file."""
+        for index in sorted(self._open):
+            self._close(index, self._devices[index])
+
+    def take(self, names: Sequence[str]) -> Readings:
+        """The readings made since the last call."""
+        device, time = np.array(self._indexes, np.int64), np.array(self._stamps, np.int64)
+        if interval := self._interval:
+            time = -(-time // interval) * interval  # the window's end
+        values = np.frombuffer(self._values).reshape(-1, self._width)
+        times = np.frombuffer(self._times, np.int64).reshape(values.shape)
+        fresh = np.frombuffer(self._fresh, np.bool_).reshape(values.shape)
+        self._clear_output()
+        if fresh.all():
+            return Readings(names, device, time, usable(values, self.rule.missing))
+        young = np.abs(time[:, None] - times) < self.rule.max_age * SECOND
+        values = usable(np.where(fresh | young, values, np.nan), self.rule.missing)
+        return Readings(names, device, time, values, ~fresh & ~np.isnan(values))
+
+    def dump(self, everything: bool) -> Arrays:
+        """The state of every device, or of those changed since the last dump. Call it right after `take`."""
+        indexes, self.changed = sorted(self._devices if everything else self.changed), set()
+        devices = [self._devices[index] for index in indexes]
+        return {
+            "index": np.array(indexes, np.int64),
+            "scalars": np.array([[getattr(each, name) for name in _SCALARS] for each in devices], np.int64),
+            "values": np.frombuffer(b"".join(each.values for each in devices)).reshape(-1, self._width),
+            "times": np.frombuffer(b"".join(each.times for each in devices), np.int64).reshape(-1, self._width),
+            "fresh": np.frombuffer(b"".join(each.fresh for each in devices), np.uint8).reshape(-1, self._width),
+        }
+
+    def load(self, arrays: Arrays) -> None:
+        columns = (arrays[name].tolist() for name in ("index", "scalars", "values", "times", "fresh"))
+        for index, scalars, values, times, fresh in zip(*columns, strict=True):
+            device = self._devices[index] = _Device(self._width)
+            device.values, device.times, device.fresh = array("d", values), array("q", times), bytearray(fresh)
+            for name, scalar in zip(_SCALARS, scalars, strict=True):
+                setattr(device, name, scalar)
+            (self._open.add if 1 in fresh else self._open.discard)(index)
+
+    @property
+    def _interval(self) -> int:
+        return round((self.rule.interval or 0) * SECOND)
+
+    @staticmethod
+    def _pause(device: _Device) -> int:
+        """The gap between updates, in µs, past which they belong to different rounds."""
+        if device.scans:
+            return min((device.cycle or SECOND) // 2, _LONGEST_PAUSE_IN_A_SCAN)
+        if not device.started:
+            return 6 * _LONGEST_PAUSE  # time to hear each sensor once, so that the first reading is whole
+        return min(max((device.cycle or SECOND) // 2, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
+    def _close(self, index: int, device: _Device) -> None:
+        self._indexes.append(index)
+        self._stamps.append(device.time)
+        self._values += device.values
+        self._times += device.times
+        self._fresh += device.fresh
+        device.fresh[:] = bytes(self._width)
+        device.started = 1
+        self._open.remove(index)
+        self.changed.add(index)
+
+    def _clear_output(self) -> None:
+        self._indexes: list[int] = []
+        self._stamps: list[int] = []
+        self._values, self._times, self._fresh = array("d"), array("q"), bytearray()

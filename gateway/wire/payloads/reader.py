@@ -1,0 +1,74 @@
+"""Any message to its devices, times and named values. It needs no model, so `inspect` uses it too."""
+
+from typing import NamedTuple
+
+from gateway.errors import BadMessageError
+from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.documents import JsonParser
+from gateway.wire.payloads.influx import parse_influx
+from gateway.wire.payloads.parts import Fields, Parser, flatten
+from gateway.wire.payloads.positional import BINARY, binary_parser, parse_numbers
+from gateway.wire.payloads.senml import parse_senml
+from gateway.wire.payloads.settings import PayloadSettings
+
+_REMEMBERED_TOPICS = 100_000
+_MOST_PARTS = 10_000
+
+
+class _Topic(NamedTuple):
+    text: str
+    device: str
+    channel: str | None
+
+
+class MessageReader:
+    def __init__(self, settings: PayloadSettings, births: Births) -> None:
+        self.pattern = settings.pattern
+        self._parse = self._parser(settings, births)
+        self._topics: dict[bytes, _Topic] = {}
+
+    def read(self, topic: bytes, payload: bytes) -> list[tuple[str, int | None, Fields | None]]:
+        """As `Part`, with every device named. A negative time is that long before the arrival."""
+        text, device, channel = self._topics.get(topic) or self._learn(topic)
+        parts = self._parse(text, payload)
+        if len(parts) > _MOST_PARTS:
+            raise BadMessageError("size", f"the message holds more than {_MOST_PARTS:,} readings")
+        if channel is not None:
+            parts = [(name, time, fields and _under(channel, fields)) for name, time, fields in parts]
+        return [(device if name is None else name, time, fields) for name, time, fields in parts]
+
+    def _learn(self, topic: bytes) -> _Topic:
+        try:
+            text = topic.decode()
+        except UnicodeDecodeError:
+            raise BadMessageError("topic", "the topic is not UTF-8") from None
+        known = _Topic(text, "", None) if self.pattern.sparkplug else _Topic(text, *self.pattern.names(text))
+        if len(self._topics) >= _REMEMBERED_TOPICS:
+            self._topics.clear()
+        if len(topic) <= 256:
+            self._topics[topic] = known
+        return known
+
+    def _parser(self, settings: PayloadSettings, births: Births) -> Parser:
+        pattern, device_tag = self.pattern, settings.mapping.device
+        if settings.format in BINARY:
+            return binary_parser(settings.format, settings.byte_order)
+        match settings.format:
+            case "numbers":
+                return lambda _, payload: parse_numbers(payload)
+            case "senml":
+                return lambda _, payload: parse_senml(payload, pattern.has_device)
+            case "influx":
+                return lambda _, payload: parse_influx(payload, device_tag, pattern.has_device)
+            case "sparkplug":
+                from gateway.wire.payloads.sparkplug import SparkplugParser  # protobuf is loaded only when needed
+
+                return SparkplugParser(pattern, births, 2 * settings.max_devices)
+        return JsonParser(settings.mapping, settings.zone, pattern.has_channel)
+
+
+def _under(channel: str, fields: Fields) -> Fields:
+    """The topic names a lone value, and is the first step in the path of several."""
+    if isinstance(fields, list):
+        return {channel: fields[0]} if len(fields) == 1 else flatten({channel: fields})
+    return {channel: fields[""]} if "" in fields else flatten({channel: fields})

@@ -1,0 +1,58 @@
+"""Sample payloads, messages in each format, and the way from messages to readings without a broker."""
+
+import json
+from pathlib import Path
+
+from gateway.engine.join import Join
+from gateway.records import SECOND, Readings
+from gateway.wire.messages import Messages
+from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.decoder import Decoder
+from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.settings import PayloadSettings
+from gateway.wire.payloads.sparkplug import Payload
+from tests.support.data import START
+
+FOLDER = Path(__file__).parents[1] / "samples" / "payloads"
+SAMPLES = {case["file"].split(".")[0]: case for case in json.loads((FOLDER / "expected.json").read_text())}
+ARRIVAL = START + 3600 * SECOND
+DOUBLE = 10  # Sparkplug's number for the type
+
+
+def sample_messages(name):
+    case = SAMPLES[name]
+    content = (FOLDER / case["file"]).read_bytes()
+    if case["form"] == "payload":
+        return [(case["topic"], content)]
+    lines = [line.split("\t") for line in content.decode().splitlines()]
+    return [(topic, bytes.fromhex(text) if case["form"] == "capture-hex" else text.encode()) for topic, text in lines]
+
+
+def sparkplug(time, *metrics):
+    """`time` is in µs, and each metric a dict of its fields."""
+    metrics = [each | {"name": each["name"].encode()} if "name" in each else each for each in metrics]
+    return Payload(timestamp=time // 1000, metrics=metrics).SerializeToString()
+
+
+def batch(messages, flags=0):
+    result = Messages()
+    for packet_id, (topic, payload) in enumerate(messages, 1):
+        result.append(topic.encode(), payload.encode() if isinstance(payload, str) else payload, flags, packet_id)
+    return result
+
+
+def decoder_for(channels, **settings):
+    return Decoder(PayloadSettings(**settings), channels, Roster(100), Births())
+
+
+def read(messages, channels, apart=0.0, **settings):
+    """The readings and the rejections of messages that arrive `apart` seconds from each other."""
+    decoder, rule = decoder_for(channels, **settings), PayloadSettings(**settings).join
+    decoded = [decoder.decode(batch([each]), ARRIVAL + round(n * apart * SECOND)) for n, each in enumerate(messages)]
+    rejections = [rejection for each in decoded for rejection in each.rejections]
+    if rule is None:
+        return Readings.concatenate([each.readings for each in decoded]), rejections
+    join = Join(len(channels), rule)
+    join.add(update for each in decoded for update in each.updates)
+    join.finish()
+    return join.take(decoded[-1].readings.names), rejections

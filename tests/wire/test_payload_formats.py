@@ -1,0 +1,152 @@
+"""Each format gives the readings that its publisher meant, and nothing crashes a decoder."""
+
+import json
+import struct
+import tomllib
+from datetime import datetime
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import settings as budget
+from hypothesis import strategies as st
+
+from gateway.records import SECOND
+from tests.support.data import START
+from tests.support.payloads import ARRIVAL, FOLDER, SAMPLES, read, sample_messages
+
+SETTINGS = tomllib.loads((FOLDER / "settings.toml").read_text())
+TOPIC = "sensors/p7/readings"
+NAN = np.nan
+
+
+def channels_of(name):
+    return list(SAMPLES[name]["rows"][0]["values"])
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_each_sample_gives_its_rows(name):
+    rows, messages = SAMPLES[name]["rows"], sample_messages(name)
+    settings = {"topic": SAMPLES[name]["topic"]} | SETTINGS[name]
+    readings, rejections = read(messages, channels_of(name), apart=12, **settings)
+
+    np.testing.assert_array_equal(readings.values, np.array([list(row["values"].values()) for row in rows], float))
+    for row, time, device in zip(rows, readings.time, readings.device, strict=True):
+        if row["ts"]:
+            assert time // 1000 == round(datetime.fromisoformat(row["ts"]).timestamp() * 1000)
+        else:
+            assert time >= ARRIVAL
+        assert readings.names[device] == row.get("asset", readings.names[device])
+    assert [each.topic for each in rejections if not each.topic.endswith(b"/status")] == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "payload", "values"),
+    [
+        ({}, '{"b": 2, "x": 9, "a": 1}', [[1, 2]]),
+        ({}, '{"values": {"b": 2, "a": 1}}', [[1, 2]]),
+        ({}, '[{"values": [1, 2]}, {"a": 3, "b": "4"}]', [[1, 2], [3, 4]]),
+        ({}, "[[1, 2], [3, null]]", [[1, 2], [3, NAN]]),
+        ({}, '\ufeff{"a": 1, "b": "Bad"}\0', [[1, NAN]]),
+        ({"missing": [-127]}, "[1, -127]", [[1, NAN]]),
+        ({"mapping": {"channels": {"a": "x.0", "b": "y.z"}}}, '{"x": [1], "y": {"z": 2}, "a": 9}', [[1, 2]]),
+        ({"mapping": {"values": "x.y"}}, '{"x.y": [1, 2]}', [[1, 2]]),
+        ({"mapping": {"quality": "q"}}, '{"a": 0, "b": 0, "q": 0}', [[NAN, NAN]]),
+        ({"mapping": {"tag": "n", "value": "v"}}, '[{"n": "b", "v": 2}, {"n": "a", "v": 1}]', [[1, 2]]),
+        ({"format": "numbers"}, "1.5, 2\n3 4\n5,5;\n", [[1.5, 2], [3, 4], [5.5, NAN]]),
+        ({"format": "int16", "byte_order": "big"}, struct.pack(">2h", -2, 300), [[-2, 300]]),
+        ({"format": "float32", "missing": [9999.99]}, struct.pack("<2f", 1.5, 9999.99), [[1.5, NAN]]),
+        ({"format": "influx"}, '# note\nm a=1u,s="x\ny" 1773129600\r\n\nn b=t 1773129600', [[1, 1]]),
+        ({"format": "senml"}, '[{"bn": "urn:dev:1:a", "v": 1}, {"bn": "urn:dev:1:b", "v": 2}]', [[1, 2]]),
+    ],
+)
+def test_a_payload_gives_its_values_the_first_time_and_the_next(settings, payload, values):
+    readings, rejections = read([(TOPIC, payload)] * 2, ["a", "b"], **settings)
+    assert (rejections, readings.names) == ([], ["p7"])
+    np.testing.assert_array_equal(readings.values, values * 2)
+
+
+def test_a_relative_senml_time_counts_back_from_the_arrival():
+    pack = [{"n": name, "v": 1, "t": time} for time in (0, -5) for name in "ab"]
+    readings, _ = read([(TOPIC, json.dumps(pack))], ["a", "b"], format="senml")
+    assert np.diff(readings.time).tolist() == [5 * SECOND]
+
+
+@pytest.mark.parametrize("stamp", ["1773129600", "1773129600000", "2026-03-10 09:00:00"])
+def test_a_time_may_be_a_number_in_quotes_or_local(stamp):
+    readings, _ = read([(TOPIC, json.dumps({"ts": stamp, "a": 1}))], ["a", "b"], timezone="+01:00")
+    assert readings.time.tolist() == [START]
+
+
+@pytest.mark.parametrize(
+    ("settings", "payload", "reason", "detail"),
+    [
+        ({}, '{"x": 1, "y": {"z": 2}}', "channels", "expected the channels 'a', 'b'; got 'x', 'y.z'"),
+        ({}, '{"a": 1, "ts": "2026-03-10T09:00:00"}', "time", "--timezone"),
+        ({}, "[1, 2, 3]", "length", "expected 2 values, got 3"),
+        ({}, "41.5", "shape", "expected an object"),
+        ({}, "m a=1", "json", "--format"),
+        ({}, json.dumps([[1, 2]] * 10_001), "size", "10,000 readings"),
+        ({"mapping": {"values": "data"}}, '{"a": 1}', "channels", "expected values at data; got a"),
+        ({"mapping": {"device": "id"}}, '{"a": 1}', "device_name", "at id"),
+        ({"topic": "sensors/{device}/{channel}"}, "1", "channels", "got 'readings'"),
+        ({"topic": "sensors/{device}/{channel}"}, "41,5", "value", "such as 41.5"),
+        ({"format": "influx"}, "m a=1 b=2", "influx", "line protocol"),
+        ({"format": "influx"}, "m,id=1 a=1\nm,id=2 a=2", "device_name", "mapping.device"),
+        ({"format": "senml"}, '{"a": 1}', "shape", "SenML"),
+        ({"format": "numbers"}, "flow,pressure", "value", "expected numbers"),
+        ({"format": "int16"}, "abc", "length", "2 bytes for each int16"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_bad_message_says_what_was_expected_and_makes_no_device(settings, payload, reason, detail):
+    readings, [rejection] = read([(TOPIC, payload)], ["a", "b"], **settings)
+    assert (len(readings), readings.names, rejection.reason) == (0, [], reason)
+    assert detail in rejection.detail
+
+
+def test_a_sensor_that_the_model_leaves_out_is_no_rejection():
+    messages = [("p7/a", "1"), ("p7/uptime", "5"), ("p7/b", '{"value": 2}')]
+    readings, rejections = read(messages, ["a", "b"], topic="{device}/{channel}")
+    assert (readings.values.tolist(), rejections) == ([[1, 2]], [])
+
+
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["v", "t", "n", "flow"]), inner),
+    max_leaves=4,
+)
+
+
+def with_junk(node, data):
+    """The document with one of its values replaced."""
+    keys = list(node) if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else []
+    if not keys or data.draw(st.integers(0, 5)) == 5:
+        return data.draw(JUNK)
+    key = data.draw(st.sampled_from(keys))
+    node[key] = with_junk(node[key], data)
+    return node
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+@budget(max_examples=80)
+@given(data=st.data())
+def test_a_damaged_sample_never_crashes_its_decoder(name, data):
+    messages = sample_messages(name)
+    at = data.draw(st.integers(0, len(messages) - 1))
+    topic, payload = messages[at]
+    if payload.startswith((b"{", b"[")) and data.draw(st.booleans()):
+        payload = json.dumps(with_junk(json.loads(payload), data))
+    else:
+        start, length = data.draw(st.integers(0, len(payload))), data.draw(st.integers(0, 8))
+        payload = payload[:start] + data.draw(st.binary(max_size=8)) + payload[start + length :]
+    messages.insert(at + 1, (topic, payload))
+    readings, _ = read(messages, channels_of(name), **{"topic": SAMPLES[name]["topic"]} | SETTINGS[name])
+    assert not np.isinf(readings.values).any()
+
+
+@pytest.mark.parametrize("form", ["json", "senml", "influx", "numbers", "float32", "uint16", "sparkplug"])
+@given(st.lists(st.binary(max_size=40) | JUNK.map(json.dumps), min_size=1, max_size=3))
+def test_arbitrary_bytes_never_crash_a_decoder(form, payloads):
+    topics = [f"spBv1.0/g/{kind}/n" for kind in ("NBIRTH", "NDATA", "NDEATH")]
+    read(list(zip(topics, payloads, strict=False)), ["a", "b"], format=form, topic="spBv1.0/#")
