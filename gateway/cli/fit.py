@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from gateway.cli.options import with_settings
+from gateway.cli.options import TABLES, with_settings
 from gateway.cli.summary import print_summary
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
@@ -20,7 +20,7 @@ from gateway.tables.read import Table
 _STRETCHES_SHOWN = 3
 
 
-@with_settings("models")
+@with_settings("models", *TABLES)
 def command(
     settings: Settings,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of readings from normal running.")],
@@ -39,8 +39,9 @@ def command(
     """Fit the next version of a model."""
     registry = Registry(settings.models)
     version, count = registry.next_version(name), _components(components)
-    table = Table(data, None if channels is None else [each.strip() for each in channels.split(",") if each.strip()])
-    training = Training(table.whole(), table.channels, data.name, table.timed)
+    table = Table(data, settings, [each.strip() for each in (channels or "").split(",") if each.strip()])
+    readings = table.whole()
+    training = Training(readings.take(table.time_order(readings)), table.channels, data.name, table.timed)
     fitted = fit_model(training, name, version, time.time_ns() // 1000, count, variance, scale)
     path = registry.add(fitted.model)
 

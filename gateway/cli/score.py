@@ -1,20 +1,23 @@
 """`pca-gateway score`: a file through the same engine as `run`."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gateway.cli.options import DETECTION, with_settings
-from gateway.offline.score import Scorer
+from gateway.cli.options import DETECTION, TABLES, with_settings
+from gateway.offline.score import score_table
 from gateway.settings import Settings
 from gateway.store.registry import Registry
 from gateway.tables.read import Table
-from gateway.tables.write import table_writer
+from gateway.tables.write import is_stream
+
+_SHOWN = 10
 
 
-@with_settings("model", "models", *DETECTION)
+@with_settings("model", "models", *TABLES, *DETECTION)
 def command(
     settings: Settings,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of readings.")],
@@ -22,10 +25,12 @@ def command(
 ) -> None:
     """Score a file of readings, as the service would."""
     model = Registry(settings.models).load(settings.model)
-    table = Table(data, model.channels)
-    scorer = Scorer(model, settings.detection, table.timed)
-    with table_writer(out, [data]) as write:
-        for readings in table.chunks():
-            write(scorer.score(readings))
-    print(f"Scored {scorer.rows:,} readings with {model.ref} into {out}.", file=sys.stderr)
-    print(f"Alarms raised: {len(scorer.raised):,}.", file=sys.stderr)
+    table = Table(data, settings, model.channels)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
+    scorer = score_table(table, model, settings.detection, out)
+
+    report = [*table.notes, f"Scored {scorer.rows:,} readings with {model.ref} into {out}."]
+    report.append(f"Alarms raised: {len(scorer.raised):,}.")
+    report += [f"  {event.time + '  ' if table.timed else ''}{event.message}" for event in scorer.raised[:_SHOWN]]
+    report += ["  ..."] * (len(scorer.raised) > _SHOWN)
+    print("\n".join(report), file=sys.stderr if is_stream(out) else sys.stdout)

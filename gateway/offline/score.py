@@ -1,5 +1,12 @@
 """Running a table through the engine, to a row of scores and alarm state for each reading."""
 
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
 import numpy as np
 import polars as pl
 
@@ -9,7 +16,54 @@ from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.model import Model
 from gateway.records import Ints, Readings, grown
-from gateway.tables.write import TIME, time_column
+from gateway.tables.progress import Progress
+from gateway.tables.read import Table, steps_back
+from gateway.tables.write import TIME, is_stream, table_writer, time_column
+
+T = TypeVar("T")
+_CHUNK_CELLS = 1 << 19
+
+
+class _OutOfOrderError(Exception):
+    pass
+
+
+def score_table(table: Table, model: Model, settings: DetectionSettings, out: Path) -> "Scorer":
+    """Memory stays flat unless the rows have to be joined or sorted first."""
+    if table.streams and not is_stream(out):
+        with suppress(_OutOfOrderError), table_writer(out, [table.path]) as write:
+            scorer = Scorer(model, settings, table.timed)
+            for rows in _ahead(map(scorer.score, _ahead(_while_in_order(table.chunks())))):
+                write(rows)
+            return scorer
+    with table_writer(out, [table.path]) as write:
+        readings, scorer, parts = table.whole(), Scorer(model, settings, table.timed), []
+        order, step = np.arange(len(readings))[table.time_order(readings)], _CHUNK_CELLS // len(model.channels)
+        with Progress("Scoring") as progress:
+            for start in range(0, len(order), step):
+                parts.append(scorer.score(readings.take(order[start : start + step])))
+                progress.show((start + step) / len(order))
+        write(pl.concat(parts)[np.argsort(order)])
+        return scorer
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes the next item in a thread while this one is in use, so that reading, scoring and writing overlap."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = pool.submit(lambda: next(items, None))
+            yield item
+
+
+def _while_in_order(chunks: Iterable[Readings]) -> Iterator[Readings]:
+    before: list[Readings] = []  # each device's last row
+    for readings in chunks:
+        stamps = Readings.concatenate([*before, replace(readings, values=readings.values[:, :0])])
+        if steps_back(stamps):
+            raise _OutOfOrderError
+        before = [stamps.take(len(stamps) - 1 - np.unique(stamps.device[::-1], return_index=True)[1])]
+        yield readings
 
 
 class Scorer:

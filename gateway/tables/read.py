@@ -1,56 +1,216 @@
-"""A table of readings, read in chunks."""
+"""A file of readings, whatever its format and shape."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from gateway.errors import UserError
-from gateway.records import SECOND, Readings, usable
+from gateway.errors import BadMessageError, UserError
+from gateway.names import listed, locate, loose, without_unit
+from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, usable
+from gateway.settings import Settings
+from gateway.tables import long
+from gateway.tables.numbers import tidy
+from gateway.tables.rows import Rows, plain_name
+from gateway.wire.payloads.roster import Roster
+from gateway.wire.topics import SOLE_DEVICE
 
-ONLY_DEVICE = "device"  # its name in a table with no device column
-_CHUNK = 50_000
+_INDEX = re.compile(r"|unnamed:\d+|index|level0|indexlevel0|#|row|rowid")  # as `loose` spells them
+_SPARSE = 0.5  # a wide table with less than this share of its cells filled holds only changes
 
 
 class Table:
-    """`channels` names the columns to read; without it, every numeric one but time and device."""
+    """`channels` names the columns or tags to read; without it, every numeric one.
 
-    def __init__(self, path: Path, channels: Sequence[str] | None = None) -> None:
-        self.path = path
-        self.notes: list[str] = []  # what was left out, and why
-        with path.open("rb") as file:
-            head = pl.read_csv(b"".join(file.readlines(1 << 20)), infer_schema=False, raise_if_empty=False)
-        self._time = next((name for name in ("time", "ts", "timestamp", "date") if name in head.columns), None)
-        self._device = "device" if "device" in head.columns else None
-        others = [name for name in head.columns if name not in (self._time, self._device)]
-        numeric = [name for name in others if head.select(_number(name)).to_series().count()]
-        self.channels = list(channels or numeric)
-        if missing := [name for name in self.channels if name not in others]:
-            raise UserError(f"{path} lacks {', '.join(missing)}. It has: {', '.join(others)}. Check the names.")
-        self.timed = self._time is not None
+    After reading, `channels` has their names, and `notes` says what was left out or assumed.
+    """
+
+    def __init__(self, path: Path, settings: Settings, channels: Sequence[str] = ()) -> None:
+        self.path, self._settings, self.channels = path, settings, list(channels)
+        self._rows = Rows(path, settings, channels)
+        self._roster = Roster(settings.max_devices)
+        self._notes: list[str] = []
+        roles = self._rows.roles
+        self.timed = roles.time is not None
+        if roles.value is not None:
+            self._columns = [roles.value]
+        else:
+            self._columns = self._find_columns() if channels else self._rows.free
+        if not self._columns:
+            raise UserError(f"{path} has no column of numbers. Check the export.")
+        if roles.device is not None and loose(heading := self._rows.names[roles.device]) != "device":
+            self._notes.append(f"Took the devices from {heading or f'column {roles.device + 1}'}.")
+        self._pieces = roles.value is not None or self._has_only_changes()
+        # Whether each row is a reading, and the columns are known, so that `chunks` can be used.
+        self.streams = bool(channels) and not self._pieces
+
+    @property
+    def notes(self) -> list[str]:
+        names, counts = self._rows.names, self._rows.texts
+        texts = [f"{counts[at][0]:,} in {names[at]} ({counts[at][1]!r})" for at in self._columns if at in counts]
+        return self._rows.notes + self._notes + ([f"Text cells count as missing: {listed(texts)}."] if texts else [])
 
     def chunks(self) -> Iterator[Readings]:
-        names: dict[str, int] = {}
+        """A reading for each row, in the file's order."""
         done = 0
-        for rows in pl.scan_csv(self.path, infer_schema=False, glob=False).collect_batches(chunk_size=_CHUNK):
-            devices = rows[self._device] if self._device else pl.repeat(ONLY_DEVICE, len(rows), eager=True)
-            for name in devices.unique(maintain_order=True):
-                names.setdefault(name, len(names))
-            if self._time:
-                time = rows[self._time].str.to_datetime(time_unit="us", time_zone="UTC").dt.epoch("us").to_numpy()
-            else:
-                time = np.arange(done, done + len(rows)) * SECOND
+        for rows in self._rows.read(self._columns, self._pieces):
+            time = rows["time"].to_numpy() if self.timed else np.arange(done, done + len(rows)) * SECOND
+            cells = rows.select(map(str, self._columns))
+            blank = cells.select(pl.all().is_null()).to_numpy() if self._pieces else None
             done += len(rows)
-            values = rows.select(map(_number, self.channels)).to_numpy(order="c")
-            yield Readings(list(names), devices.replace_strict(names).to_numpy(), time, usable(values))
+            yield Readings(
+                self._roster.names, self._devices(rows), time, self._usable(cells.to_numpy(order="c")), blank
+            )
 
     def whole(self) -> Readings:
-        parts = list(self.chunks())
-        if not parts:
-            raise UserError(f"{self.path} has no rows of readings. Export it again.")
-        return Readings.concatenate(parts)
+        """Every reading: in the file's order, or in order of time where values had to be joined."""
+        if self._rows.roles.value is not None:
+            return self._from_values(self._long_values())
+        readings = Readings.concatenate(list(self.chunks()))
+        if not self.channels:
+            readings = self._keep_numeric(readings)
+        if readings.held is None:
+            return readings
+        row, channel = np.nonzero(~readings.held)
+        cells = {"device": readings.device[row], "time": readings.time[row], "channel": channel}
+        rows = pl.DataFrame(cells | {"value": readings.values[row, channel]})
+        return self._from_values(long.Values(readings.names, len(self.channels), rows))
+
+    def time_order(self, readings: Readings) -> Ints | slice:
+        """The order in which to take the rows, so that each device's times rise."""
+        if not (count := steps_back(readings)):
+            return slice(None)
+        self._notes.append(f"Rows out of order: {count:,}. They were taken in order of time.")
+        return np.argsort(readings.time, kind="stable")
+
+    def _find_columns(self) -> list[int]:
+        free = self._rows.free
+        if not self._rows.headed and len(free) == len(self.channels):
+            self._notes.append("The table has no header, so its columns were taken in order.")
+            return free
+        return [free[at] for at in self._locate([self._rows.names[at] for at in free], "column")]
+
+    def _locate(self, names: Sequence[str], what: str) -> list[int]:
+        found = {channel: locate(channel, names) for channel in self.channels}
+        if absent := [channel for channel, places in found.items() if not places]:
+            raise UserError(
+                f"{self.path} has no {what} for {listed(absent)}. Expected: {listed(self.channels)}. "
+                f"Found: {listed(filter(None, names), 40)}. Check the file and the names."
+            )
+        uses = Counter(at for channel in self.channels for at in found[channel])
+        if twice := [channel for channel, places in found.items() if len(places) > 1 or uses[places[0]] > 1]:
+            raise UserError(f"{listed(twice)} appears twice, in {self.path} or among the channels. Name each once.")
+        return [places[0] for places in found.values()]
+
+    def _keep_numeric(self, readings: Readings) -> Readings:
+        left_out, kept = defaultdict(list), []
+        counts = len(readings) - np.isnan(readings.values).sum(axis=0)
+        for at, values, count in zip(self._columns, readings.values.T, counts, strict=True):
+            name = self._rows.names[at]
+            if self._rows.texts.get(at, (0, ""))[0] > count:
+                reason = "mostly text" if count else "text"
+            elif not count:
+                reason = "no values"
+            elif _INDEX.fullmatch(loose(name)) or _counts_rows(values):
+                reason = "row numbers" if name else "no name"
+            else:
+                kept.append(at)
+                continue
+            if name or reason != "no values":
+                left_out[reason].append(name or f"column {at + 1}")
+        self._notes += [f"Left out {listed(names)} ({reason})." for reason, names in left_out.items()]
+        if len(kept) < len(self._columns):
+            mask = np.isin(self._columns, kept)
+            held = None if readings.held is None else readings.held.compress(mask, axis=1)
+            readings = replace(readings, values=readings.values.compress(mask, axis=1), held=held)
+        self._columns = kept
+        self._name_channels([self._rows.names[at] for at in kept], "column")
+        return readings
+
+    def _name_channels(self, names: list[str], what: str) -> None:
+        if not 2 <= len(names) <= MAX_CHANNELS:
+            problem = f"{self.path} has {len(names)} numeric {what}s ({listed(names)}), and a model takes 2 to"
+            raise UserError(" ".join([f"{problem} {MAX_CHANNELS}.", *self.notes, "Check the file, or set --channels."]))
+        short = Counter(map(without_unit, names))
+        self.channels = [without_unit(name) if short[without_unit(name)] == 1 else name for name in names]
+        self._locate(names, what)
+
+    def _has_only_changes(self) -> bool:
+        if not self.timed or self._settings.interval:
+            return self.timed
+        columns = (tidy(self._rows.head[str(at)]) for at in self._columns)
+        filled = np.array([cells.is_not_null() for cells in columns if cells.str.contains(r"^\W?\d").any()]).T
+        if not filled.size:
+            return False
+        share = filled[filled.any(axis=1)].mean()
+        return bool(share <= _SPARSE or (share < 1 and self._settings.max_age))
+
+    def _long_values(self) -> long.Values:
+        rows = pl.concat(self._rows.read(self._columns, pieces=True)).rename({str(self._columns[0]): "value"})
+        if "quality" in rows.columns and not (good := long.is_good(rows["quality"])).all():
+            self._notes.append(f"Values of bad quality count as missing: {(~good).sum():,}.")
+            rows = rows.with_columns(value=pl.when(good).then("value"))
+        spellings = {tag: plain_name(tag) for tag in rows["tag"].unique(maintain_order=True)}
+        rows, tags = rows.with_columns(pl.col("tag").replace(spellings)), list(dict.fromkeys(spellings.values()))
+        whole_names = "device" in rows.columns or any(locate(channel, tags) for channel in self.channels)
+        if not whole_names and (parts := long.split_tags(tags)):
+            self._notes.append(f"Took each tag as a device and a channel: {' and '.join(parts[tags[0]])}, and so on.")
+            sides = ({tag: pair[side] for tag, pair in parts.items()} for side in (0, 1))
+            rows = rows.with_columns(pl.col("tag").replace(next(sides)).alias(role) for role in ("device", "tag"))
+        numeric = rows.group_by("tag", maintain_order=True).agg(pl.col("value").is_finite().sum() > 1)
+        if self.channels:
+            tags = numeric["tag"].to_list()
+            tags = [tags[at] for at in self._locate(tags, "tag")]
+        else:
+            tags = numeric.filter("value")["tag"].to_list()
+            if len(tags) < len(numeric):
+                self._notes.append(f"Left out {listed(numeric.filter(~pl.col('value'))['tag'])} (under two values).")
+            self._name_channels(tags, "tag")
+        rows = rows.filter(pl.col("tag").is_in(tags))
+        rows = rows.select(
+            "time",
+            device=self._devices(rows),
+            channel=pl.col("tag").replace_strict(tags, list(range(len(tags)))),
+            value=self._usable(rows["value"].to_numpy()),
+        )
+        return long.Values(self._roster.names, len(tags), rows)
+
+    def _from_values(self, values: long.Values) -> Readings:
+        rule = self._settings.join
+        if rule is None and long.is_aligned(values):
+            return long.pivot(values)
+        rule = rule or self._settings.join_rule()
+        readings = long.joined(values, rule)
+        held = "until it changes" if rule.max_age == np.inf else f"for up to {rule.max_age:g} seconds (--max-age)"
+        self._notes.append(
+            f"Joined {len(values.rows):,} values into {len(readings):,} readings. An absent value is held {held}."
+        )
+        return readings
+
+    def _devices(self, rows: pl.DataFrame) -> Ints:
+        try:
+            if "device" not in rows.columns:
+                return np.full(len(rows), self._roster.index(SOLE_DEVICE))
+            index = {name: self._roster.index(plain_name(name)) for name in rows["device"].unique(maintain_order=True)}
+        except BadMessageError as error:
+            raise UserError(f"{self.path}: {error}. Check its column of devices.") from None
+        return rows["device"].replace_strict(index, return_dtype=pl.Int64).to_numpy()
+
+    def _usable(self, values: Floats) -> Floats:
+        return usable(values, self._settings.missing)
 
 
-def _number(name: str) -> pl.Expr:
-    return pl.col(name).str.strip_chars().cast(pl.Float64, strict=False)
+def steps_back(readings: Readings) -> int:
+    """How many rows are older than their device's row before."""
+    if (np.diff(readings.time) >= 0).all():
+        return 0
+    by_device = np.argsort(readings.device, kind="stable")
+    return int(((np.diff(readings.time[by_device]) < 0) & (np.diff(readings.device[by_device]) == 0)).sum())
+
+
+def _counts_rows(values: Floats) -> bool:
+    return len(values) >= 20 and values[1] - values[0] == 1 and bool((np.diff(values) == 1).all())

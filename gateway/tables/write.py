@@ -26,6 +26,11 @@ def time_column(times: Ints) -> pl.Series:
     return pl.Series("time", times).cast(TIME)
 
 
+def is_stream(path: Path) -> bool:
+    """A pipe or a device, which can be neither replaced nor written again."""
+    return path.exists() and not path.is_file()
+
+
 @contextmanager
 def table_writer(path: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Write]:
     """Gives a function that appends rows to `path`, in the form that its suffix names; None is CSV on stdout.
@@ -37,7 +42,7 @@ def table_writer(path: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Wri
         return
     _check(path, inputs)
     suffix = path.suffix.lower()
-    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+    if is_stream(path):
         with path.open("wb") as stream:
             yield _text_writer(stream, suffix)
         return

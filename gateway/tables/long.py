@@ -1,0 +1,77 @@
+"""Tables that give one value a row, or only the values that changed, as whole readings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gateway.engine.join import Join
+from gateway.records import JoinRule, Readings, usable
+from gateway.tables.numbers import tidy
+from gateway.tables.progress import Progress
+
+_ALIGNED = 0.8  # the share of channels that the average time has, in a table of whole readings
+_STEP = 200_000  # values joined at a time
+_GOOD = r"^(good|ok|true|valid|normal|(19[2-9]|2[01]\d)(\.0)?$)"  # 192 to 219 are OPC's codes for good
+_BAD = r"^(bad|false|uncertain|invalid|error|fail)"
+
+
+@dataclass(frozen=True)
+class Values:
+    names: Sequence[str]  # of devices
+    width: int
+    rows: pl.DataFrame  # device, time, channel (its number), value (NaN if bad)
+
+
+def is_good(quality: pl.Series) -> pl.Series:
+    """0 is bad in classic OPC and good in OPC UA. So with no sure sign of good, the commonest code is good."""
+    codes = tidy(quality).str.to_lowercase()
+    good = codes.str.contains(_GOOD)
+    if not good.any():
+        good = codes.is_in(codes.filter(~codes.str.contains(_BAD)).mode().sort().head(1).implode())
+    return good.fill_null(True)
+
+
+def split_tags(tags: Sequence[str]) -> dict[str, tuple[str, str]] | None:
+    """Each tag as a device and a channel, as in pump07/flow, if that leaves devices with the same channels."""
+    matches = [re.fullmatch(r"(.+)[/\\](.+)", tag) or re.fullmatch(r"(.+)[.:](.+)", tag) for tag in tags]
+    parts = {match[0]: (match[1], match[2]) for match in matches if match}
+    devices, channels = ({pair[side] for pair in parts.values()} for side in (0, 1))
+    alike = len(channels) > 1 and len(parts) >= _ALIGNED * len(devices) * len(channels)
+    return parts if alike and len(parts) == len(tags) else None
+
+
+def is_aligned(values: Values) -> bool:
+    instants = values.rows.select(pl.struct("device", "time").n_unique()).item()
+    return bool(len(values.rows) >= _ALIGNED * instants * values.width)
+
+
+def pivot(values: Values) -> Readings:
+    """A reading for each time and device; what it lacks is missing."""
+    # A clock may be coarser than the readings, so a channel's second value at one time starts a second reading.
+    key = ("time", "turn", "device")
+    rows = values.rows.with_columns(turn=pl.int_range(pl.len()).over("device", "time", "channel")).sort(key)
+    reading = rows.select(pl.struct(key).rle_id()).to_series().to_numpy()
+    firsts = rows[np.flatnonzero(np.diff(reading, prepend=-1))]
+    matrix = np.full((len(firsts), values.width), np.nan)
+    matrix[reading, rows["channel"].to_numpy()] = rows["value"].to_numpy()
+    return Readings(values.names, firsts["device"].to_numpy(), firsts["time"].to_numpy(), usable(matrix))
+
+
+def joined(values: Values, rule: JoinRule) -> Readings:
+    """The readings that the service would make of these values, had they arrived in order of time."""
+    join, rows = Join(values.width, rule), values.rows.sort("time", maintain_order=True)
+    # Values that share a time go in together, as a message would bring them.
+    rows = rows.with_columns(turn=pl.int_range(pl.len()).over("device", "time", "channel"))
+    updates = rows.group_by("device", "time", "turn", maintain_order=True).agg("channel", "value").drop("turn")
+    parts = []
+    with Progress("Joining") as progress:
+        for start in range(0, len(updates), _STEP):
+            join.add(updates.slice(start, _STEP).iter_rows())
+            parts.append(join.take(values.names))
+            progress.show((start + _STEP) / len(updates))
+    join.finish()
+    readings = Readings.concatenate([*parts, join.take(values.names)])
+    return readings.take(np.argsort(readings.time, kind="stable"))

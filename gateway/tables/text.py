@@ -1,0 +1,57 @@
+"""A text file as blocks of whole lines, so that memory stays flat whatever its size."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import chardet
+
+from gateway.errors import UserError
+
+_BLOCK = 1 << 22  # characters
+_START = 1 << 20
+_LONGEST_LINE = 1 << 20
+_MOST_LINES_IN_A_CELL = 1000
+# Among all code pages, a few letters in a file of numbers are too little to tell by. These can be told apart.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+
+
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path, self._stated = path, encoding
+        self.encoding = encoding or ""
+        self.start = next(self.blocks(_START), ("", 1.0))[0]
+
+    def blocks(self, size: int = _BLOCK) -> Iterator[tuple[str, float]]:
+        """Each block, with line feeds for line ends, and the share of the file read so far."""
+        total = max(self.path.stat().st_size, 1)
+        try:
+            with self.path.open("rb") as raw:
+                file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+                if not self.encoding:
+                    found = chardet.detect(file.read(_START), max_bytes=_START, include_encodings=_ENCODINGS)
+                    self.encoding = "utf-8" if found["encoding"] in ("ascii", None) else str(found["encoding"])
+                    file.seek(0)
+                text = io.TextIOWrapper(file, self.encoding)
+                while block := text.read(size):
+                    yield (block + self._rest_of_row(text, block)).removeprefix("\ufeff"), raw.tell() / total
+        except UnicodeError:
+            raise UserError(
+                f"{self.path} is not text in {self.encoding}. Save it as CSV in UTF-8, "
+                "or name its encoding, as in --text-encoding cp1251."
+            ) from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UserError(f"{self.path} is a damaged gzip file ({error}). Copy it again.") from None
+
+    def _rest_of_row(self, text: io.TextIOBase, block: str) -> str:
+        rest = text.readline(_LONGEST_LINE)
+        if len(rest) == _LONGEST_LINE:
+            raise UserError(f"{self.path} has a line of over {_LONGEST_LINE:,} characters. Give each reading a line.")
+        quotes = block.count('"') + rest.count('"') if '"' in block or '"' in rest else 0
+        for _ in range(_MOST_LINES_IN_A_CELL):
+            if quotes % 2 == 0 or not (line := text.readline(_LONGEST_LINE)):
+                break
+            rest, quotes = rest + line, quotes + line.count('"')
+        return rest
