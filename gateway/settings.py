@@ -50,7 +50,8 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
 
     id: str = Field("gateway", pattern=NAME_PATTERN, description="This gateway's level in output topics.")
     state: Path = Field(Path("state"), description="The folder for what survives a restart.")
-    http: str = Field("127.0.0.1:9883", description="HOST:PORT for /metrics, /healthz and /readyz.")
+    http: str = Field("127.0.0.1:9883", description="HOST:PORT for the live page, /metrics, /healthz and /readyz.")
+    metrics_devices: int = Field(250, ge=0, description="Devices with metrics of their own; the worst are kept.")
 
     encoding: Encoding = Field("packed", description="The form of score frames. Only packed holds a bound.")
     bound: dict[str, NonNegativeFloat] = Field(

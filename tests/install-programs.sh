@@ -3,7 +3,7 @@
 set -eu
 
 missing=""
-for program in mosquitto git; do
+for program in mosquitto git prometheus; do
     command -v "$program" >/dev/null || missing="$missing $program"
 done
 [ -n "$missing" ] || exit 0

@@ -75,7 +75,7 @@ class _Commentary:
         self._round = 0
         self._console.print(
             f"{_DEVICES} simulated devices send {len(_CHANNELS)} channels {_RATE} times a second; the gateway forwards "
-            f"3 scores.\nBroker   {broker} (MQTT 3.1.1)\nGateway  {gateway.url}/\nCtrl-C stops the demo.\n"
+            f"3 scores.\nBroker     {broker} (MQTT 3.1.1)\nLive page  {gateway.url}/\nCtrl-C stops the demo.\n"
         )
 
     def follow(self, messages: Messages) -> None:
@@ -89,7 +89,7 @@ class _Commentary:
 
     def savings(self) -> None:
         stats = self._stats
-        received, sent = round(stats.payload_bytes * stats.readings_sent / stats.scored), stats.frame_bytes_sent
+        received, sent = stats.bytes_replaced, stats.frame_bytes_sent
         self._say(
             f"{stats.readings_sent:,} readings: {received:,} bytes in, {sent:,} out. "
             f"{received - sent:,} bytes saved ({received / max(sent, 1):.1f}x fewer).",

@@ -4,8 +4,10 @@ Its whole state follows from a `dump` and the journal entries that `settle` has 
 the service recovers from a crash without writing per-device state at every commit.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import Self
 
 import numpy as np
 
@@ -22,12 +24,29 @@ from gateway.wire.payloads.roster import Roster
 
 
 @dataclass(frozen=True, slots=True)
+class Scored:
+    """One reading or more, with what the model made of each."""
+
+    readings: Readings
+    scores: Floats
+    q: Floats
+    t2: Floats
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*((part.scores, part.q, part.t2) for part in parts), strict=True)
+        return cls(Readings.concatenate([part.readings for part in parts]), *map(np.concatenate, columns))
+
+
+@dataclass(frozen=True, slots=True)
 class Settled:
     """What has happened since the last `settle`."""
 
     entry: Arrays | None  # for the journal; None if nothing changed
     changes: list[Change]
-    q: Floats  # of each reading scored
+    scored: Scored | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +67,7 @@ class Pipeline:
         self._repeats = Repeats()
         self.join, self.births = Join(len(engine.model.channels), JoinRule()), Births()
         self._prints: list[Fingerprints] = []  # since the last `settle`
-        self._unsettled: list[tuple[Readings, Floats, Floats]] = []  # with scores and Q
+        self._unsettled: list[Scored] = []
         self._unframed: list[tuple[Readings, Floats]] = []
         self._named = 0  # devices whose names are in the journal or the dump
 
@@ -88,21 +107,20 @@ class Pipeline:
         if self.births.changed:
             entry |= nest(births=self.births.dump(everything=False))
         if not self._unsettled:
-            return Settled(entry if changes or "names" in entry else None, changes, np.zeros(0))
-        parts, *columns = zip(*self._unsettled, strict=True)
-        readings = Readings.concatenate(parts)
-        scores, q = map(np.concatenate, columns)
+            return Settled(entry if changes or "names" in entry else None, changes, None)
+        scored = Scored.concatenate(self._unsettled)
+        readings = scored.readings
         self._unsettled = []
         self.clocks.count(readings, now)
         # In a replay, some of the readings are in frames already.
         fresh = slice(max(self.framed - self.scored, 0), None)
         self.scored += len(readings)
         if self.scored > self.framed:
-            self._unframed.append((readings.take(fresh), scores[fresh]))
+            self._unframed.append((readings.take(fresh), scored.scores[fresh]))
         entry |= {"device": readings.device.astype(np.int32), "time": readings.time, "values": readings.values}
         if readings.held is not None:
             entry["held"] = readings.held
-        return Settled(entry, changes, q)
+        return Settled(entry, changes, scored)
 
     def replay(self, entry: Arrays) -> None:
         """Repeats a journal entry. Its alarms were stored with it, so they are not returned again."""
@@ -169,4 +187,5 @@ class Pipeline:
         if len(readings):
             outcome = self.engine.process(readings)
             self.changes += outcome.changes
-            self._unsettled.append((readings, outcome.projection.scores, outcome.projection.q))
+            projection = outcome.projection
+            self._unsettled.append(Scored(readings, projection.scores, projection.q, projection.t2))

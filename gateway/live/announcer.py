@@ -64,6 +64,7 @@ class Announcer:
         for lane in (Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS)[: len(self.senders)]:
             self._state.outbox.add(lane, topics.alarms(event.device), payload)
         self._stats.raised[event.kind] += event.state == "raised"
+        self._stats.board.note(event)
         _log(event)
 
     def committed(self) -> None:
@@ -105,7 +106,9 @@ class Announcer:
                 self._census[self._conditions[device]] -= 1
             self._conditions[device] = condition
             self._census[condition] += 1
-            alarms = [json.loads(event.model_dump_json(exclude={"reason"})) for event in engine.monitor.alarms(device)]
+            active = engine.monitor.alarms(device)
+            self._stats.board.update(name, engine.model.ref, condition, active)
+            alarms = [json.loads(event.model_dump_json(exclude={"reason"})) for event in active]
             payload = _json({"device": name, "condition": condition, "model": engine.model.ref, "alarms": alarms})
             self._states[topics.state(name)] = payload
             self._retain(topics.state(name), payload)

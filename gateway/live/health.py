@@ -1,12 +1,10 @@
 """The gateway's own condition, and the numbers behind the metrics. Scoring nothing never looks healthy."""
 
 import logging
-import time
 
-from gateway.engine.pipeline import Pipeline
+from gateway.engine.pipeline import Pipeline, Scored
 from gateway.live.intake import Intake
 from gateway.live.sender import Sender
-from gateway.records import Floats
 from gateway.store.outbox import Lane
 from gateway.store.state import State
 from gateway.web.stats import BrokerStats, Stats
@@ -32,13 +30,10 @@ class Health:
         self._rejected_when_scored = 0
         self._hint_at: float | None = pipeline.clock + _HINT_AFTER
 
-    def count_scored(self, q: Floats) -> None:
-        stats = self._stats
-        if len(q):
-            stats.count_q(q / self._pipeline.engine.model.pca.q_limit)
-            stats.scored += len(q)
-            stats.last_scored = time.time()
-            self._rejected_when_scored = stats.rejected.total()
+    def count_scored(self, scored: Scored | None) -> None:
+        self._stats.count_scored(self._pipeline.engine.model, scored)
+        if scored:
+            self._rejected_when_scored = self._stats.rejected.total()
 
     def update(self, now: float, disk_error: str | None) -> None:
         stats, outbox, uplink = self._stats, self._state.outbox, self._senders[-1]

@@ -16,6 +16,7 @@ from gateway.mqtt.link import Link
 from gateway.settings import Settings
 from gateway.store.database import DamagedStateError, DiskError
 from gateway.store.state import State, locked, start_afresh
+from gateway.web.board import Board
 from gateway.web.server import WebServer
 from gateway.web.stats import Stats
 from gateway.wire.frames.bounds import channel_bounds
@@ -40,9 +41,9 @@ class Gateway:
 
     def serve(self, stop: threading.Event) -> None:
         folder = self._settings.state
-        with locked(folder), WebServer(self._settings.http, self.stats) as web:
+        with locked(folder), WebServer(self._settings, self.stats) as web:
             self.url = web.url
-            log.info("pca-gateway %s with %s. Metrics: %s/metrics", self.stats.version, self._model.ref, web.url)
+            log.info("pca-gateway %s with %s. Live page: %s/", self.stats.version, self._model.ref, web.url)
 
             def should_stop() -> bool:
                 if not web.thread.is_alive():
@@ -54,6 +55,7 @@ class Gateway:
                     self._run(should_stop)
                 except DamagedStateError as error:
                     aside = start_afresh(folder, self._quota)
+                    self.stats.board = Board()
                     log.error(
                         "The state in %s is damaged (%s) and was moved to %s. Unsent messages that could be read are "
                         "kept; baselines and active alarms start afresh. Check the disk.",

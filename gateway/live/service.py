@@ -168,7 +168,7 @@ class Service:
             self._flush_at = None
         elif self._flush_at is None:
             self._flush_at = time.monotonic() + self._settings.flush
-        self._health.count_scored(settled.q)
+        self._health.count_scored(settled.scored)
         state.commit()
 
     def _stop(self) -> None:

@@ -1,26 +1,35 @@
 """Prometheus metrics, built from `Stats` when scraped."""
 
 from collections.abc import Iterator, Mapping
+from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gateway.web.stats import Q_RATIO_BUCKETS, Stats
+from gateway.detect.findings import Kind
+from gateway.web.device_metrics import device_metrics
+from gateway.web.stats import Histogram, Stats
 
 PREFIX = "pca_gateway_"
 
 
 class GatewayCollector(Collector):
-    def __init__(self, stats: Stats) -> None:
-        self._stats = stats
+    def __init__(self, stats: Stats, most_devices: int) -> None:
+        self._stats, self._most_devices = stats, most_devices
 
     def collect(self) -> Iterator[Metric]:
         stats = self._stats
+        ready, condition = (stats.ready, stats.condition) if stats.alive else (False, "stuck")
         info = GaugeMetricFamily(PREFIX + "info", "The program's version and the model.", labels=["version", "model"])
         info.add_metric([stats.version, stats.model], 1)
         yield info
-        yield _family("ready", "1 while subscribed and able to store readings.", stats.ready)
-        yield _family("scoring", "1 while readings are being scored.", stats.condition == "scoring")
+        yield _family("ready", "1 while subscribed and able to store readings.", ready)
+        yield _family("scoring", "1 while readings are being scored.", condition == "scoring")
+        yield _family("condition", "1 for what the gateway is doing.", {condition: 1}, "condition")
+        models = stats.board.models()
+        yield _family("model_version", "The active version.", {each.name: each.version for each in models}, "model")
+        stale = {each.name: False for each in models} | stats.stale
+        yield _family("model_stale", "1 when the model is stale and a candidate has been fitted.", stale, "model")
 
         yield _family("messages_received_total", "Messages on the input topic.", stats.messages)
         yield _family("payload_received_bytes_total", "Their payloads.", stats.payload_bytes)
@@ -30,12 +39,14 @@ class GatewayCollector(Collector):
         yield _family("readings_odd_time_total", "Readings scored despite an odd time.", stats.odd_times, "kind")
         if stats.last_scored is not None:
             yield _family("last_scored_timestamp_seconds", "When a reading was last scored.", stats.last_scored)
-        bounds = [*map(str, Q_RATIO_BUCKETS), "+Inf"]
-        buckets = list(zip(bounds, stats.q_ratios.cumsum().tolist(), strict=True))
-        yield HistogramMetricFamily(PREFIX + "q_ratio", "Q over the model's limit.", buckets, stats.q_ratio_sum)
+        yield _histogram("q_ratio", "Q over the model's limit.", stats.q_ratios)
+        yield _histogram("reading_delay_seconds", "From a reading's own time to its commit.", stats.delays)
 
-        yield _family("alarms_raised_total", "Alarms and advisories raised.", stats.raised, "kind")
+        # From zero, since `increase` cannot see the step with which a series begins.
+        raised = dict.fromkeys(get_args(Kind), 0) | dict(stats.raised)
+        yield _family("alarms_raised_total", "Alarms and advisories raised.", raised, "kind")
         yield _family("devices", "Devices in each condition.", stats.devices, "condition")
+        yield from device_metrics(stats.board, PREFIX, self._most_devices, ready)
 
         yield _family("readings_sent_total", "Readings whose scores the broker accepted.", stats.readings_sent)
         yield _family("frames_sent_total", "Score frames that the broker accepted.", stats.frames_sent)
@@ -52,6 +63,12 @@ class GatewayCollector(Collector):
             ("publishes_refused_total", "refusals", "Messages that the broker refused; they are kept."),
         ):
             yield _family(name, text, {role: getattr(each, field) for role, each in stats.brokers.items()}, "broker")
+
+
+def _histogram(name: str, text: str, histogram: Histogram) -> Metric:
+    bounds = [*map(str, histogram.bounds.tolist()), "+Inf"]
+    buckets = list(zip(bounds, histogram.counts.cumsum().tolist(), strict=True))
+    return HistogramMetricFamily(PREFIX + name, text, buckets, histogram.sum)
 
 
 def _family(name: str, text: str, values: float | Mapping[str, float], label: str = "") -> Metric:

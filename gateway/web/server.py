@@ -3,7 +3,6 @@
 import socket
 import socketserver
 import threading
-import time
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,19 +10,18 @@ from urllib.parse import urlsplit
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 
 from gateway.errors import UserError
+from gateway.settings import Settings
 from gateway.web.metrics import GatewayCollector
 from gateway.web.stats import Stats
-
-_STUCK = 60  # seconds without a heartbeat
 
 
 class WebServer(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, address: str, stats: Stats) -> None:
-        self.stats = stats
+    def __init__(self, settings: Settings, stats: Stats) -> None:
+        self.id, self.stats, address = settings.id, stats, settings.http
         registry = CollectorRegistry()
-        registry.register(GatewayCollector(stats))
+        registry.register(GatewayCollector(stats, settings.metrics_devices))
         ProcessCollector(registry=registry)
         try:
             url = urlsplit(f"//{address}")
@@ -58,7 +56,7 @@ class _Handler(MetricsHandler):
 
     def do_GET(self) -> None:  # noqa: N802
         stats = self.server.stats
-        alive = time.monotonic() - stats.heartbeat < _STUCK
+        alive = stats.alive
         match self.path.partition("?")[0]:
             case "/metrics":
                 super().do_GET()

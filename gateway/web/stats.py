@@ -1,13 +1,30 @@
 """What the service has counted, in plain numbers. The service writes them, and a scrape reads them."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from gateway.records import Floats, Ints
+from gateway.engine.pipeline import Scored
+from gateway.model import Model
+from gateway.records import SECOND, Floats
+from gateway.web.board import Board
 
-Q_RATIO_BUCKETS = (0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 100.0)
+_STUCK = 60  # seconds without a heartbeat
+
+
+class Histogram:
+    def __init__(self, *bounds: float) -> None:
+        self.bounds = np.array(bounds)
+        self.counts = np.zeros(len(bounds) + 1, np.int64)
+        self.sum = 0.0
+
+    def add(self, values: Floats) -> None:
+        # Capped, so that one absurd value does not swamp the sum for good.
+        known = values[~np.isnan(values)].clip(0, 1e6)
+        self.counts = self.counts + np.bincount(self.bounds.searchsorted(known), minlength=len(self.counts))
+        self.sum += float(known.sum())
 
 
 @dataclass
@@ -34,11 +51,13 @@ class Stats:
     repeated: int = 0
     odd_times: dict[str, int] = field(default_factory=dict)  # by kind
     last_scored: float | None = None  # epoch seconds
-    q_ratios: Ints = field(default_factory=lambda: np.zeros(len(Q_RATIO_BUCKETS) + 1, np.int64))
-    q_ratio_sum: float = 0.0
+    q_ratios: Histogram = field(default_factory=lambda: Histogram(0.25, 0.5, 1, 2, 5, 10, 100))
+    delays: Histogram = field(default_factory=lambda: Histogram(0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600))
+    stale: dict[str, bool] = field(default_factory=dict)  # by the model's name; true once a candidate is fitted
 
     raised: Counter[str] = field(default_factory=Counter)  # by kind
     devices: dict[str, int] = field(default_factory=dict)  # by condition
+    board: Board = field(default_factory=Board)
 
     readings_sent: int = 0
     frames_sent: int = 0
@@ -49,9 +68,20 @@ class Stats:
     losses: dict[str, int] = field(default_factory=dict)  # by cause
     brokers: dict[str, BrokerStats] = field(default_factory=dict)  # "local" and "upstream"
 
-    def count_q(self, ratios: Floats) -> None:
-        # Capped, so that one absurd reading does not swamp the sum for good.
-        known = np.minimum(ratios[~np.isnan(ratios)], 1e6)
-        buckets = np.searchsorted(Q_RATIO_BUCKETS, known)
-        self.q_ratios = self.q_ratios + np.bincount(buckets, minlength=len(self.q_ratios))
-        self.q_ratio_sum += float(known.sum())
+    @property
+    def alive(self) -> bool:
+        return time.monotonic() - self.heartbeat < _STUCK
+
+    @property
+    def bytes_replaced(self) -> int:
+        """The payload bytes of the readings whose scores have been sent. A backlog has saved nothing yet."""
+        return round(self.payload_bytes * self.readings_sent / self.scored) if self.scored else 0
+
+    def count_scored(self, model: Model, scored: Scored | None) -> None:
+        """Call at each commit for each active model, with or without readings."""
+        self.board.record(model, scored)
+        if scored:
+            self.scored += len(scored.readings)
+            self.last_scored = time.time()
+            self.q_ratios.add(scored.q / model.pca.q_limit)
+            self.delays.add(self.last_scored - scored.readings.time / SECOND)

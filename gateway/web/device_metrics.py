@@ -1,0 +1,93 @@
+"""The Prometheus series of single devices. Only the worst devices get them, so their number is bounded."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from gateway.web.board import HOLD, Alarm, Board, Device
+from gateway.web.traces import Trace
+
+# For each device.
+_MOST_SCORES, _MOST_ALARMS, _MOST_SUSPECTS = 5, 5, 3
+
+# Each has the label `device`, and these.
+_FAMILIES = {
+    "condition": ("1 for the device's condition.", "condition", "model"),
+    "shelved": ("1 while the device's alarms are shelved.",),
+    "alarm": ("1 for an active alarm, 0 for a minute after it clears.", "kind", "severity", "channel"),
+    "reading_age_seconds": ("Since the device's newest reading was scored.",),
+    "q_ratio": ("Q over the model's limit, in the newest readings.",),
+    "q_peak_ratio": ("The highest Q of the last minute, over the model's limit.",),
+    "t2_ratio": ("T2 over the model's limit, in the newest readings.",),
+    "t2_peak_ratio": ("The highest T2 of the last minute, over the model's limit.",),
+    "score": ("A score of the newest reading.", "component"),
+    "channel_observed": ("The newest value of a channel that an alarm names.", "channel"),
+    "channel_expected": ("What the model and the other channels imply for it.", "channel"),
+}
+_Sample = tuple[str, float, *tuple[str, ...]]  # family, value, labels
+
+
+def device_metrics(board: Board, prefix: str, most: int, listening: bool) -> Iterator[Metric]:
+    devices = board.devices()
+    kept = board.worst(devices, most)
+    omitted = GaugeMetricFamily(
+        prefix + "devices_omitted", "Devices beyond --metrics-devices, which have no series.", labels=["alarmed"]
+    )
+    troubled = sum(device.in_trouble for device in devices) - sum(device.in_trouble for device in kept)
+    omitted.add_metric(["true"], troubled)
+    omitted.add_metric(["false"], len(devices) - len(kept) - troubled)
+    yield omitted
+
+    families = {
+        name: GaugeMetricFamily(f"{prefix}device_{name}", text, labels=["device", *labels])
+        for name, (text, *labels) in _FAMILIES.items()
+    }
+    cleared: dict[str, list[Alarm]] = defaultdict(list)
+    for alarm in board.ended(HOLD):
+        cleared[alarm.event.device].append(alarm)
+    for device in kept:
+        alarms = [*reversed(device.alarms), *cleared[device.name]]
+        samples = list(_state(device, alarms))
+        if trace := board.trace(device, points=1):
+            samples += _measures(trace, alarms, board.clock(), current=listening and device.reporting)
+        for name, value, *labels in samples:
+            if not math.isnan(value):
+                families[name].add_metric([device.name, *labels], value)
+    yield from families.values()
+
+
+def _state(device: Device, alarms: list[Alarm]) -> Iterator[_Sample]:
+    yield "condition", 1, device.condition, device.model
+    if device.shelved:
+        yield "shelved", 1
+    series: dict[tuple[str, str, str], bool] = {}
+    # Active ones first, and of those the advisories last, so that the cap takes what matters least.
+    for alarm in sorted(alarms, key=lambda each: (each.clear is not None, each.event.severity == "advisory")):
+        event = alarm.event
+        series.setdefault(
+            (event.kind, event.severity, event.channels[0].name if event.channels else ""), not alarm.clear
+        )
+    for labels, active in list(series.items())[:_MOST_ALARMS]:
+        yield "alarm", active, *labels
+
+
+def _measures(trace: Trace, alarms: list[Alarm], now: float, current: bool) -> Iterator[_Sample]:
+    yield "reading_age_seconds", round(now - trace.time[0], 1)
+    for name, newest, peak in zip(("q", "t2"), (trace.q[0], trace.t2[0]), trace.recent_peaks, strict=True):
+        # A slow device's newest reading may be older than a minute.
+        yield f"{name}_peak_ratio", newest if current and math.isnan(peak) else peak
+        if current:
+            yield f"{name}_ratio", newest
+    if not current:
+        return
+    for at, score in enumerate(trace.scores[:_MOST_SCORES].tolist()):
+        yield "score", score, str(at + 1)
+    channels = trace.model.channels
+    named = dict.fromkeys(each.name for alarm in alarms for each in alarm.event.channels if each.name in channels)
+    if named:
+        expected = trace.expected()[0]
+        for name in list(named)[:_MOST_SUSPECTS]:
+            yield "channel_observed", trace.values[0, channels.index(name)], name
+            yield "channel_expected", expected[channels.index(name)], name
