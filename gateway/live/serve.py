@@ -19,7 +19,7 @@ from gateway.store.state import State, locked, start_afresh
 from gateway.web.board import Board
 from gateway.web.server import WebServer
 from gateway.web.stats import Stats
-from gateway.wire.frames.bounds import channel_bounds
+from gateway.wire.frames.bounds import channel_bounds, described
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,9 @@ class Gateway:
         self._settings, self._model = settings, model
         self._pattern = settings.pattern
         self._pattern.refuse_loop(settings.id)
-        channel_bounds(model, settings.bound, settings.bound_sd)  # refuses a channel that the model lacks
+        self._bounds = channel_bounds(
+            model, settings.bound, settings.bound_sd
+        )  # refuses a channel that the model lacks
         self._local = Endpoint.of(settings)
         upstream = Endpoint.of(settings, upstream=True) if settings.upstream else None
         self._upstream = upstream if str(upstream) != str(self._local) else None
@@ -44,6 +46,8 @@ class Gateway:
         with locked(folder), WebServer(self._settings, self.stats) as web:
             self.url = web.url
             log.info("pca-gateway %s with %s. Live page: %s/", self.stats.version, self._model.ref, web.url)
+            if self._settings.encoding == "packed":
+                log.info("Values upstream are within: %s.", described(self._model.channels, self._bounds))
 
             def should_stop() -> bool:
                 if not web.thread.is_alive():

@@ -49,7 +49,7 @@ def translated() -> Iterator[None]:
         raise DiskError(error.strerror) from error
 
 
-def connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path, schema: str = _SCHEMA, newest: int = FORMAT_VERSION) -> sqlite3.Connection:
     database = sqlite3.connect(path, timeout=0)
     database.text_factory = bytes
     try:
@@ -63,10 +63,10 @@ def connect(path: Path) -> sqlite3.Connection:
             """
         )
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
+        if version > newest:
             raise UserError(f"{path} was written by a newer pca-gateway. Upgrade, or choose another --state.")
         if version == 0:
-            database.executescript(_SCHEMA)
+            database.executescript(schema)
     except BaseException:
         database.close()
         raise

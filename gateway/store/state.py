@@ -95,7 +95,7 @@ class State:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, flags: str = "--state and --id") -> Iterator[None]:
     """Keeps other gateways out of the folder. The system frees the lock however the process ends."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("a") as file:
@@ -103,7 +103,7 @@ def locked(folder: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(
-                f"Another pca-gateway is using {folder}. Stop it, or give this one its own --state and --id."
+                f"Another pca-gateway is using {folder}. Stop it, or give this one its own {flags}."
             ) from None
         yield
 

@@ -38,13 +38,13 @@ def table_writer(path: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Wri
     Every chunk has the same columns; write an empty one to get a header with no rows. NaN is written as empty.
     """
     if path is None:
-        yield _text_writer(sys.stdout.buffer, ".csv")
+        yield text_writer(sys.stdout.buffer, ".csv")
         return
-    _check(path, inputs)
+    check_target(path, inputs)
     suffix = path.suffix.lower()
     if is_stream(path):
         with path.open("wb") as stream:
-            yield _text_writer(stream, suffix)
+            yield text_writer(stream, suffix)
         return
     target = path.resolve()
     with TemporaryDirectory(prefix=".writing-", dir=target.parent) as folder:
@@ -54,11 +54,11 @@ def table_writer(path: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Wri
                 with _parquet_writer(file, Path(folder)) as write:
                     yield write
             else:
-                yield _text_writer(file, suffix)
+                yield text_writer(file, suffix)
         draft.replace(target)
 
 
-def _check(path: Path, inputs: Sequence[Path]) -> None:
+def check_target(path: Path, inputs: Sequence[Path] = ()) -> None:
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give --out a file name, such as {path / 'out.csv'}.")
     if not path.parent.is_dir():
@@ -69,7 +69,7 @@ def _check(path: Path, inputs: Sequence[Path]) -> None:
         raise UserError(f"Cannot write {path.suffix} files. End --out in .csv, .tsv, .jsonl or .parquet.")
 
 
-def _text_writer(file: IO[bytes], suffix: str) -> Write:
+def text_writer(file: IO[bytes], suffix: str) -> Write:
     first = True
 
     def write(rows: pl.DataFrame) -> None:

@@ -9,6 +9,7 @@ ROOT = "pca"
 # Under ROOT/<id>/.
 SCORES = "scores"
 STATUS = "status"
+EVERY_MODEL = "models/+/+"
 # Mosquitto's count of the messages that it dropped from full queues.
 BROKER_DROPS = "$SYS/broker/publish/messages/dropped"
 
@@ -27,12 +28,22 @@ def prefix(gateway_id: str) -> str:
     return f"{ROOT}/{gateway_id}/"
 
 
+def origin(topic: str) -> tuple[str, str]:
+    """The gateway's id in one of its topics, and what follows it."""
+    gateway_id, _, rest = topic.removeprefix(f"{ROOT}/").partition("/")
+    return gateway_id, rest
+
+
 def alarms(device: str) -> str:
     return f"alarms/{_level(device)}"
 
 
 def state(device: str) -> str:
     return f"state/{_level(device)}"
+
+
+def readings(device: str) -> str:
+    return f"readings/{_level(device)}"
 
 
 def model(name: str, version: int) -> str:
@@ -87,7 +98,7 @@ class TopicPattern:
         return device if self._device else SOLE_DEVICE, channel if self._channel else None
 
     def refuse_loop(self, gateway_id: str) -> None:
-        for output in (SCORES, STATUS, "alarms/+", "state/+", "models/+/+"):
+        for output in (SCORES, STATUS, "alarms/+", "state/+", EVERY_MODEL):
             topic = prefix(gateway_id) + output
             if _overlap(self._levels, topic.split("/")):
                 raise UserError(

@@ -24,3 +24,7 @@ def channel_bounds(model: Model, chosen: Mapping[str, float], bound_sd: float = 
             raise UserError(f"The bound for {channel} is {bound}. Give 0 or more, in the channel's own units.")
         bounds[model.channels.index(channel)] = bound
     return bounds
+
+
+def described(channels: list[str], bounds: Floats) -> str:
+    return ", ".join(f"{channel} ±{bound:.3g}" for channel, bound in zip(channels, bounds, strict=True))

@@ -1,0 +1,73 @@
+"""`pca-gateway reconstruct`: the receiving end."""
+
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli.options import BROKER, with_settings
+from gateway.cli.signals import stop_on_signals
+from gateway.errors import UserError
+from gateway.model import NAME_PATTERN
+from gateway.receive.from_table import reconstruct_table
+from gateway.receive.inbox import open_inbox
+from gateway.receive.receiver import Receiver, Wishes
+from gateway.settings import Settings
+from gateway.store.registry import parse_version
+from gateway.tables.write import check_target
+
+
+@with_settings("model", "models", "state", *BROKER)
+def command(
+    settings: Settings,
+    scores: Annotated[
+        Path | None, typer.Option("--from", metavar="SCORES.csv", help="A table from `score`, in place of a broker.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file.", show_default="standard output"),
+    ] = None,
+    republish: Annotated[
+        bool, typer.Option("--republish", help="Publish JSON on pca/<id>/readings/<device>, in place of a file.")
+    ] = False,
+    gateway: Annotated[
+        str | None, typer.Option(metavar="ID", help="Listen to this gateway alone.", show_default="every one")
+    ] = None,
+    gateway_column: Annotated[
+        bool, typer.Option("--gateway-column", help="Add a last column that names each row's gateway.")
+    ] = False,
+) -> None:
+    """Turn scores back into channels, from a broker or a file.
+
+    With --broker it adds to --out until it is stopped, takes models from the broker, and with --model keeps only
+    that model's readings.
+    """
+    if scores:
+        if republish or gateway or gateway_column:
+            raise UserError("--republish, --gateway and --gateway-column need --broker. Leave them out with --from.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
+        report = reconstruct_table(scores, settings, out)
+    elif "broker" in settings.model_fields_set:
+        report = _receive(settings, Wishes(out, republish, gateway, gateway_column))
+    else:
+        raise UserError("Say where the scores are: --broker mqtt://HOST:1883, or --from SCORES.csv.")
+    print("\n".join(report), file=sys.stderr)
+
+
+def _receive(settings: Settings, wishes: Wishes) -> list[str]:
+    if wishes.out and wishes.republish:
+        raise UserError("Give --out or --republish. For both, run two of these, each with its own --state.")
+    if wishes.out:
+        check_target(wishes.out)
+    name, pinned, version = (settings.model or "").partition("@")
+    if pinned:
+        parse_version(version)
+    for flag, given in (("--gateway", wishes.gateway), ("--model", settings.model and name)):
+        if given is not None and not re.fullmatch(NAME_PATTERN, given):
+            raise UserError(f"{given!r} cannot be a name for {flag}. Use up to 64 letters, digits, '-', '_' and '.'.")
+    stop = stop_on_signals()
+    with open_inbox(settings.state) as inbox:
+        return Receiver(settings, wishes, inbox, stop).run()

@@ -1,0 +1,94 @@
+"""From the broker's messages into the inbox, telling the user of gaps and of what cannot be used."""
+
+import logging
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import lru_cache
+
+from gateway.errors import BadMessageError, UserError
+from gateway.model import Model
+from gateway.receive.inbox import Inbox, model_key
+from gateway.receive.sequence import Sequences
+from gateway.records import rfc3339
+from gateway.store.registry import Registry
+from gateway.wire import topics
+from gateway.wire.frames.codec import read_times
+from gateway.wire.frames.frame import MAX_BYTES, oversized
+from gateway.wire.messages import OVERSIZED, Messages
+
+log = logging.getLogger(__name__)
+
+_LINES_A_MINUTE = 10  # on each subject
+
+
+class Arrivals:
+    """With a `gateway`, or a `model` (NAME or NAME@vN), the frames of every other are passed over."""
+
+    def __init__(self, inbox: Inbox, registry: Registry, gateway: str | None, model: str | None) -> None:
+        self._inbox, self._registry, self._gateway, self._model = inbox, registry, gateway, model
+        self.sequences = Sequences(inbox.database)
+        self.repeats = self.passed_over = self.rejected = self.dropped = 0
+        self._lines: Counter[str] = Counter()
+        self._minute = 0.0
+        self._look_for = lru_cache(1000)(self._look_in_registry)
+        for key in inbox.waiting():
+            self._look_for(key)
+
+    def keep(self, messages: Messages) -> None:
+        """Once this returns, the messages can be acknowledged."""
+        for topic, payload, flags in zip(messages.topics, messages.payloads, messages.flags, strict=True):
+            gateway, subject = topics.origin(name := topic.decode(errors="replace"))
+            try:
+                if flags & OVERSIZED:
+                    raise oversized(f"the limit is {MAX_BYTES:,} bytes")
+                if not payload:  # someone cleared a retained topic
+                    continue
+                if subject == topics.SCORES:
+                    self._keep_frame(gateway, payload)
+                else:
+                    self._inbox.keep_model(Model.parse(payload, "it"))
+            except (BadMessageError, UserError) as error:
+                self.rejected += 1
+                self.warn("rejected", f"Rejected a message on {name[:200]!r}: {str(error).rstrip('.')}.")
+        if lost := self._inbox.make_room():
+            self.dropped += lost
+            self.warn("full", f"The state folder is at its limit, so the {lost:,} oldest unwritten readings are lost.")
+        self._inbox.commit()
+
+    def warn(self, subject: str, text: str) -> None:
+        if (minute := time.monotonic() // 60) != self._minute:
+            self._minute, self._lines = minute, Counter()
+        self._lines[subject] += 1
+        if self._lines[subject] <= _LINES_A_MINUTE:
+            log.warning("%s%s", text, " No more of these this minute." * (self._lines[subject] == _LINES_A_MINUTE))
+
+    def _keep_frame(self, gateway: str, frame: bytes) -> None:
+        header, times = read_times(frame)
+        arrival = self.sequences.add(gateway, header, times)
+        fresh = sum(stop - start for start, stop in arrival.fresh)
+        self.repeats += header.count - fresh
+        if arrival.rewound:
+            self.warn(
+                "rewound",
+                f"{gateway!r} numbers new readings from {header.first} again; they are kept. Its state folder was "
+                "restored or copied. If it was copied, give each gateway its own --id.",
+            )
+        if arrival.gap:
+            start, stop = arrival.gap
+            place = f"before {rfc3339(int(times[0]))}" if stop == header.first else f"after {rfc3339(int(times[-1]))}"
+            self.warn("gap", f"Gap: {stop - start:,} readings from {gateway!r} are missing, {place}.")
+        if arrival.late:
+            self.warn("late", f"{arrival.late:,} of the readings missing from {gateway!r} have now arrived.")
+        if self._gateway not in (None, gateway) or self._model not in (None, header.model_name, header.model_ref):
+            self.passed_over += fresh
+        elif fresh:
+            self._inbox.keep_frame(gateway, header, arrival.fresh, frame)
+            self._look_for(model_key(header))
+
+    def _look_in_registry(self, key: str) -> None:
+        """A broker can lose its retained messages; a copy of the gateway's folder of models then does as well."""
+        if not self._inbox.has_model(key):
+            with suppress(UserError, OSError):
+                if model_key(model := self._registry.load(key.split()[0])) == key:
+                    self._inbox.keep_model(model)

@@ -1,0 +1,201 @@
+"""The loop of `reconstruct --broker`: keep what arrives, acknowledge it, then write it out."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from math import inf
+from pathlib import Path
+
+import polars as pl
+
+from gateway.errors import BadMessageError, UserError
+from gateway.model import Model
+from gateway.mqtt.client import Session
+from gateway.mqtt.endpoint import Endpoint
+from gateway.mqtt.link import Link, wait
+from gateway.receive.arrivals import Arrivals
+from gateway.receive.files import PARQUET_EVERY, Files, is_parquet, undo_unfinished
+from gateway.receive.inbox import Inbox, Kept
+from gateway.receive.republish import Republisher
+from gateway.receive.rows import table_of_parts
+from gateway.receive.stream import StreamWriter
+from gateway.records import Readings
+from gateway.settings import Settings
+from gateway.store.registry import Registry
+from gateway.tables.write import is_stream
+from gateway.wire import topics
+from gateway.wire.frames.codec import decode
+from gateway.wire.frames.frame import MAX_BYTES
+
+log = logging.getLogger(__name__)
+
+# In seconds.
+_TICK = 0.1  # frames gather this long, so that many share a write
+_LAST_WRITES = 5.0  # after a stop; what is left then waits for the next start
+_HELD_REMINDER = 600.0
+_MODEL_GRACE = 2.0  # a model is often just behind its first frames
+
+_BATCH_CELLS = 1_000_000
+_REPUBLISH_CELLS = 50_000
+_MOST_DEVICES = 100_000  # to watch for coming from two gateways
+
+
+@dataclass(frozen=True)
+class Wishes:
+    out: Path | None = None  # None is standard output
+    republish: bool = False
+    gateway: str | None = None  # None is every one
+    gateway_column: bool = False
+
+
+class _StoppedError(Exception):
+    """Republishing was given up. The frames stay in the inbox."""
+
+
+class Receiver:
+    def __init__(self, settings: Settings, wishes: Wishes, inbox: Inbox, stop: threading.Event) -> None:
+        self._wishes, self._inbox, self._stop = wishes, inbox, stop
+        self._arrivals = Arrivals(inbox, Registry(settings.models), wishes.gateway, settings.model)
+        # Models first, so that they arrive before the frames that need them.
+        self._filters = [topics.prefix(wishes.gateway or "+") + each for each in (topics.EVERY_MODEL, topics.SCORES)]
+        session = Session(inbox.client_id, max_packet=MAX_BYTES + 2**16)
+        self._link = Link(Endpoint.of(settings), session, self._filters)
+        self._link.stale_filters = [each for each in inbox.filters if each not in self._filters]
+        self._returning = bool(inbox.filters)
+        inbox.record_filters(self._link.stale_filters + self._filters)
+
+        out = wishes.out
+        self._table = Files(out, inbox) if out and not is_stream(out) else StreamWriter(out)
+        self._republish = Republisher(self._link, self._attend_or_give_up) if wishes.republish else None
+        self._pause = PARQUET_EVERY if out and is_parquet(out) else _TICK
+        self._model = lru_cache(16)(inbox.model)
+        self._sources: dict[str, str] = {}  # each device's gateway
+        self._written = 0
+        self._ready = False
+        self._remind_at, self._quiet_until, self._give_up_at = inf, 0.0, inf
+
+    def run(self) -> list[str]:
+        """Runs until stopped, and returns a report in sentences."""
+        undo_unfinished(self._inbox)
+        write_at = 0.0
+        try:
+            while not self._stop.is_set():
+                self._attend(min(write_at - time.monotonic(), _TICK))
+                if time.monotonic() >= write_at:
+                    self._write_batch()
+                    write_at = 0.0 if self._inbox.next_model() else time.monotonic() + self._pause
+                self._remind_of_held()
+            self._attend(0)
+            while self._inbox.next_model() and not self._out_of_time():
+                self._write_batch()
+        except _StoppedError:
+            pass
+        finally:
+            self._link.close()
+        return self._report()
+
+    def _attend(self, timeout: float) -> None:
+        link = self._link
+        wait([link], timeout)
+        if messages := link.step():
+            self._arrivals.keep(messages)
+            self._remind_at = min(self._remind_at, max(time.monotonic() + _MODEL_GRACE, self._quiet_until))
+        if link.connection:
+            link.connection.acknowledge()
+        if link.connection and link.ready and not self._ready:
+            log.info("Listening to %s.", self._filters[-1])
+            if self._returning and not link.connection.session_present:
+                log.warning("The broker has lost this session, and what it held. Turn on its persistence.")
+            self._returning = True
+            if not link.stale_filters:
+                self._inbox.record_filters(self._filters)
+        self._ready = link.ready
+
+    def _attend_or_give_up(self) -> None:
+        if self._out_of_time() or (self._stop.is_set() and not self._link.connection):
+            raise _StoppedError
+        self._attend(_TICK)
+
+    def _out_of_time(self) -> bool:
+        if self._stop.is_set():
+            self._give_up_at = min(self._give_up_at, time.monotonic() + _LAST_WRITES)
+        return time.monotonic() > self._give_up_at
+
+    def _write_batch(self) -> None:
+        if not (key := self._inbox.next_model()):
+            return
+        model = self._model(key)
+        kept = self._inbox.frames(key, (_REPUBLISH_CELLS if self._republish else _BATCH_CELLS) // len(model.channels))
+        parts = [(each.gateway, part) for each in kept for part in self._decode(each, model)]
+        if parts:
+            rows, gateways = table_of_parts(parts, model, self._wishes.gateway_column)
+            if self._republish:
+                self._republish(rows, gateways)
+            else:
+                self._check_names(parts)
+                self._write(rows)
+            self._written += len(rows)
+        self._inbox.finish_writing(kept)
+
+    def _decode(self, kept: Kept, model: Model) -> list[Readings]:
+        try:
+            readings = decode(kept.frame, model).readings
+        except BadMessageError as error:
+            self._arrivals.rejected += 1
+            self._arrivals.warn("rejected", f"Rejected a frame from {kept.gateway!r}: {error}.")
+            return []
+        return [readings.take(slice(start, stop)) for start, stop in kept.fresh]
+
+    def _check_names(self, parts: list[tuple[str, Readings]]) -> None:
+        if self._wishes.gateway_column:
+            return
+        if len(self._sources) > _MOST_DEVICES:
+            self._sources.clear()
+        for gateway, readings in parts:
+            for device in readings.names:
+                if (other := self._sources.setdefault(device, gateway)) != gateway:
+                    self._sources[device] = gateway
+                    self._arrivals.warn(
+                        "names",
+                        f"The device {device!r} comes from both {other!r} and {gateway!r}. If those are different "
+                        "machines, add --gateway-column to tell their rows apart.",
+                    )
+
+    def _write(self, rows: pl.DataFrame) -> None:
+        try:
+            self._table.write(rows)
+        except OSError as error:
+            raise UserError(
+                f"Cannot write to {self._wishes.out or 'standard output'}: {error.strerror or error}. Check its "
+                "permissions and the free space, then start again; nothing is lost."
+            ) from None
+
+    def _remind_of_held(self) -> None:
+        if time.monotonic() >= self._remind_at:
+            self._remind_at = inf
+            for line in self._held():
+                log.warning(line)
+                self._quiet_until = time.monotonic() + _HELD_REMINDER
+
+    def _held(self) -> list[str]:
+        return [
+            f"Holding {count:,} readings until the model {key} comes. Let this client read "
+            f"{self._filters[0]}, or put the model's file under --models and start again."
+            for key, count in self._inbox.waiting().items()
+            if not self._inbox.has_model(key)
+        ][:10]
+
+    def _report(self) -> list[str]:
+        arrivals = self._arrivals
+        waiting = sum(count for key, count in self._inbox.waiting().items() if self._inbox.has_model(key))
+        counts = {
+            "Repeats dropped": arrivals.repeats,
+            "Readings of other gateways or models passed over": arrivals.passed_over,
+            "Messages rejected": arrivals.rejected,
+            "Readings lost for lack of room": arrivals.dropped,
+            "Readings kept for the next start": waiting,
+        } | {f"Readings missing from {gateway!r}": count for gateway, count in arrivals.sequences.missing().items()}
+        lines = [f"{label}: {count:,}." for label, count in counts.items() if count]
+        return [f"Reconstructed {self._written:,} readings.", *lines, *self._held()]

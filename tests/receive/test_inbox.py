@@ -1,0 +1,100 @@
+"""What the receiving end remembers: which readings it has had, and how far its files were whole."""
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.receive import files
+from gateway.receive import inbox as inbox_module
+from gateway.receive.files import Files, undo_unfinished
+from gateway.receive.inbox import model_key, open_inbox
+from gateway.receive.sequence import Sequences
+from gateway.wire.frames.frame import Header
+
+ROWS = pl.DataFrame({"model": ["pump@v1"] * 3, "a": [1.5, 2.5, 3.5]})
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    with open_inbox(tmp_path / "state") as inbox:
+        yield inbox
+
+
+def header(first, count, name="pump", digest="0" * 16):
+    return Header(name, 1, digest, 7, first, count)
+
+
+def test_each_reading_is_fresh_once_whatever_the_order_and_the_cuts(inbox):
+    @given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 12)), min_size=1, max_size=15))
+    def check(frames):
+        inbox.database.rollback()
+        sequences, seen, reported = Sequences(inbox.database), set(), 0
+        for first, count in frames:
+            indexes = np.arange(first, first + count)
+            arrival = sequences.add("g", header(first, count), indexes * 7 % 11)  # times in no order
+            assert [index for span in arrival.fresh for index in range(*span)] == sorted(set(indexes) - seen)
+            seen |= set(indexes)
+            reported += len(range(*arrival.gap or [0])) - arrival.late
+            assert reported == sequences.missing().get("g", 0) == max(seen) + 1 - min(seen) - len(seen)
+
+    check()
+
+
+def test_new_readings_under_old_numbers_are_not_taken_for_repeats(inbox):
+    sequences = Sequences(inbox.database)
+    sequences.add("g", header(0, 100), np.arange(100))
+    restored = sequences.add("g", header(40, 10), np.arange(500, 510))
+    assert (restored.rewound, restored.fresh) == (True, [(40, 50)])
+    assert sequences.add("g", header(45, 15), np.arange(505, 520)).fresh == [(50, 60)]
+
+
+def test_at_the_limit_the_oldest_frames_without_a_model_go_first(inbox, model, monkeypatch):
+    monkeypatch.setattr(inbox_module, "MAX_BYTES", 500_000)
+    inbox.keep_model(model)
+    inbox.keep_frame("g", header(0, 5, digest=model.hash[:16]), [(0, 5)], bytes(100_000))
+    for first in range(5, 50, 5):
+        inbox.keep_frame("g", header(first, 5, "fan"), [(first, first + 5)], bytes(100_000))
+    assert inbox.make_room() == 30
+    assert inbox.waiting() == {model_key(model): 5, model_key(header(0, 1, "fan")): 15}
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+def test_rows_written_just_before_a_crash_are_taken_back(tmp_path, name):
+    path = tmp_path / name
+    with open_inbox(tmp_path) as inbox:
+        Files(path, inbox).write(ROWS)
+        inbox.finish_writing([])
+        whole = path.read_bytes()
+        Files(path, inbox).write(ROWS)
+    assert path.read_bytes() != whole
+    with open_inbox(tmp_path) as inbox:
+        undo_unfinished(inbox)
+    assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+def test_a_file_with_other_content_is_left_alone(inbox, tmp_path, name):
+    (tmp_path / name).write_text("model,a,b\n")
+    Files(tmp_path / name, inbox).write(ROWS)
+    assert (tmp_path / name).read_text() == "model,a,b\n"
+    assert (tmp_path / name.replace(".", "-2.")).exists()
+
+
+def test_a_file_that_was_moved_away_or_saved_by_an_editor_goes_on(inbox, tmp_path):
+    output = Files(path := tmp_path / "out.csv", inbox)
+    output.write(ROWS)
+    path.rename(tmp_path / "yesterday.csv")
+    output.write(ROWS)
+    path.write_bytes(path.read_bytes().strip().replace(b"\n", b"\r\n"))
+    output.write(ROWS)
+    assert pl.read_csv(path).equals(pl.concat([ROWS, ROWS]))
+
+
+def test_a_full_parquet_file_is_followed_by_another(inbox, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_PARQUET_CELLS", 10)
+    output = Files(tmp_path / "out.parquet", inbox)
+    for _ in range(3):
+        output.write(ROWS)
+    assert [len(pl.read_parquet(tmp_path / name)) for name in ("out.parquet", "out-2.parquet")] == [6, 3]

@@ -1,0 +1,67 @@
+"""The real `reconstruct --broker` command as a process, and frames to send it."""
+
+import os
+import subprocess
+
+from gateway.wire.frames.codec import FrameEncoder
+from tests.support.command import COMMAND
+from tests.support.mqtt import until
+
+
+def model_message(model, gateway="gateway"):
+    return f"pca/{gateway}/models/{model.name}/v{model.version}", model.published()
+
+
+def frame_message(model, readings, start=0, stop=None, gateway="gateway", stream=7):
+    """Readings `start` to `stop` of a stream, as the gateway would send them."""
+    part = readings.take(slice(start, stop))
+    scores = model.pca.project(part.values).scores
+    return f"pca/{gateway}/scores", FrameEncoder(model, "packed").encode(part, scores, stream, start)
+
+
+class Reconstruct:
+    """Runs in `folder`, and keeps `state` there."""
+
+    def __init__(self, folder, *flags):
+        self.folder, self.flags = folder, flags
+        self._log = folder / f"log-{os.urandom(4).hex()}"
+        self.stdout = self._log.with_suffix(".out")
+
+    def start(self, *more_flags):
+        with self._log.open("w") as log, self.stdout.open("w") as stdout:
+            command = [*COMMAND, "reconstruct", *map(str, [*self.flags, *more_flags])]
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=stdout, stderr=log)
+        self.logs("Listening")
+        return self
+
+    @property
+    def log(self):
+        """Of the latest start."""
+        return self._log.read_text()
+
+    def until(self, condition):
+        def check():
+            ended = self.process.poll() is not None
+            result = condition()
+            assert result or not ended, self.log
+            return result
+
+        return until(check, explain=lambda: self.log)
+
+    def logs(self, text):
+        self.until(lambda: text in self.log)
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(30) == 0, self.log
+        assert "Traceback" not in self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
