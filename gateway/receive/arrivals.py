@@ -28,7 +28,7 @@ class Arrivals:
     def __init__(self, inbox: Inbox, registry: Registry, gateway: str | None, model: str | None) -> None:
         self._inbox, self._registry, self._gateway, self._model = inbox, registry, gateway, model
         self.sequences = Sequences(inbox.database)
-        self.repeats = self.passed_over = self.rejected = self.dropped = 0
+        self.kept = self.repeats = self.passed_over = self.rejected = self.dropped = 0
         self._lines: Counter[str] = Counter()
         self._minute = 0.0
         self._look_for = lru_cache(1000)(self._look_in_registry)
@@ -83,6 +83,7 @@ class Arrivals:
         if self._gateway not in (None, gateway) or self._model not in (None, header.model_name, header.model_ref):
             self.passed_over += fresh
         elif fresh:
+            self.kept += fresh
             self._inbox.keep_frame(gateway, header, arrival.fresh, frame)
             self._look_for(model_key(header))
 

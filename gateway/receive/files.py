@@ -51,11 +51,12 @@ class _Text(_File):
         return found in (b"", start + b"\n", start + b"\r") if start else found in (b"", b"{")
 
     def append(self, rows: pl.DataFrame) -> None:
-        content = self._rendered(rows)
+        content = memoryview(self._rendered(rows))
         with self.path.open("a+b") as file:
             if length := self.length():
-                ended = os.pread(file.fileno(), 1, length - 1) == b"\n"
-                content = b"\n" * (not ended) + content[len(self._header(rows)) :]
+                content = content[len(self._header(rows)) :]
+                if os.pread(file.fileno(), 1, length - 1) != b"\n":
+                    file.write(b"\n")
             file.write(content)
 
     def cut_to(self, length: int) -> None:
@@ -93,7 +94,9 @@ class _Parquet(_File):
 
     def _replace(self, rows: pl.DataFrame) -> None:
         buffer = io.BytesIO()  # so that a full disk is an OSError, not one of polars
-        rows.fill_nan(None).write_parquet(buffer)
+        rows.fill_nan(None).write_parquet(
+            buffer, compression="snappy"
+        )  # zstd gains 5% on floats, at five times the cost
         with replacing(self.path.resolve()) as file:
             file.write(buffer.getbuffer())
 

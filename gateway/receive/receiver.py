@@ -33,10 +33,11 @@ log = logging.getLogger(__name__)
 
 # In seconds.
 _TICK = 0.1  # frames gather this long, so that many share a write
-_LAST_WRITES = 5.0  # after a stop; what is left then waits for the next start
+_LAST_PUBLISHES = 5.0  # after a stop; what is left then waits for the next start
 _HELD_REMINDER = 600.0
 _MODEL_GRACE = 2.0  # a model is often just behind its first frames
 
+_WORTH_WRITING = 50_000  # readings; these do not wait for the pause to end
 _BATCH_CELLS = 1_000_000
 _REPUBLISH_CELLS = 50_000
 _MOST_DEVICES = 100_000  # to watch for coming from two gateways
@@ -79,16 +80,17 @@ class Receiver:
     def run(self) -> list[str]:
         """Runs until stopped, and returns a report in sentences."""
         undo_unfinished(self._inbox)
-        write_at = 0.0
+        write_at, kept = 0.0, 0
         try:
             while not self._stop.is_set():
                 self._attend(min(write_at - time.monotonic(), _TICK))
-                if time.monotonic() >= write_at:
+                if time.monotonic() >= write_at or self._arrivals.kept - kept >= _WORTH_WRITING:
+                    kept = self._arrivals.kept
                     self._write_batch()
                     write_at = 0.0 if self._inbox.next_model() else time.monotonic() + self._pause
                 self._remind_of_held()
             self._attend(0)
-            while self._inbox.next_model() and not self._out_of_time():
+            while self._inbox.next_model():
                 self._write_batch()
         except _StoppedError:
             pass
@@ -114,14 +116,11 @@ class Receiver:
         self._ready = link.ready
 
     def _attend_or_give_up(self) -> None:
-        if self._out_of_time() or (self._stop.is_set() and not self._link.connection):
-            raise _StoppedError
-        self._attend(_TICK)
-
-    def _out_of_time(self) -> bool:
         if self._stop.is_set():
-            self._give_up_at = min(self._give_up_at, time.monotonic() + _LAST_WRITES)
-        return time.monotonic() > self._give_up_at
+            self._give_up_at = min(self._give_up_at, time.monotonic() + _LAST_PUBLISHES)
+            if time.monotonic() > self._give_up_at or not self._link.connection:
+                raise _StoppedError
+        self._attend(_TICK)
 
     def _write_batch(self) -> None:
         if not (key := self._inbox.next_model()):
