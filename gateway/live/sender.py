@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gateway.mqtt.client import Connection
+from gateway.mqtt.client import TOO_LARGE, Connection
 from gateway.mqtt.link import Link
 from gateway.store.outbox import Lane, Outbox, Row
 from gateway.wire import topics
@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 _WINDOW = 20  # messages
 _WINDOW_BYTES = 32 << 10  # of frames: all that an alarm can find ahead of it on a slow link
 _OVERHEAD = 10  # bytes of a PUBLISH besides topic and payload, at most
-_SMALLEST_GUESS = 200  # bytes
+_ALWAYS_FITS = 256  # bytes
 # In seconds.
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
 _SUSPICIOUS = 10.0  # a connection that ends this soon after a message may have ended because of it
-_GUESS_LASTS = 3600.0
+_GUESS_LASTS = 900.0  # then the size that was too large is tried again
 
 
 @dataclass(slots=True)
@@ -56,8 +56,8 @@ class Sender:
         self._drained: dict[Lane, int] = {}  # the outbox's revision at which a lane had no more
         self._refused: dict[str, _Parcel] = {}  # topics that rest until `_retry_at`
         self._retry_at, self._pause = 0.0, _FIRST_PAUSE
-        self._suspect: tuple[str, int] | None = None  # topic and size of what may have ended the last connection
-        self._guess: tuple[int, float] | None = None  # at a size limit that the broker does not state; until when
+        self._suspect: str | None = None  # the topic of what may have ended the last connection
+        self._too_large, self._too_large_until = 0, 0.0  # a size found to be over a limit that is not stated
         self._credit, self._credited_at, self._credited_frames = 0.0, 0.0, 0
 
     def retain(self, topic: str, payload: bytes) -> None:
@@ -84,14 +84,15 @@ class Sender:
             self._rewind()
         # After a suspicious end, one message at a time shows whether it was to blame.
         window = 1 if self._suspect else min(_WINDOW, connection.max_in_flight)
-        while len(self._flying) < window and (parcel := self._next(connection, now)):
-            if self._size(parcel) > connection.max_packet:
-                self._refuse(parcel, f"it is larger than the limit of {connection.max_packet} bytes", now)
+        limit, frame_limit = self._limits(connection, now)
+        while len(self._flying) < window and (parcel := self._next(frame_limit, now)):
+            if self._size(parcel) > (limit if parcel.retain else connection.max_packet):
+                self._refuse(parcel, f"{self._size(parcel)} bytes are over its size limit", now)
                 continue
             parcel.sent_at = now
             self._flying[connection.publish(self._prefix + parcel.topic, parcel.payload, 1, parcel.retain).mid] = parcel
 
-    def _next(self, connection: Connection, now: float) -> _Parcel | None:
+    def _next(self, frame_limit: int, now: float) -> _Parcel | None:
         for lane in self.lanes:
             while lane != Lane.FRAMES and (row := self._next_row(lane)):
                 if row.topic not in self._refused:
@@ -111,9 +112,8 @@ class Sender:
                 return None
             self._credit -= 1
             self._pieces.append(_Parcel(row.topic, row.payload, row=row))
-        limit = self._guess[0] if self._guess and now < self._guess[1] else connection.max_packet
         piece = self._pieces.popleft()
-        while self._size(piece) > min(limit, connection.max_packet) and (halves := split(piece.payload)):
+        while self._size(piece) > frame_limit and (halves := split(piece.payload)):
             self._pieces.appendleft(_Parcel(piece.topic, halves[1], row=piece.row))
             piece = _Parcel(piece.topic, halves[0])
         return piece
@@ -140,8 +140,10 @@ class Sender:
         receipts, connection.receipts = connection.receipts, []
         for packet_id, code in receipts:
             parcel = self._flying.pop(packet_id)
-            if self._suspect == (parcel.topic, self._size(parcel)) or parcel.topic == topics.SCORES:
+            if self._suspect == parcel.topic:
                 self._suspect = None
+            if code.value == TOO_LARGE and parcel.topic not in self._refused:
+                self._note_too_large(parcel, now)
             if code.is_failure:
                 self._refuse(parcel, str(code), now)
                 continue
@@ -193,21 +195,27 @@ class Sender:
             self._on_connect(self, self._connection)
 
     def _blame(self, parcel: _Parcel | None, now: float) -> None:
-        """Some brokers hang up on a message over a limit that they never state. It must not block the rest."""
-        earlier, self._suspect = self._suspect, (parcel.topic, self._size(parcel)) if parcel else None
-        if parcel is None or (
-            self._suspect != earlier and not (earlier and parcel.topic == earlier[0] and self._guess)
-        ):
-            return
+        """Some brokers hang up on a message over a limit that they never state. It must not block the rest.
+
+        Alarms are never blamed: they are small, and a flaky link must not hold one back.
+        """
+        earlier = self._suspect
+        self._suspect = parcel.topic if parcel and (parcel.retain or parcel.topic == topics.SCORES) else None
+        if parcel and self._suspect and self._suspect == earlier:
+            self._note_too_large(parcel, now)
+
+    def _note_too_large(self, parcel: _Parcel, now: float) -> None:
         size = self._size(parcel)
-        if parcel.topic == topics.SCORES and size > _SMALLEST_GUESS and split(parcel.payload):
-            self._guess = (max(size // 4, _SMALLEST_GUESS), now + _GUESS_LASTS)
-            log.warning(
-                "%s hangs up on a frame of %d bytes; keeping frames under %d.", self.link.endpoint, size, self._guess[0]
-            )
-        else:
-            self._suspect = None
-            self._refuse(parcel, f"it hangs up on these {size} bytes", now)
+        if size > _ALWAYS_FITS:
+            self._too_large, self._too_large_until = size, now + _GUESS_LASTS
+            log.warning("%s does not take a message of %d bytes. Sending smaller frames.", self.link.endpoint, size)
+
+    def _limits(self, connection: Connection, now: float) -> tuple[int, int]:
+        """The largest message worth sending, and the size to cut frames to."""
+        if now >= self._too_large_until:
+            return connection.max_packet, connection.max_packet
+        limit = min(connection.max_packet, self._too_large - 1)
+        return limit, min(limit, max(self._too_large // 4, _ALWAYS_FITS))
 
     def _size(self, parcel: _Parcel) -> int:
         return _OVERHEAD + len(self._prefix) + len(parcel.topic.encode()) + len(parcel.payload)

@@ -7,7 +7,7 @@ another connection, and paho never resends anything by its own rules. All use of
 import socket
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
@@ -21,6 +21,7 @@ from gateway.wire.messages import MAX_PAYLOAD, Messages
 
 # Messages that the broker may send ahead of our acknowledgements. They do not count towards its queue.
 RECEIVE_MAXIMUM = 20_000
+TOO_LARGE = 0x95  # a reason code
 _FOR_EVER = 0xFFFF_FFFF
 _CHUNK = 1 << 16
 _BUDGET = 1 << 18  # bytes in one batch; the rest waits in the socket, which holds the broker back
@@ -75,7 +76,7 @@ class Connection(paho.Client):
         """Blocks for the name lookup and the handshakes, then sends CONNECT."""
         options: dict[str, Any] = {}
         if self.endpoint.mqtt5:
-            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties = _properties(PacketTypes.CONNECT)
             properties.SessionExpiryInterval = _FOR_EVER if self.session.persistent else 0
             # No Maximum Packet Size: Mosquitto leaks a slot of the window for each message over it.
             properties.ReceiveMaximum = RECEIVE_MAXIMUM
@@ -121,6 +122,18 @@ class Connection(paho.Client):
         self.end = self.end or why
         self._sock_close()
 
+    def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> paho.MQTTErrorCode:
+        # Mosquitto answers a message over `message_size_limit` with a code that MQTT 5 does not list for
+        # PUBACK, and paho would hang up.
+        packet = self._in_packet["packet"]
+        if packet[2:3] != bytes([TOO_LARGE]):
+            return super()._handle_pubackcomp(cmd)
+        return self._do_on_publish(
+            int.from_bytes(packet[:2]),
+            ReasonCode(PacketTypes.DISCONNECT, identifier=TOO_LARGE),
+            _properties(PacketTypes.PUBACK),
+        )
+
     def _sock_recv(self, bufsize: int) -> bytes:
         if not self._for_paho:
             raise BlockingIOError
@@ -137,6 +150,10 @@ class Connection(paho.Client):
         sock = super()._create_socket_connection()
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an alarm can wait 40 ms
         return sock
+
+
+def _properties(packet_type: int) -> Properties:
+    return Properties(packet_type)  # type: ignore[no-untyped-call]
 
 
 def _note_connack(connection: Any, _: None, flags: paho.ConnectFlags, code: ReasonCode, properties: object) -> None:

@@ -19,7 +19,7 @@ from gateway.wire.messages import Messages
 log = logging.getLogger(__name__)
 
 # In seconds.
-_ANSWER_WITHIN = 20
+_ANSWER_WITHIN = 10
 _BRIEF = 10  # a connection that ends sooner does not reset the delay
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 10.0
 _LONGEST_DELAY_REFUSED = 120.0  # each refused handshake costs kilobytes on a metered link

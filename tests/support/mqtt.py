@@ -27,12 +27,12 @@ def free_port():
         return port
 
 
-def until(condition, timeout=60, explain=lambda: ""):
+def until(condition, timeout=60, explain=lambda: "", pause=0.02):
     """Waits for `condition` to return something true, and returns that."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"Timed out. {explain()}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -90,7 +90,7 @@ class Client:
     """Publishes, and keeps what it hears. Its session outlives a restart of the broker."""
 
     def __init__(self, port, filters, username=None, password=None):
-        self.heard = []
+        self.heard, self._published = [], set()
         self.paho = paho.Client(paho.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, protocol=paho.MQTTv5)
         self.paho.max_inflight_messages = 500
         self.paho.reconnect_delay_set(0.05, 0.2)
@@ -98,6 +98,7 @@ class Client:
             self.paho.username_pw_set(username, password)
         subscribed = []
         self.paho.on_message = lambda client, data, message: self.heard.append(message)
+        self.paho.on_publish = lambda client, data, mid, *_: self._published.add(mid)
         self.paho.on_subscribe = lambda *_: subscribed.append(True)
         self.paho.on_connect = lambda client, data, flags, *_: (
             filters and not flags.session_present and client.subscribe([(each, 1) for each in filters])
@@ -113,8 +114,10 @@ class Client:
 
     def publish_all(self, messages, qos=1, **options):
         """Returns when the broker has them all."""
-        for receipt in [self.paho.publish(topic, payload, qos, **options) for topic, payload in messages]:
-            receipt.wait_for_publish(60)
+        # paho keeps what it cannot send yet, but then its receipt only raises.
+        pending = {self.paho.publish(topic, payload, qos, **options).mid for topic, payload in messages}
+        until(lambda: pending <= self._published, pause=0.002)
+        self._published -= pending
 
     def payloads(self, topic_filter):
         return [each.payload for each in list(self.heard) if paho.topic_matches_sub(topic_filter, each.topic)]
