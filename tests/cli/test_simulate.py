@@ -1,0 +1,56 @@
+"""Synthetic readings and their faults."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gateway.store.registry import Registry
+from tests.support.command import run_command
+
+EXAMPLES = Path(__file__).parents[2] / "models"
+
+
+def simulated(folder, *flags):
+    run_command("simulate", "--out", "out.csv", "--seed", 1, *flags, cwd=folder)
+    return np.genfromtxt(folder / "out.csv", delimiter=",", skip_header=1)[:, 2:]
+
+
+def test_each_fault_changes_its_own_cells_and_no_others(tmp_path):
+    kinds = ("bias", "drift", "stuck", "noise", "dropout")
+    faults = [f"--fault={kind}:channel=ch0{n},device=sim02,start=50,length=200" for n, kind in enumerate(kinds, 1)]
+    healthy, faulty = (simulated(tmp_path, "--devices", 2, "--rows", 300, *flags) for flags in ([], faults))
+    cells = np.s_[101:500:2, :5]
+    bias, drift, _, noise, dropout = (faulty - healthy)[cells].T
+    assert bias == pytest.approx(3, abs=1e-3)
+    assert drift == pytest.approx(0.01 * np.arange(1, 201), abs=1e-3)
+    assert set(faulty[cells][:, 2]) == {healthy[101, 2]}
+    assert noise.std() == pytest.approx(1.5, rel=0.2)
+    assert np.isnan(dropout).all()
+    faulty[cells] = healthy[cells]
+    np.testing.assert_array_equal(faulty, healthy)
+
+
+def test_a_fault_that_cannot_be_read_shows_the_syntax(tmp_path):
+    result = run_command("simulate", "--out", "x.csv", "--fault", "bias:channel=99", cwd=tmp_path, status=2)
+    assert "ch01 to ch16" in result.stderr
+
+
+def test_the_example_model_is_what_its_commands_make(tmp_path):
+    simulated(tmp_path)
+    run_command("fit", "out.csv", "--name", "example", cwd=tmp_path)
+    made, shipped = (Registry(folder).load("example") for folder in (tmp_path / "models", EXAMPLES))
+    np.testing.assert_allclose(made.pca.components, shipped.pca.components, atol=1e-9)
+    assert shipped.baseline is not None
+
+
+@pytest.mark.parametrize("form", ["json", "float32"])
+def test_a_simulated_fault_is_named_by_a_gateway_with_the_example_model(broker, start_service, form):
+    client, common = broker.client("pca/gateway/alarms/#"), ("--broker", broker.url, "--format", form)
+    service = start_service(*common, "--models", EXAMPLES, "--model", "example")
+    run_command(
+        "simulate", *common, "--devices", 3, "--rate", 200, "--rows", 200, "--seed", 5, "--fault", "bias:channel=ch09"
+    )
+    service.reaches("readings_scored_total", 600)
+    (alarm,) = service.until(lambda: client.documents("#"))
+    assert (alarm["device"], alarm["channels"][0]["name"]) == ("sim01", "ch09")

@@ -1,0 +1,118 @@
+"""The live stream without a broker: repeats, odd clocks, and replay."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gateway.detect.settings import DetectionSettings
+from gateway.engine.engine import Engine
+from gateway.engine.pipeline import Pipeline
+from gateway.engine.repeats import REMEMBERED, Repeats
+from gateway.offline.synthetic import SensorArray
+from gateway.wire.frames.codec import FrameEncoder
+from gateway.wire.messages import REDELIVERED
+from gateway.wire.payloads.decoder import Decoder
+from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.settings import PayloadSettings
+from tests.support.data import START
+from tests.support.outcome import eventful
+from tests.support.payloads import batch
+from tests.support.service import messages_of
+
+NOW = START // 10**6
+
+
+class Stream:
+    def __init__(self, model, limit=100):
+        self.pipeline = Pipeline(Engine(model, DetectionSettings()), FrameEncoder(model, "json"), Roster(limit), 1)
+        self.decoder = Decoder(PayloadSettings(), model.channels, self.pipeline.roster, self.pipeline.births)
+
+    def feed(self, messages, flags=0):
+        decoded = self.decoder.decode(batch(messages, flags), START)
+        self.reasons = [rejection.reason for rejection in decoded.rejections]
+        self.pipeline.take(decoded)
+        return self.pipeline.settle(START)
+
+
+def reading(ts, value=1.0, device="p7"):
+    return f"sensors/{device}/readings", json.dumps({"ts": ts, "values": [value] * 16}).encode()
+
+
+def test_only_a_reading_equal_in_device_time_and_values_is_a_repeat(model):
+    stream = Stream(model)
+    stream.feed([reading(1), reading(1, 2.0), reading(2), reading(1, device="p8"), reading(1)])
+    stream.feed([reading(2), reading(3), reading(4, None), reading(4, None)])
+    assert (stream.pipeline.scored, stream.pipeline.repeated) == (6, 3)
+
+
+def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
+    stream = Stream(model)
+    for flags, count in ((0, 2), (0, 2), (REDELIVERED, 3)):
+        stream.feed([reading(None)] * count, flags)
+    assert (stream.pipeline.scored, stream.pipeline.repeated) == (5, 2)
+
+
+def test_the_memory_of_repeats_is_bounded():
+    repeats, prints = Repeats(), np.arange(1, 2 * REMEMBERED + 1, dtype=np.uint64)
+    for part in np.split(prints, 64):
+        repeats.remember(part)
+    assert repeats.seen(prints).tolist() == [False] * REMEMBERED + [True] * REMEMBERED
+
+
+@pytest.mark.parametrize(
+    ("stamp", "kind"), [(NOW - 5, "late"), (NOW - 3600, "clock_back"), (NOW + 3600, "clock_ahead"), (41, "reboot")]
+)
+def test_a_reading_with_an_odd_time_is_scored_and_counted_once(model, stamp, kind):
+    stream = Stream(model)
+    stream.feed([reading(NOW - 1), reading(NOW - 99, device="p8"), reading(NOW)])
+    stream.feed([reading(stamp), reading(NOW - 98, device="p8"), reading(stamp + 1)])
+    assert +stream.pipeline.clocks.counts == {kind: 1}
+    assert stream.pipeline.scored == 6
+
+
+def test_devices_past_the_limits_are_refused_and_known_ones_go_on(model):
+    stream = Stream(model, limit=2)
+    stream.feed([reading(1, device=name) for name in ("a", "x" * 129, "", "b", "c")] + [reading(2, device="a")])
+    assert stream.reasons == ["device_name", "device_name", "device_limit"]
+    assert stream.pipeline.scored == 3
+
+
+def test_absurd_values_poison_neither_state_nor_output(model, array):
+    stream = Stream(model)
+    healthy = messages_of(eventful(array, 390, devices=1))
+    stream.feed(healthy[:50])
+    absurd = [reading(NOW + 50, value, "sim01") for value in (1e308, -1e308, 10**400, float("nan"), 9e29)]
+    changes = stream.feed(absurd + healthy[50:]).changes
+    outputs = [frame.payload for frame in stream.pipeline.frames(True)] + [c.event.model_dump_json() for c in changes]
+    for output in outputs:
+        json.loads(output, parse_constant=pytest.fail)
+    assert stream.pipeline.engine.monitor.condition(0) == "normal"
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(0, 1600), min_size=3, max_size=8).map(sorted), st.integers(0, 2))
+def test_a_dump_and_the_journal_restore_the_pipeline(model, cuts, dump_after):
+    sensors = SensorArray(0)
+    messages = messages_of(eventful(sensors, 2200))
+    parts = [messages[a:b] for a, b in zip([0, *cuts], cuts, strict=False)]
+    live, journal = Stream(model), []
+    for number, part in enumerate(parts):
+        live.pipeline.clock += 0.5
+        journal.append(live.feed(part).entry)
+        if number <= dump_after + 1 < len(parts) - 1 or number <= dump_after:
+            live.pipeline.frames(True)
+        if number == dump_after:
+            dump, journal = copy.deepcopy(live.pipeline.dump()), []
+
+    restored = Stream(model)
+    restored.pipeline.load(dump, live.pipeline.framed)
+    for entry in filter(None, journal):
+        restored.pipeline.replay(entry)
+    rest = messages[cuts[0] :]  # beginning with repeats
+    events = [[change.event for change in stream.feed(rest).changes] for stream in (live, restored)]
+    assert events[0] == events[1] != []
+    assert restored.pipeline.frames(True) == live.pipeline.frames(True)

@@ -1,0 +1,59 @@
+"""When commits happen, and how fast a backlog goes."""
+
+from contextlib import closing
+
+from gateway.live.pacing import Pacer
+from gateway.live.sender import Sender
+from gateway.mqtt.client import Session
+from gateway.mqtt.endpoint import Endpoint
+from gateway.mqtt.link import Link, wait
+from gateway.settings import Settings
+from gateway.store.outbox import Lane
+from gateway.store.state import State
+from tests.support.mqtt import until
+
+
+def test_a_stream_that_stalls_at_one_count_reveals_the_window():
+    pacer = Pacer(mqtt5=True)
+    pacer.arrived(32, 32, now=0.0)
+    assert not pacer.window_full(32)
+    pacer.timed_out(32, now=0.5)
+    assert pacer.window_full(32)
+    pacer.arrived(40, 40, now=0.6)
+    assert not pacer.window_full(40)
+
+
+def test_a_steady_stream_commits_by_the_clock():
+    pacer = Pacer(mqtt5=True)
+    pacer.arrived(10, 100, now=0.45)
+    pacer.timed_out(100, now=0.5)
+    assert not pacer.window_full(100)
+
+
+def test_a_backlog_is_paced_and_new_frames_are_not(broker, tmp_path):
+    link = Link(Endpoint.of(Settings(broker=broker.url)), Session("paced"))
+    with closing(State(tmp_path, 1 << 20)) as state:
+        sender = Sender(link, state.outbox, [Lane.FRAMES], "pca/x/", 10, lambda *_: None)
+
+        def add(frames):
+            for _ in range(frames):
+                state.outbox.add(Lane.FRAMES, "scores", b"frame")
+            state.commit()
+
+        def sent_at(clock, expected):
+            def turn():
+                wait([link], 0.01)
+                link.step()
+                sender.step(clock)
+                return link.ready and sender.frames_sent >= expected
+
+            until(turn)
+            for _ in range(5):
+                turn()
+            return sender.frames_sent
+
+        add(100)
+        assert [sent_at(0.0, 0), sent_at(0.5, 5), sent_at(1.5, 15)] == [0, 5, 15]
+        add(30)
+        assert sent_at(1.5, 45) == 45
+    link.close()

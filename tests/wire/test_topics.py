@@ -1,0 +1,51 @@
+"""Topic patterns in, and device names in topics out."""
+
+from urllib.parse import unquote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.errors import BadMessageError, UserError
+from gateway.wire import topics
+from gateway.wire.topics import TopicPattern
+
+
+@pytest.mark.parametrize(
+    ("pattern", "topic", "device"),
+    [
+        ("sensors/{device}/readings", "sensors/p 7/readings", "p 7"),
+        ("plant/+/{device}/#", "plant/north/p7/a/b", "p7"),
+        ("plant/{device}/{device}", "plant/north/p7", "north/p7"),
+        ("plant/+/data/#", "plant/north/data/a/b", "north/a/b"),
+        ("plant/pump", "plant/pump", "device"),
+    ],
+)
+def test_the_pattern_names_the_device(pattern, topic, device):
+    assert TopicPattern(pattern).names(topic) == (device, None)
+
+
+@pytest.mark.parametrize("topic", ["sensors/p7", "other/p7/readings", "sensors/p7/readings/x"])
+def test_a_topic_from_an_old_subscription_is_rejected(topic):
+    with pytest.raises(BadMessageError, match="does not match"):
+        TopicPattern("sensors/{device}/readings").names(topic)
+
+
+@pytest.mark.parametrize("pattern", ["", "a/pump{device}", "a/#/b", "a/b+", "a/{site}", "a/\0", "$share/g/a/{device}"])
+def test_a_bad_pattern_is_refused(pattern):
+    with pytest.raises(UserError):
+        TopicPattern(pattern)
+
+
+@pytest.mark.parametrize("pattern", ["#", "pca/#", "+/+/{device}", "+/{device}/state/p7", "{device}/+/+/+/+"])
+def test_a_pattern_that_would_read_the_output_is_refused(pattern):
+    with pytest.raises(UserError, match="its own output"):
+        TopicPattern(pattern).refuse_loop("gateway")
+    TopicPattern("site/" + pattern).refuse_loop("gateway")
+
+
+@given(st.text(st.characters(codec="utf-8") | st.sampled_from("/+#%\0\x85\uffff\U0001fffe"), min_size=1))
+def test_any_device_name_is_one_safe_level_that_can_be_read_back(name):
+    level = topics.alarms(name).removeprefix("alarms/")
+    assert not set(level) & set("/+#\0\x85\uffff\U0001fffe")
+    assert unquote(level) == name
