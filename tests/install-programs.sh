@@ -6,6 +6,8 @@ missing=""
 for program in mosquitto git prometheus; do
     command -v "$program" >/dev/null || missing="$missing $program"
 done
+command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null ||
+    missing="$missing chromium"
 [ -n "$missing" ] || exit 0
 
 sudo=""

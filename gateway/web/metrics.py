@@ -19,7 +19,7 @@ class GatewayCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         stats = self._stats
-        ready, condition = (stats.ready, stats.condition) if stats.alive else (False, "stuck")
+        ready, (condition, _) = stats.ready and stats.alive, stats.verdict
         info = GaugeMetricFamily(PREFIX + "info", "The program's version and the model.", labels=["version", "model"])
         info.add_metric([stats.version, stats.model], 1)
         yield info

@@ -1,18 +1,28 @@
-"""The HTTP port: metrics, health and readiness. It is read-only."""
+"""The HTTP port: the live page, metrics, health and readiness. It is read-only."""
 
+import gzip
 import socket
 import socketserver
 import threading
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
+from prometheus_client.exposition import gzip_accepted
 
 from gateway.errors import UserError
 from gateway.settings import Settings
+from gateway.web.live import PAGE_FOLDER, live_document
 from gateway.web.metrics import GatewayCollector
 from gateway.web.stats import Stats
+
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    **{f"/{name}": (name, "text/css") for name in ("base.css", "live.css")},
+    **{f"/{name}": (name, "text/javascript") for name in ("chart.js", "live.js")},
+}
+_WORTH_COMPRESSING = 1000  # bytes
 
 
 class WebServer(socketserver.ThreadingTCPServer):
@@ -56,25 +66,37 @@ class _Handler(MetricsHandler):
 
     def do_GET(self) -> None:  # noqa: N802
         stats = self.server.stats
-        alive = stats.alive
-        match self.path.partition("?")[0]:
+        (_, message), (path, _, query) = stats.verdict, self.path.partition("?")
+        match path:
             case "/metrics":
                 super().do_GET()
             case "/healthz":
-                self._answer(alive, "Alive." if alive else "The service has stopped making progress.")
+                self._answer(stats.alive, "Alive." if stats.alive else message)
             case "/readyz":
-                self._answer(alive and stats.ready, stats.message)
-            case "/":
-                self._answer(True, f"pca-gateway {stats.version}, {stats.model}. {stats.message} See /metrics.")
+                self._answer(stats.alive and stats.ready, message)
+            case "/live.json":
+                self._send(live_document(stats, self.server.id, dict(parse_qsl(query))), "application/json")
+            case _ if path in _PAGE:
+                name, content_type = _PAGE[path]
+                self._send((PAGE_FOLDER / name).read_bytes(), content_type)
             case _:
                 self.send_error(HTTPStatus.NOT_FOUND)
 
     def _answer(self, good: bool, text: str) -> None:
-        self.send_response(HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE)
-        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self._send(text.encode() + b"\n", "text/plain", HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE)
+
+    def _send(self, body: bytes, content_type: str, status: HTTPStatus = HTTPStatus.OK) -> None:
+        self.send_response(status)
+        if len(body) > _WORTH_COMPRESSING and gzip_accepted(self.headers.get("Accept-Encoding", "")):
+            body = gzip.compress(body, compresslevel=3)
+            self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Type", f"{content_type}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("Content-Security-Policy", "default-src 'self'; img-src data:")
         self.send_header("X-Content-Type-Options", "nosniff")
         self.end_headers()
-        self.wfile.write(text.encode() + b"\n")
+        self.wfile.write(body)
 
     def log_message(self, *_: Any) -> None:
         pass

@@ -73,6 +73,11 @@ class Stats:
         return time.monotonic() - self.heartbeat < _STUCK
 
     @property
+    def verdict(self) -> tuple[str, str]:
+        """The condition and its message. A service that has hung cannot say so itself."""
+        return (self.condition, self.message) if self.alive else ("stuck", "The service has stopped making progress.")
+
+    @property
     def bytes_replaced(self) -> int:
         """The payload bytes of the readings whose scores have been sent. A backlog has saved nothing yet."""
         return round(self.payload_bytes * self.readings_sent / self.scored) if self.scored else 0

@@ -16,7 +16,7 @@ from gateway.records import Floats, Ints, grown
 
 _FOLD_EVERY = 0.4  # seconds; a little less than between timed commits
 _BUDGET = 16_000_000  # bytes of points; the larger the fleet, the fewer for each device
-_MOST_POINTS, _FEWEST_POINTS = 256, 2
+MOST_POINTS, _FEWEST_POINTS = 256, 2
 # A peak is remembered for 60 to 80 seconds, so any scrape interval up to a minute sees it.
 _PEAK_SLOT, _PEAK_SLOTS = 20, 4
 _CEILING = 1e9  # on a ratio, to fit float32
@@ -57,8 +57,8 @@ class Traces:
         self._folded_at = -np.inf
         self._index: dict[str, int] = {}
         self._count: Ints = np.zeros(0, np.int64)  # points ever made; a device's point n is in column n % depth
-        self._times = np.zeros((0, _MOST_POINTS))
-        self._points = np.zeros((0, _MOST_POINTS, _CHANNELS + len(model.channels)), np.float32)
+        self._times = np.zeros((0, MOST_POINTS))
+        self._points = np.zeros((0, MOST_POINTS, _CHANNELS + len(model.channels)), np.float32)
         self._scores = np.zeros((0, model.pca.k))
         self._usual_q = np.zeros(0)
         self._peaks = np.zeros((0, _PEAK_SLOTS, 2))
@@ -73,7 +73,7 @@ class Traces:
                 self._fold(Scored.concatenate(self._pending), now)
             self._pending, self._folded_at = [], now
 
-    def of(self, name: str, now: float, points: int = _MOST_POINTS) -> Trace | None:
+    def of(self, name: str, now: float, points: int) -> Trace | None:
         with self._lock:
             device = self._index.get(name)
             if device is None or not (count := int(self._count[device])):

@@ -1,0 +1,123 @@
+"""What the live page shows, as one JSON document whose size does not follow the fleet's."""
+
+import heapq
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from pydantic_core import to_json
+
+from gateway.records import Floats
+from gateway.web.board import Alarm, Board, Device
+from gateway.web.stats import Stats
+from gateway.web.traces import MOST_POINTS, Trace
+
+PAGE_FOLDER = Path(__file__).with_name("page")
+
+_DEVICES, _ACTIVE, _ENDED = 50, 30, 15  # the most that are listed
+_SPARK_POINTS = 40
+
+
+def live_document(stats: Stats, gateway_id: str, query: Mapping[str, str]) -> bytes:
+    """`query` may have `find`, part of a name, and the `device` and `channel` to show in detail."""
+    board, now = stats.board, stats.board.clock()
+    part = query.get("find", "").casefold()
+    found = [device for device in board.devices() if part in device.name.casefold()]
+    listed = board.worst(found, _DEVICES)
+    chosen = board.device(query.get("device", "")) or next(iter(listed), None)
+    ended = board.ended()
+    active = [(device, alarm) for device in found for alarm in device.alarms]
+    urgent = heapq.nsmallest(_ACTIVE, active, lambda pair: (pair[0].rank, -(pair[1].began or 0)))
+    document = {
+        "now": now,
+        "gateway": _gateway(stats, gateway_id),
+        "found": len(found),
+        "devices": [_row(board, device, stats.ready) for device in listed],
+        "active_count": len(active),
+        "active": [_alarm(alarm, now, device.shelved) for device, alarm in urgent],
+        "ended": [_alarm(alarm, now) for alarm in ended if part in alarm.event.device.casefold()][:_ENDED],
+        "detail": chosen and _detail(board, chosen, ended, query.get("channel"), now),
+    }
+    return to_json(document, inf_nan_mode="null")
+
+
+def _gateway(stats: Stats, gateway_id: str) -> dict[str, object]:
+    brokers = list(stats.brokers.values())
+    condition, message = stats.verdict
+    return {
+        "id": gateway_id,
+        "version": stats.version,
+        "models": [model.ref for model in stats.board.models()],
+        "stale": [name for name, stale in dict(stats.stale).items() if stale],
+        "condition": condition,
+        "message": message,
+        "census": stats.devices,
+        "scored": stats.scored,
+        "rejected": dict(stats.rejected),
+        "losses": {cause: count for cause, count in stats.losses.items() if count},
+        "bytes_replaced": stats.bytes_replaced,
+        "bytes_sent": stats.frame_bytes_sent,
+        "uplink": bool(brokers) and brokers[-1].connected,
+        "refusals": sum(broker.refusals for broker in brokers),
+        "backlog_frames": stats.outbox_frames,
+        "backlog_bytes": stats.outbox_bytes,
+    }
+
+
+def _row(board: Board, device: Device, listening: bool) -> dict[str, object]:
+    trace = board.trace(device, _SPARK_POINTS) if listening and device.reporting else None
+    return {
+        "name": device.name,
+        "condition": device.condition,
+        "shelved": device.shelved,
+        "q": _rounded(trace.q, 0.001) if trace else [],
+    }
+
+
+def _alarm(alarm: Alarm, now: float, shelved: bool = False) -> dict[str, object]:
+    event = alarm.event
+    return {
+        "id": event.id,
+        "device": event.device,
+        "channel": event.channels[0].name if event.channels else None,
+        "kind": event.kind,
+        "severity": event.severity,
+        "shelved": shelved,
+        "message": event.message,
+        "time": event.time,
+        "reason": alarm.clear and alarm.clear.reason,
+        # Seconds from now, so they are negative, like the times of a trace.
+        "began": None if alarm.began is None else alarm.began - now,
+        "ended": None if alarm.ended is None else alarm.ended - now,
+    }
+
+
+def _detail(board: Board, device: Device, ended: list[Alarm], channel: str | None, now: float) -> dict[str, object]:
+    alarms = [*reversed(device.alarms), *(alarm for alarm in ended if alarm.event.device == device.name)]
+    trace = board.trace(device, MOST_POINTS)
+    return {
+        "name": device.name,
+        "model": device.model,
+        "condition": device.condition,
+        "alarms": [_alarm(alarm, now) for alarm in alarms],
+        "trace": trace and _trace(trace, [channel, *(each.name for a in alarms for each in a.event.channels)], now),
+    }
+
+
+def _trace(trace: Trace, wanted: list[str | None], now: float) -> dict[str, object]:
+    channels = trace.model.channels
+    at = next((channels.index(name) for name in wanted if name in channels), 0)
+    step = trace.model.pca.residual_sd[at] / 100
+    return {
+        "time": _rounded(trace.time - now, 0.01),
+        "q": _rounded(trace.q, 0.001),
+        "q_peak": _rounded(trace.q_peak, 0.001),
+        "channels": channels,
+        "channel": channels[at],
+        "observed": _rounded(trace.values[:, at], step),
+        "expected": _rounded(trace.expected()[:, at], step),
+    }
+
+
+def _rounded(values: Floats, step: float) -> object:
+    return values.round(-int(np.floor(np.log10(step)))).tolist()
