@@ -95,7 +95,7 @@ class Checks:
         self.set_averages(trial, 0)
         return self.measure(trial, ONLY, values[:, None])
 
-    def measure(self, state: State, devices: Ints, values: Floats) -> Measured:
+    def measure(self, state: State, devices: Ints, values: Floats, held: Bools | None = None) -> Measured:
         """What the checks would read if `values` came next. The state is left as it is."""
         columns, width = self.columns, self.columns.width
         count = state.count[devices]
@@ -130,7 +130,7 @@ class Checks:
         scaled = accumulate(np.add, state.smooth.take(devices, axis=0), inputs)
         averages = scaled * self._decay.take(age, axis=0, mode="clip")
 
-        runs, last = _runs(state, devices, values, absent if gaps else None)
+        runs, last = _runs(state, devices, values, absent if gaps else None, held)
         statistics = np.concatenate([runs, step, residuals.sudden, averages], axis=2)
         np.abs(statistics, out=statistics)
         return Measured(
@@ -168,7 +168,7 @@ def _step(changes: Floats) -> Floats:
     return step
 
 
-def _runs(state: State, devices: Ints, values: Floats, absent: Bools | None) -> tuple[Ints, Floats]:
+def _runs(state: State, devices: Ints, values: Floats, absent: Bools | None, held: Bools | None) -> tuple[Ints, Floats]:
     """The runs of missing and of repeated values, and each channel's last value that was present."""
     last = np.concatenate([state.last.take(devices, axis=0)[None], values])
     if absent is not None:
@@ -178,5 +178,7 @@ def _runs(state: State, devices: Ints, values: Floats, absent: Bools | None) -> 
     if absent is None and not repeated.any():
         return np.zeros((*values.shape[:2], 2 * values.shape[2]), np.int64), values
     absent = np.zeros_like(repeated) if absent is None else absent
-    steps = np.concatenate([np.where(absent, 1, _RESET), np.where(repeated | absent, repeated, _RESET)], axis=2)
+    # A held value was not measured again, so it neither lengthens a run of repeats nor ends one.
+    measured = repeated if held is None else repeated & ~held
+    steps = np.concatenate([np.where(absent, 1, _RESET), np.where(repeated | absent, measured, _RESET)], axis=2)
     return cusum(state.runs.take(devices, axis=0), steps), last[1:]

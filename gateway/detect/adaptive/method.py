@@ -102,7 +102,8 @@ class Adaptive:
         """Takes up to `room` of each device's (depth, devices) rows, and says how many it took."""
         checks, state, columns = self._checks, self._state, self._checks.columns
         values = readings.values.take(rows, axis=0)
-        measured = checks.measure(state, devices, values)
+        held = None if readings.held is None else readings.held.take(rows, axis=0)
+        measured = checks.measure(state, devices, values, held)
         depth = np.arange(len(rows))[:, None]
         armed = state.armed.take(devices, axis=0)
         tripped = (measured.statistics > state.limit.take(devices, axis=0)) & armed

@@ -26,7 +26,7 @@ def as_stream(readings: Readings, left_out: Bools) -> Stream:
     order = np.argsort(readings.device, kind="stable")
     device, time, values = readings.device[order], readings.time[order], readings.values[order]
     first = np.concatenate([[True], device[1:] != device[:-1]])
-    resolution, longest_runs = _changes(values, first)
+    resolution, longest_runs = _changes(values, first, None if readings.held is None else readings.held[order])
     values[left_out[order]] = np.nan
     # With only a few readings each, devices cannot be told from noise.
     fleet = bool(1 < first.sum() <= len(values) / 4)
@@ -94,11 +94,13 @@ def _median_of_five(series: Floats) -> Floats:
     return median
 
 
-def _changes(values: Floats, first: Bools) -> tuple[Floats, Floats]:
+def _changes(values: Floats, first: Bools, held: Bools | None) -> tuple[Floats, Floats]:
     resolution, missing, repeats = np.zeros((3, values.shape[1]))
     for channel, column in enumerate(np.ascontiguousarray(values.T)):
         present = ~np.isnan(column)
         missing[channel] = _longest(~present, first)
+        if held is not None:
+            present &= ~held[:, channel]
         change = np.abs(np.diff(column[present], prepend=np.nan))
         repeats[channel] = _longest(change == 0, first[present])
         change = change[(change > 0) & ~first[present]]
