@@ -1,9 +1,10 @@
-"""Matching the names of channels as people and exports spell them."""
+"""The names of channels and tags, as people and exports spell them."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+_ALIKE = 0.8  # the share of all channels that the average device must have
 _UNIT = re.compile(r"\s*(\[[^][]*[^][\d][^][]*\]|\([^()]*[^()\d][^()]*\))$")
 
 
@@ -25,6 +26,15 @@ def locate(channel: str, names: Sequence[str]) -> list[int]:
         or [at for at, name in enumerate(names) if loose(name) == key]
         or [at for at, name in enumerate(names) if loose(without_unit(name)) == key]
     )
+
+
+def split_tags(tags: Sequence[str]) -> dict[str, tuple[str, str]] | None:
+    """Each tag as a device and a channel, as in pump07/flow, if that leaves devices with the same channels."""
+    matches = [re.fullmatch(r"(.+)[/\\](.+)", tag) or re.fullmatch(r"(.+)[.:](.+)", tag) for tag in tags]
+    parts = {match[0]: (match[1], match[2]) for match in matches if match}
+    devices, channels = ({pair[side] for pair in parts.values()} for side in (0, 1))
+    alike = len(channels) > 1 and len(parts) >= _ALIKE * len(devices) * len(channels)
+    return parts if alike and len(parts) == len(tags) else None
 
 
 def listed(names: Iterable[str], most: int = 20) -> str:

@@ -1,6 +1,5 @@
 """Tables that give one value a row, or only the values that changed, as whole readings."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,15 +31,6 @@ def is_good(quality: pl.Series) -> pl.Series:
     if not good.any():
         good = codes.is_in(codes.filter(~codes.str.contains(_BAD)).mode().sort().head(1).implode())
     return good.fill_null(True)
-
-
-def split_tags(tags: Sequence[str]) -> dict[str, tuple[str, str]] | None:
-    """Each tag as a device and a channel, as in pump07/flow, if that leaves devices with the same channels."""
-    matches = [re.fullmatch(r"(.+)[/\\](.+)", tag) or re.fullmatch(r"(.+)[.:](.+)", tag) for tag in tags]
-    parts = {match[0]: (match[1], match[2]) for match in matches if match}
-    devices, channels = ({pair[side] for pair in parts.values()} for side in (0, 1))
-    alike = len(channels) > 1 and len(parts) >= _ALIGNED * len(devices) * len(channels)
-    return parts if alike and len(parts) == len(tags) else None
 
 
 def is_aligned(values: Values) -> bool:

@@ -10,16 +10,18 @@ import numpy as np
 import polars as pl
 
 from gateway.errors import BadMessageError, UserError
-from gateway.names import listed, locate, loose, without_unit
+from gateway.names import listed, locate, loose, split_tags, without_unit
 from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, usable
 from gateway.settings import Settings
 from gateway.tables import long
+from gateway.tables.counters import only_rises
 from gateway.tables.numbers import tidy
 from gateway.tables.rows import Rows, plain_name
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.topics import SOLE_DEVICE
 
 _INDEX = re.compile(r"|unnamed:\d+|index|level0|indexlevel0|#|row|rowid")  # as `loose` spells them
+_COUNTER = "only ever rises, like a counter"
 _SPARSE = 0.5  # a wide table with less than this share of its cells filled holds only changes
 
 
@@ -109,19 +111,24 @@ class Table:
     def _keep_numeric(self, readings: Readings) -> Readings:
         left_out, kept = defaultdict(list), []
         counts = len(readings) - np.isnan(readings.values).sum(axis=0)
-        for at, values, count in zip(self._columns, readings.values.T, counts, strict=True):
+        for at, count in zip(self._columns, counts, strict=True):
             name = self._rows.names[at]
             if self._rows.texts.get(at, (0, ""))[0] > count:
                 reason = "mostly text" if count else "text"
             elif not count:
                 reason = "no values"
-            elif _INDEX.fullmatch(loose(name)) or _counts_rows(values):
+            elif _INDEX.fullmatch(loose(name)):
                 reason = "row numbers" if name else "no name"
             else:
                 kept.append(at)
                 continue
             if name or reason != "no values":
                 left_out[reason].append(name or f"column {at + 1}")
+        order = np.argsort(readings.time, kind="stable")
+        series = {at: readings.values[:, place] for place, at in enumerate(self._columns) if at in kept}
+        counters = [at for at in kept if only_rises(readings.device, series[at], order)]
+        if counters and len(kept) - len(counters) >= 2:
+            left_out[_COUNTER], kept = [self._rows.names[at] for at in counters], [x for x in kept if x not in counters]
         self._notes += [f"Left out {listed(names)} ({reason})." for reason, names in left_out.items()]
         if len(kept) < len(self._columns):
             mask = np.isin(self._columns, kept)
@@ -157,7 +164,7 @@ class Table:
         spellings = {tag: plain_name(tag) for tag in rows["tag"].unique(maintain_order=True)}
         rows, tags = rows.with_columns(pl.col("tag").replace(spellings)), list(dict.fromkeys(spellings.values()))
         whole_names = "device" in rows.columns or any(locate(channel, tags) for channel in self.channels)
-        if not whole_names and (parts := long.split_tags(tags)):
+        if not whole_names and (parts := split_tags(tags)):
             self._notes.append(f"Took each tag as a device and a channel: {' and '.join(parts[tags[0]])}, and so on.")
             sides = ({tag: pair[side] for tag, pair in parts.items()} for side in (0, 1))
             rows = rows.with_columns(pl.col("tag").replace(next(sides)).alias(role) for role in ("device", "tag"))
@@ -169,6 +176,11 @@ class Table:
             tags = numeric.filter("value")["tag"].to_list()
             if len(tags) < len(numeric):
                 self._notes.append(f"Left out {listed(numeric.filter(~pl.col('value'))['tag'])} (under two values).")
+            series = rows.select("tag", "time", "value", device=self._devices(rows)).partition_by("tag", as_dict=True)
+            counters = [tag for tag in tags if _is_counter(series[tag,])]
+            if counters and len(tags) - len(counters) >= 2:
+                self._notes.append(f"Left out {listed(counters)} ({_COUNTER}).")
+                tags = [tag for tag in tags if tag not in counters]
             self._name_channels(tags, "tag")
         rows = rows.filter(pl.col("tag").is_in(tags))
         rows = rows.select(
@@ -212,5 +224,5 @@ def steps_back(readings: Readings) -> int:
     return int(((np.diff(readings.time[by_device]) < 0) & (np.diff(readings.device[by_device]) == 0)).sum())
 
 
-def _counts_rows(values: Floats) -> bool:
-    return len(values) >= 20 and values[1] - values[0] == 1 and bool((np.diff(values) == 1).all())
+def _is_counter(rows: pl.DataFrame) -> bool:
+    return only_rises(rows["device"].to_numpy(), rows["value"].to_numpy(), np.argsort(rows["time"].to_numpy()))
