@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from hypothesis import strategies as st
+
 from gateway.engine.join import Join
 from gateway.records import SECOND, Readings
 from gateway.wire.messages import Messages
@@ -17,6 +19,13 @@ FOLDER = Path(__file__).parents[1] / "samples" / "payloads"
 SAMPLES = {case["file"].split(".")[0]: case for case in json.loads((FOLDER / "expected.json").read_text())}
 ARRIVAL = START + 3600 * SECOND
 DOUBLE = 10  # Sparkplug's number for the type
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["v", "t", "n", "flow", "values"]), inner)
+    ),
+    max_leaves=6,
+)
 
 
 def sample_messages(name):
@@ -56,3 +65,32 @@ def read(messages, channels, apart=0.0, **settings):
     join.add(update for each in decoded for update in each.updates)
     join.finish()
     return join.take(decoded[-1].readings.names), rejections
+
+
+def as_sparkplug(readings, channels):
+    """A birth for each device, then its readings by alias alone."""
+    born = set()
+    for device, time, values in rows_of(readings):
+        metrics = [{"alias": alias, "double_value": value} for alias, value in enumerate(values)]
+        if device not in born:
+            metrics = [each | {"name": name, "datatype": DOUBLE} for each, name in zip(metrics, channels, strict=True)]
+        yield f"spBv1.0/plant/{'DDATA' if device in born else 'DBIRTH'}/edge/{device}", sparkplug(time, *metrics)
+        born.add(device)
+
+
+def as_sensor_topics(readings, channels):
+    for device, time, values in rows_of(readings):
+        for at, (name, value) in enumerate(zip(channels, values, strict=True)):
+            yield f"plant/{device}/{name}", json.dumps({"value": value, "timestamp_ms": time // 1000 + 10 * at})
+
+
+def as_nested_json(readings, channels):
+    for device, time, values in rows_of(readings):
+        sensors = {name: {"reading": value, "unit": "bar"} for name, value in zip(channels, values, strict=True)}
+        yield "plant/uplink", json.dumps({"meta": {"deviceId": device, "time": time // 1000}, "skid": sensors})
+
+
+def rows_of(readings):
+    return zip(
+        [readings.names[at] for at in readings.device], readings.time.tolist(), readings.values.tolist(), strict=True
+    )

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gateway.records import SECOND
 from tests.support.data import START
-from tests.support.payloads import ARRIVAL, FOLDER, SAMPLES, read, sample_messages
+from tests.support.payloads import ARRIVAL, FOLDER, JUNK, SAMPLES, read, sample_messages
 
 SETTINGS = tomllib.loads((FOLDER / "settings.toml").read_text())
 TOPIC = "sensors/p7/readings"
@@ -109,13 +109,6 @@ def test_a_sensor_that_the_model_leaves_out_is_no_rejection():
     messages = [("p7/a", "1"), ("p7/uptime", "5"), ("p7/b", '{"value": 2}')]
     readings, rejections = read(messages, ["a", "b"], topic="{device}/{channel}")
     assert (readings.values.tolist(), rejections) == ([[1, 2]], [])
-
-
-JUNK = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["v", "t", "n", "flow"]), inner),
-    max_leaves=4,
-)
 
 
 def with_junk(node, data):
