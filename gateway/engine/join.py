@@ -49,6 +49,7 @@ class Join:
 
     def add(self, updates: Iterable[Update]) -> None:
         devices, open_rounds, interval = self._devices, self._open, self._interval
+        width, every = self._width, range(self._width)
         for index, time, columns, values in updates:
             self.changed.add(index)
             device = devices.get(index) or devices.setdefault(index, _Device(self._width))
@@ -65,7 +66,7 @@ class Join:
                 ended, device.unbroken = True, 0
             else:
                 device.unbroken += 1
-                endless = device.unbroken > 2 * self._width and device.cycle > 2 * _SHORTEST_PAUSE
+                endless = device.unbroken > 2 * width and device.cycle > 2 * _SHORTEST_PAUSE
                 ended = (endless and 0 in columns) or any(map(fresh.__getitem__, columns))
             if ended and index in open_rounds:
                 self._close(index, device)
@@ -73,8 +74,11 @@ class Join:
                 device.cycle = min(cycle, device.cycle * 5 // 4 + 1) if device.cycle else cycle
             if not gap or len(columns) > 1:
                 device.scans = 1
-            for column, value in zip(columns, values, strict=True):
-                held[column], times[column], fresh[column] = value, time, 1
+            if columns == every:
+                held[:], times[:], fresh[:] = array("d", values), array("q", [time]) * width, b"\1" * width
+            else:
+                for column, value in zip(columns, values, strict=True):
+                    held[column], times[column], fresh[column] = value, time, 1
             device.time, device.ticked = time, -1
             open_rounds.add(index)
             if not interval and 0 not in fresh:

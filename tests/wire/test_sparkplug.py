@@ -16,8 +16,8 @@ def birth(*names, node="edge", datatype=DOUBLE, **value):
     return f"spBv1.0/g/DBIRTH/{node}/p7", sparkplug(START, *metrics)
 
 
-def data(**metric):
-    return "spBv1.0/g/DDATA/edge/p7", sparkplug(START + 5 * SECOND, metric)
+def data(*others, **metric):
+    return "spBv1.0/g/DDATA/edge/p7", sparkplug(START + 5 * SECOND, *others, metric)
 
 
 def node(kind, session):
@@ -33,6 +33,10 @@ STALE = {"keys": [b"Quality"], "values": [{"int_value": 500}]}
     [
         ([CHANGE, birth("a", "b")], [0, 0], ["no_birth"]),
         ([birth("a", "b"), CHANGE], [7, 0], []),
+        ([birth("a", "b"), data(alias=1, float_value=7, timestamp=START // 1000 + 9000)], [0, 7], []),
+        ([birth("a", "b"), data(alias=0, double_value=7, is_historical=True)], [0, 0], []),
+        ([birth("a", "b"), data({"alias": 1, "is_null": True}, alias=0, double_value=7)], [7, np.nan], []),
+        ([birth("a", "b"), data({"alias": 1, "float_value": 8}, alias=0, double_value=7)], [7, 8], []),
         ([birth("a", "b"), data(name="b", double_value=7)], [0, 7], []),
         ([birth("a", "b"), birth("b", "a"), CHANGE], [0, 7], []),
         ([birth("a", "b"), birth("a")], [0, np.nan], []),

@@ -2,12 +2,16 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
+from typing import Any
 
 from gateway.errors import BadMessageError
 from gateway.names import listed
 from gateway.wire.payloads.parts import Fields, flatten, number
+
+PICK_ERRORS = (LookupError, TypeError, OverflowError)
 
 
 class Binding:
@@ -17,32 +21,41 @@ class Binding:
         self._names = [renamed.get(channel, channel) for channel in channels]
         self._columns = {name: column for column, name in enumerate(self._names)}
         self._nested = any("." in name for name in self._names)
-        self.pick = itemgetter(*self._names)
+        self._paths = [
+            [int(key) if key.isascii() and key.isdecimal() else key for key in name.split(".")] for name in self._names
+        ]
+        self._every = range(len(channels))
+        # Every channel's value as it stands, or one of PICK_ERRORS.
+        self.pick: Callable[[Any], Sequence[Any]] = self._by_path if self._nested else itemgetter(*self._names)
         # `struct` checks count and types in one call, and the rows of a batch join into an array as they are.
         self.pack = struct.Struct(f"{len(channels)}d").pack
 
     def row(self, fields: Fields) -> bytes:
         """A whole reading as native float64. A channel that it lacks is missing."""
-        if self._nested and isinstance(fields, dict):
-            fields = flatten(fields)
-        try:
-            return self.pack(*(fields if isinstance(fields, list) else self.pick(fields)))
-        except (KeyError, struct.error, OverflowError):
-            row = [math.nan] * len(self._names)
         columns, values = self.cells(fields)
-        for column, value in zip(columns, values, strict=True):
-            row[column] = value
-        given = fields if isinstance(fields, list) else [fields.get(name) for name in self._names]
-        if all(map(math.isnan, row)) and any(type(each) in (list, dict, bytes) for each in given):
-            raise BadMessageError("value", f"expected numbers, got {given!r:.100}")
-        return self.pack(*row)
+        if columns is self._every:
+            row = array("d", values)
+        else:
+            row = array("d", [math.nan]) * len(self._names)
+            for column, value in zip(columns, values, strict=True):
+                row[column] = value
+        if math.isnan(row[0]) and all(map(math.isnan, row)):
+            given = fields if isinstance(fields, list) else [fields.get(name) for name in self._names]
+            if any(type(each) in (list, dict, bytes) for each in given):
+                raise BadMessageError("value", f"expected numbers, got {given!r:.100}")
+        return row.tobytes()
 
     def cells(self, fields: Fields) -> tuple[Sequence[int], Sequence[float]]:
         """The channels that are there, and their values."""
         if isinstance(fields, list):
             if len(fields) != len(self._names):
                 raise BadMessageError("length", f"expected {len(self._names)} values, got {len(fields)}")
-            return range(len(fields)), list(map(number, fields))
+            return self._every, list(map(number, fields))
+        if self._nested or len(fields) >= len(self._names):
+            try:
+                return self._every, array("d", self.pick(fields))
+            except PICK_ERRORS:
+                pass
         columns, values, known = [], [], self._columns
         for name, value in (flatten(fields) if self._nested else fields).items():
             if name in known:
@@ -52,3 +65,12 @@ class Binding:
             seen = listed(f"{name!r:.60}" for name in flatten(fields))
             raise BadMessageError("channels", f"expected the channels {listed(map(repr, self._names))}; got {seen}")
         return columns, values
+
+    def _by_path(self, fields: Any) -> Sequence[Any]:
+        values = []
+        for path in self._paths:
+            node = fields
+            for key in path:
+                node = node[key]
+            values.append(node)
+        return values

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from gateway.errors import BadMessageError
 from gateway.records import Bools, Ints, Readings, Update, usable
 from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, REDELIVERED, RETAINED, Messages
-from gateway.wire.payloads.binding import Binding
+from gateway.wire.payloads.binding import PICK_ERRORS, Binding
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.documents import TIME_KEYS
 from gateway.wire.payloads.positional import BINARY, layout
@@ -157,7 +157,7 @@ def _shortcut(settings: PayloadSettings, binding: Binding, channels: Sequence[st
                 return None, pack(*document)
             values = document.get("values")
             row = pack(*(values if type(values) is list else pick(values or document)))
-        except (ValueError, AttributeError, KeyError, TypeError, OverflowError, struct.error):
+        except (ValueError, AttributeError, struct.error, *PICK_ERRORS):
             return None
         for key in TIME_KEYS:
             if (stamp := document.get(key)) is not None:
@@ -169,5 +169,4 @@ def _shortcut(settings: PayloadSettings, binding: Binding, channels: Sequence[st
     if settings.format in BINARY:
         form = struct.Struct(layout(settings.format, settings.byte_order, len(channels)))
         return from_binary
-    plain = settings.format == "json" and settings.mapping == Mapping() and not any("." in name for name in channels)
-    return from_plain_json if plain else None
+    return from_plain_json if settings.format == "json" and settings.mapping == Mapping() else None

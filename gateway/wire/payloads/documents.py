@@ -1,7 +1,10 @@
 """JSON payloads, read through one declarative mapping."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import tzinfo
+from functools import lru_cache
 from typing import Any
 
 from pydantic_core import from_json
@@ -58,7 +61,7 @@ class JsonParser:
         )
         self._value = finder(mapping.value or "value")
         self._time = _default_time if mapping.time is None else finder(mapping.time) if mapping.time else lambda _: None
-        self._tag_pattern = mapping.compiled_tag_pattern
+        self._split = _splitter(mapping.tag_pattern) if mapping.tag_pattern else None
 
     def __call__(self, topic: str, payload: bytes) -> list[Part]:
         if self._single and payload.lstrip()[:1] not in (b"{", b"[", b'"'):
@@ -97,40 +100,42 @@ class JsonParser:
                 fields = {"": value}
         elif not self._values and type(values) is dict and type(values.get("values")) in (list, dict):
             fields = values["values"]
-        if self._quality and self._is_bad(reading):
+        if self._quality and (mark := self._quality(reading)) is not None and mark not in self._mapping.good:
             fields = [None] * len(fields) if isinstance(fields, list) else dict.fromkeys(flatten(fields))
-        parts.append((device, None if stamp is None else parse_time(stamp, self._zone), fields))
+        parts.append(self._part(device, stamp, fields))
 
     def _records(self, records: Fields, device: str | None, stamp: Any) -> list[Part]:
         """A record for each tag, perhaps with its own time and quality, as one part for each device and time."""
+        mapping, keyed = self._mapping, isinstance(records, dict)
+        rows = list(records.values()) if isinstance(records, dict) else records
+        tags: list[Any] = (
+            _column(rows, mapping.tag, self._tag) if self._tag else list(records if keyed else range(len(rows)))
+        )
+        values = _column(rows, mapping.value, lambda row: self._value(row) if type(row) is dict else row)
+        if self._quality:
+            marks = _column(rows, mapping.quality, self._quality)
+            if marks.count(mapping.good[0]) < len(marks):
+                values = [
+                    x if mark is None or mark in mapping.good else None for x, mark in zip(values, marks, strict=True)
+                ]
+        stamps = _column(rows, mapping.time, self._time)
+        if rows and not self._split and stamps.count(stamps[0]) == len(rows) and set(map(type, tags)) == {str}:
+            return [self._part(device, stamp if stamps[0] is None else stamps[0], dict(zip(tags, values, strict=True)))]
+
         groups: dict[tuple[str | None, Any], dict[str, Any]] = {}
-        find_tag, find_value, find_time, pattern = self._tag, self._value, self._time, self._tag_pattern
-        for key, record in records.items() if isinstance(records, dict) else enumerate(records):
-            tag = find_tag(record) if find_tag else key
-            if type(tag) is not str:
-                if type(tag) is not int:
-                    continue
-                tag = str(tag)
-            value, own, owner = record, None, device
-            if type(record) is dict:
-                value = None if self._quality and self._is_bad(record) else find_value(record)
-                own = find_time(record)
-            if pattern:
-                if not (match := pattern.fullmatch(tag, 0, _LONGEST_TAG)):
-                    continue
-                tag, owner = match["channel"], match["device"] if "device" in pattern.groupindex else device
-            when = stamp if own is None else own
-            try:
-                groups.setdefault((owner, when), {})[tag] = value
-            except TypeError:
-                parse_time(when)  # raises, as no time is a list or an object
-        if not groups and records:
+        for tag, value, own in zip(tags, values, stamps, strict=True):
+            if type(tag) is str or type(tag) is int:
+                owner, channel = self._split(str(tag)[:_LONGEST_TAG]) if self._split else (None, str(tag))
+                when = stamp if own is None else own
+                if channel is not None:
+                    key = owner or device, repr(when) if type(when) in (list, dict) else when
+                    groups.setdefault(key, {})[channel] = value
+        if rows and not groups:
             raise BadMessageError("channels", f"no record has a tag that fits the mapping; got {records!r:.200}")
-        parts: list[Part] = [
-            (owner, None if when is None else parse_time(when, self._zone), fields)
-            for (owner, when), fields in groups.items()
-        ]
-        return in_time_order(parts)
+        return in_time_order([self._part(owner, when, fields) for (owner, when), fields in groups.items()])
+
+    def _part(self, device: str | None, stamp: Any, fields: Fields) -> Part:
+        return device, None if stamp is None else parse_time(stamp, self._zone), fields
 
     def _name(self, reading: Any, document: Any) -> str:
         assert self._device
@@ -142,10 +147,26 @@ class JsonParser:
             )
         return str(name)
 
-    def _is_bad(self, node: Any) -> bool:
-        assert self._quality
-        quality = self._quality(node)
-        return quality is not None and quality not in self._mapping.good
+
+def _column(records: list[Any], path: str | None, find: Find) -> list[Any]:
+    """What `find` gives for each record; several times as quick where `path` is a single key."""
+    if path and "." not in path:
+        with suppress(AttributeError):
+            return [record.get(path) for record in records]
+    return list(map(find, records))
+
+
+def _splitter(pattern: str) -> Callable[[str], tuple[str | None, str | None]]:
+    """Gives a tag's device, if the pattern has one, and its channel; or neither, if it does not fit."""
+    escaped = re.escape(pattern).replace(r"\*", ".*")
+    expression = re.compile(re.sub(r"\\\{(device|channel)\\\}", r"(?P<\1>.+?)", escaped))
+
+    @lru_cache(maxsize=1 << 16)
+    def split(tag: str) -> tuple[str | None, str | None]:
+        names = match.groupdict() if (match := expression.fullmatch(tag)) else {}
+        return names.get("device"), names.get("channel")
+
+    return split
 
 
 def _default_time(node: Any) -> Any:

@@ -8,6 +8,7 @@ from gateway.wire.payloads.documents import load_json
 from gateway.wire.payloads.parts import Part, in_time_order
 
 _ABSOLUTE = 1 << 28  # seconds; an earlier time is relative to now
+_PLAIN = {"n", "v", "u"}
 _END = 1e11
 _LAST_SEGMENT = re.compile(r"(?:(.*)[:/])?(.*)", re.DOTALL)
 
@@ -17,25 +18,33 @@ def parse_senml(payload: bytes, device_in_topic: bool) -> list[Part]:
     pack = load_json(payload)
     groups: dict[tuple[str, float], dict[str, Any]] = {}
     base_name, base_time, base_value = "", 0, 0
+    fields: dict[str, Any] | None = None  # those of the base name at the base time, while no base changes
     try:
         for record in pack:
+            if fields is not None and record.keys() <= _PLAIN and type(record.get("v")) is float and "n" in record:
+                fields["" + record["n"]] = base_value + record["v"]
+                continue
+            fields = None
             base_name = record.get("bn", base_name)
             base_time, base_value = record.get("bt", base_time), record.get("bv", base_value)
             if "v" in record:
                 value = None if record["v"] is None else base_value + record["v"]
             elif (value := record.get("vb", record.get("vs"))) is None:
                 continue
-            if not (owner := base_name) or not (name := record.get("n")):
-                segments = _LAST_SEGMENT.fullmatch(base_name or record["n"])
+            owner, name = base_name, record.get("n")
+            if not name:
+                segments = _LAST_SEGMENT.fullmatch(base_name)
                 assert segments
                 owner, name = segments.groups("")
-            groups.setdefault((owner, base_time + record.get("t", 0)), {})["" + name] = value
+            group = groups.setdefault((owner, base_time + record.get("t", 0)), {})
+            group["" + name] = value
+            fields = group if owner == base_name and not record.get("t") else None
         several = len({owner for owner, _ in groups}) > 1
         parts: list[Part] = []
-        for (owner, seconds), fields in groups.items():
+        for (owner, seconds), group in groups.items():
             if device_in_topic and several:
-                fields = {f"{owner.rstrip(':/')}.{name}".lstrip("."): value for name, value in fields.items()}
-            parts.append((None if device_in_topic else owner.rstrip(":/") or None, _time(seconds), fields))
+                group = {f"{owner.rstrip(':/')}.{name}".lstrip("."): value for name, value in group.items()}
+            parts.append((None if device_in_topic else owner.rstrip(":/") or None, _time(seconds), group))
     except (AttributeError, KeyError, TypeError, OverflowError):
         raise BadMessageError(
             "shape", f'expected SenML, as in [{{"n": "flow", "v": 41.5}}]; got {pack!r:.60}'

@@ -57,7 +57,7 @@ class Mapping(BaseModel):
     tag_pattern: str | None = Field(None, description="Splits a record's name, as in Line1.{device}.{channel}.")
     quality: str | None = Field(None, description="Path to the quality, within a record or a reading.")
     good: list[bool | int | str] = Field(
-        [True, 192, "Good", "good", "GOOD"], description="The qualities that are good."
+        [True, 192, "Good", "good", "GOOD"], min_length=1, description="The qualities that are good."
     )
     channels: dict[str, str] = Field({}, description="For a model's channel, the name that payloads give it.")
 
@@ -69,13 +69,6 @@ class Mapping(BaseModel):
         if pattern.count("{channel}") != 1 or pattern.count("{device}") > 1 or pattern.count("*") > 1:
             raise ValueError("tag_pattern takes {channel} once, and {device} and * at most once each")
         return self
-
-    @property
-    def compiled_tag_pattern(self) -> re.Pattern[str] | None:
-        if not self.tag_pattern:
-            return None
-        expression = re.escape(self.tag_pattern).replace(r"\*", ".*")
-        return re.compile(re.sub(r"\\\{(device|channel)\\\}", r"(?P<\1>.+?)", expression))
 
 
 class PayloadSettings(ReadingSettings):

@@ -1,5 +1,6 @@
 """Sparkplug B: births declare names, types and aliases; data brings changes; a death ends it all."""
 
+from operator import itemgetter
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -30,13 +31,20 @@ _SCHEMA: dict[str, list[tuple[str, int, str | list[str]]]] = {
     ],
     "Payload": [("timestamp", 1, "uint64"), ("metrics", 2, ["Metric"])],
 }
+# Protobuf merges the repeats of a field that is declared single. So read as `Merged`, all the metrics become one,
+# with a list for each field, and no Python object is made for each.
+_SCHEMA |= {
+    "Columns": [(name, n, ["bytes" if name == "properties" else str(kind)]) for name, n, kind in _SCHEMA["Metric"]],
+    "Merged": [("timestamp", 1, "uint64"), ("metrics", 2, "Columns")],
+    "Counted": [("metrics", 2, ["bytes"])],
+}
 _SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}  # Int8 to Int64 travel as unsigned
 _NUMERIC = range(1, 12)  # the data types from Int8 to Boolean
 _GOOD = 192  # of the Quality property
 _END = 253_402_300_800_000  # ms; the year 9999
 
 
-def _payload_class() -> Any:
+def _message_classes() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="sparkplug_b.proto", syntax="proto2")
     for name, fields in _SCHEMA.items():
         message = file.message_type.add(name=name)
@@ -52,10 +60,10 @@ def _payload_class() -> Any:
                 field.oneof_index = 0
         if name == "Metric":
             message.oneof_decl.add(name="value")
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())["Payload"]
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-Payload = _payload_class()
+Payload, _Merged, _Counted = itemgetter("Payload", "Merged", "Counted")(_message_classes())
 
 
 class SparkplugParser:
@@ -67,11 +75,13 @@ class SparkplugParser:
         if len(levels) not in (4, 5) or levels[2][1:] not in ("BIRTH", "DATA", "DEATH"):
             return []  # commands, and the state of hosts
         key, kind = "/".join((levels[1], *levels[3:])), levels[2][1:]
+        birth = self._births.living.get(key)
         try:
+            if birth and kind == "DATA" and (part := _plain_data(birth, payload)):
+                return [part]
             message = Payload.FromString(payload)
         except DecodeError:
             raise BadMessageError("sparkplug", "the payload is not Sparkplug B's protobuf") from None
-        birth = self._births.living.get(key)
         if kind == "DATA":
             if birth is None:
                 raise BadMessageError("no_birth", f"waiting for a birth of {key}; ask its edge node for a rebirth")
@@ -105,6 +115,20 @@ class SparkplugParser:
         except BadMessageError:
             return None
         return device if self._pattern.has_device else key
+
+
+def _plain_data(birth: Birth, payload: bytes) -> Part | None:
+    """The commonest data, in a third of the time: good floats by alias, all at one time. None for anything else."""
+    message = _Merged.FromString(payload)
+    merged, count = message.metrics, len(_Counted.FromString(payload).metrics)
+    values, times = merged.double_value or merged.float_value, set(merged.timestamp)
+    if not len(merged.alias) == len(values) == count or len(merged.timestamp) not in (0, count) or len(times) > 1:
+        return None
+    if merged.name or merged.properties or any(merged.is_historical) or any(merged.is_null):
+        return None
+    fields: dict[Any, float] = dict(zip(map(birth.aliases.get, merged.alias), values, strict=True))
+    time = max(times, default=0) or message.timestamp
+    return (birth.device, time * 1000 or None, fields) if birth.device and None not in fields and time < _END else None
 
 
 def _values(birth: Birth, message: Any, born: bool) -> list[Part]:
