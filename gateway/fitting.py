@@ -7,6 +7,7 @@ import numpy as np
 
 from gateway.detect.adaptive.calibration import learn_baseline
 from gateway.detect.adaptive.training import as_stream, spikes
+from gateway.detect.running import Gate
 from gateway.errors import UserError
 from gateway.model import FittedOn, Model
 from gateway.pca.fit import Components, Scale, enough_channels, fit
@@ -21,6 +22,8 @@ class Training:
     channels: list[str]
     source: str
     timed: bool  # False if the times only number the rows
+    running: str | None = None
+    settle: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ def fit_model(
     variance: float | None = None,
     scale: Scale = "noise",
 ) -> Fitted:
-    readings = training.readings
+    running = Gate(training.running, training.settle, training.channels).running(training.readings)
+    readings = training.readings if running is None else training.readings.take(running)
     empty = [channel for channel, x in zip(training.channels, readings.values.T, strict=True) if np.isnan(x).all()]
     if empty and len(readings):
         raise UserError(f"{training.source} has no values for {', '.join(empty)}. Leave that out of --channels.")
@@ -57,13 +61,20 @@ def fit_model(
         source=training.source,
         sha256=hashlib.sha256(np.ascontiguousarray(readings.values).data).hexdigest(),
         rows=len(kept),
-        rows_set_aside=len(readings) - len(kept),
+        rows_set_aside=len(training.readings) - len(kept),
         devices=len(np.unique(kept.device)),
         start=rfc3339(int(kept.time.min())) if training.timed else None,
         end=rfc3339(int(kept.time.max())) if training.timed else None,
         scale=scale,
+        running=training.running,
+        settle=training.settle,
         created=rfc3339(now),
     )
     baseline = learn_baseline(as_stream(readings, spiky), pca)
     model = Model.build(name, version, training.channels, pca, baseline.stored(), origin)
-    return Fitted(model, {"more than half of the channels are missing": sparse, "a channel spikes": spiky})
+    set_aside = {"more than half of the channels are missing": sparse, "a channel spikes": spiky}
+    if running is not None:
+        place = np.cumsum(running) - 1  # of each running row among them
+        set_aside = {why: running & rows[place] for why, rows in set_aside.items()}
+        set_aside["the device is stopped or settling"] = ~running
+    return Fitted(model, set_aside)

@@ -34,6 +34,8 @@ class FittedOn(_Frozen):
     start: str | None  # RFC 3339; None if the rows had no times
     end: str | None
     scale: Scale
+    running: str | None = None  # the condition that the rows met; it also applies to what is scored
+    settle: NotNegative | None = None
     created: str
 
 

@@ -33,7 +33,7 @@ class Event(BaseModel):
     time: str
     model: str
     q: float | None
-    q_limit: float
+    q_limit: float | None  # None while there is no model
     channels: tuple[Channel, ...]
     message: str
     reason: Reason | None = None

@@ -37,6 +37,12 @@ class Method(Protocol):
     def take_changed(self) -> set[int]:
         """The devices that began or finished learning since the last call."""
 
+    def relearn(self, device: int) -> None:
+        """Forgets the device, alarms included, and takes what it does next as normal."""
+
+    def accept(self, device: int, channel: int) -> list[Finding]:
+        """Takes what one channel does now as normal, and ends the alarms on it."""
+
     def dump(self) -> Arrays: ...
 
     def load(self, arrays: Arrays) -> None: ...

@@ -1,21 +1,25 @@
 """Watches every device of one model, and turns findings into alarm events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+import numpy as np
 
 from gateway.detect import wording
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.method import Adaptive
 from gateway.detect.alarms import Channel, Event, Ledger
-from gateway.detect.findings import Kind, Method, Reason
+from gateway.detect.findings import Finding, Kind, Method, Reason
+from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings
 from gateway.detect.silence import Silence
+from gateway.detect.succession import Generation, Succession, at_rows
 from gateway.detect.textbook import Textbook
 from gateway.pca.projection import Pca, Projection
-from gateway.records import Arrays, Readings, nest, part, rfc3339
+from gateway.records import Arrays, Ints, Readings, nest, part, rfc3339
 
-Condition = Literal["learning", "normal", "alarm", "degraded", "silent"]
+Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
 _SILENT = "silent"  # its slot in the ledger
 
 
@@ -26,37 +30,36 @@ class Change:
     event: Event
 
 
+def method_for(ref: str, pca: Pca, baseline: Mapping[str, object] | None, settings: DetectionSettings) -> Method:
+    if settings.method == "textbook":
+        return Textbook(pca, theoretical=settings.limits == "jackson-mudholkar")
+    return Adaptive(Baseline.parse(baseline, len(pca.mean), ref), pca, settings.sensitivity)
+
+
 class Monitor:
-    def __init__(
-        self,
-        ref: str,
-        channels: Sequence[str],
-        pca: Pca,
-        baseline: Mapping[str, object] | None,
-        settings: DetectionSettings,
-    ) -> None:
-        self._ref, self._channels, self._pca = ref, channels, pca
-        self._method: Method = (
-            Textbook(pca, theoretical=settings.limits == "jackson-mudholkar")
-            if settings.method == "textbook"
-            else Adaptive(Baseline.parse(baseline, len(channels), ref), pca, settings.sensitivity)
-        )
+    def __init__(self, ref: str, channels: Sequence[str], generation: Generation, gate: Gate) -> None:
+        self.ref, self._channels, self._gate = ref, channels, gate
+        self.methods = Succession(generation)
         self._silence = Silence()
         self._ledger = Ledger()
         self._names: Sequence[str] = ()
         self._changed: set[int] = set()
         self._known = 0
 
-    def observe(self, readings: Readings, projection: Projection) -> list[Change]:
-        """The alarms that these readings raise and clear, in order of row."""
-        self._names = readings.names
-        newest = int(readings.device.max()) + 1
+    def hear(self, names: Sequence[str], device: Ints, time: Ints) -> None:
+        """Notes that devices have reported. `observe` does this too."""
+        self._names = names
+        newest = int(device.max()) + 1
         if newest > self._known:
             self._changed.update(range(self._known, newest))
             self._known = newest
-        self._silence.hear(readings)
+        self._silence.hear(device, time)
+
+    def observe(self, readings: Readings, projection: Projection) -> list[Change]:
+        """The alarms that these readings raise and clear, in order of row."""
+        self.hear(readings.names, readings.device, readings.time)
         changes = []
-        for finding in self._method.judge(readings, projection):
+        for finding in self._judge(readings, projection):
             row = finding.row
             device, time, q = int(readings.device[row]), int(readings.time[row]), float(projection.q[row])
             if finding.ended:
@@ -81,72 +84,98 @@ class Monitor:
         for device in fallen.tolist():
             message = wording.silent(self._names[device], self._silence.quiet_for(device, clock))
             changes.append(Change(-1, device, self._raise(device, _SILENT, "silent", now, None, (), message)))
+        if self.methods.earlier:
+            alarmed = {device for device in self._ledger.active if self._kinds(device) - {"silent"}}
+            changes += self._write_off(self.methods.hand_over(alarmed), now)  # the old method's advisories
         return changes
 
     def take_over(self, old: "Monitor", now: int) -> list[Change]:
-        """Continues from a monitor with another model or other settings."""
-        self._names, self._known, self._silence, self._ledger = (
-            old._names,
-            old._known,
-            old._silence,
-            old._ledger,
-        )
+        """Continues from a monitor of the same channels, or from one that had no model."""
+        self._names, self._known, self._silence, self._ledger = old._names, old._known, old._silence, old._ledger
+        self._gate.load(old._gate.dump())
         self._changed.update(range(self._known))
-        open_slots = [(device, slot) for device, slots in self._ledger.active.items() for slot in slots]
-        return [
-            Change(-1, device, self._clear(device, slot, "rebaselined", now, None))
-            for device, slot in open_slots
-            if slot != _SILENT
-        ]
+        return self._write_off(self.methods.follow(old.methods, self._known), now)
+
+    def rebaseline(self, device: int, channel: int | None, now: int) -> list[Change]:
+        """Takes what the device, or one of its channels, does now as normal."""
+        self._changed.add(device)
+        if channel is None:
+            self.methods.relearn(device)
+            return self._write_off([device], now)
+        ended = self.methods.keeper(device).accept(device, channel)
+        return [Change(-1, device, self._clear(device, each.slot, "rebaselined", now, None)) for each in ended]
+
+    def retire(self, now: int) -> list[Change]:
+        """Clears every alarm, since nothing will watch these devices with this model again."""
+        return self._write_off(list(self._ledger.active), now, keep=None)
 
     def alarms(self, device: int) -> list[Event]:
         """The device's active alarms and advisories, oldest first."""
         return list(self._ledger.active.get(device, {}).values())
 
+    def troubled(self) -> dict[int, set[Kind]]:
+        """The kinds of each device's active alarms, advisories aside."""
+        return {device: kinds for device in self._ledger.active if (kinds := self._kinds(device))}
+
     def condition(self, device: int) -> Condition:
-        slots = self._ledger.active.get(device, {})
-        if _SILENT in slots:
+        kinds = self._kinds(device)
+        if "silent" in kinds:
             return "silent"
-        kinds = {event.kind for event in slots.values() if event.severity != "advisory"}
         if kinds:
             return "degraded" if kinds == {"missing"} else "alarm"
-        return "learning" if self._method.learning(device) else "normal"
+        if self._gate.stopped(device):
+            return "stopped"
+        return "learning" if self.methods.keeper(device).learning(device) else "normal"
 
     def take_changed(self) -> set[int]:
-        """The devices that are new, or whose condition or alarms changed, since the last call."""
+        """The devices that are new, or whose condition or alarms may have changed, since the last call."""
         changed, self._changed = self._changed, set()
-        return changed | self._method.take_changed()
+        return changed | self.methods.take_changed() | self._gate.take_changed()
 
     def dump(self) -> Arrays:
         """Call right after `tick`."""
-        return nest(method=self._method.dump(), silence=self._silence.dump(), ledger=self._ledger.dump())
+        return nest(
+            methods=self.methods.dump(),
+            gate=self._gate.dump(),
+            silence=self._silence.dump(),
+            ledger=self._ledger.dump(),
+        )
 
     def load(self, arrays: Arrays, names: Sequence[str]) -> None:
         """Restores a dump made with the same model and settings, and with these devices."""
         self._names, self._known = names, len(names)
-        self._method.load(part(arrays, "method"))
+        self.methods.load(part(arrays, "methods"))
+        self._gate.load(part(arrays, "gate"))
         self._silence.load(part(arrays, "silence"))
         self._ledger.load(part(arrays, "ledger"))
 
+    def _judge(self, readings: Readings, projection: Projection) -> list[Finding]:
+        running = self._gate.running(readings)
+        if running is None:
+            return self.methods.judge(readings, projection)
+        rows = np.flatnonzero(running)
+        return at_rows(self.methods.judge(readings.take(rows), projection.take(rows)), rows) if len(rows) else []
+
+    def _kinds(self, device: int) -> set[Kind]:
+        return {event.kind for event in self._ledger.active.get(device, {}).values() if event.severity != "advisory"}
+
+    def _write_off(self, devices: Iterable[int], now: int, keep: str | None = _SILENT) -> list[Change]:
+        slots = [(device, slot) for device in devices for slot in self._ledger.active.get(device, {}) if slot != keep]
+        return [Change(-1, device, self._clear(device, slot, "rebaselined", now, None)) for device, slot in slots]
+
     def _raise(
-        self,
-        device: int,
-        slot: str,
-        kind: Kind,
-        time: int,
-        q: float | None,
-        channels: tuple[Channel, ...],
-        text: str,
+        self, device: int, slot: str, kind: Kind, time: int, q: float | None, channels: tuple[Channel, ...], text: str
     ) -> Event:
         self._changed.add(device)
+        pca = self.methods.current.pca
         event = Event(
             device=self._names[device],
             kind=kind,
             severity=wording.SEVERITY[kind],
             time=rfc3339(time),
-            model=self._ref,
+            model=self.ref,
             q=q,
-            q_limit=self._pca.q_limit,
+            q_limit=pca.q_limit if pca else None,
             channels=channels,
             message=text,
         )
@@ -154,6 +183,11 @@ class Monitor:
 
     def _clear(self, device: int, slot: str, reason: Reason, time: int, q: float | None) -> Event:
         self._changed.add(device)
-        raised = self._ledger.close(device, slot)
-        update = {"state": "cleared", "reason": reason, "time": rfc3339(time), "q": q, "model": self._ref}
-        return raised.model_copy(update=update | {"message": wording.cleared(raised, reason)})
+        raised, pca = self._ledger.close(device, slot), self.methods.current.pca
+        update = {
+            "state": "cleared",
+            "reason": reason,
+            "time": rfc3339(time),
+            "message": wording.cleared(raised, reason),
+        }
+        return raised.model_copy(update=update | {"model": self.ref, "q": q, "q_limit": pca.q_limit if pca else None})

@@ -17,3 +17,5 @@ class DetectionSettings(BaseModel):
     sensitivity: Literal["low", "normal", "high"] = Field(
         "normal", description="Higher catches smaller faults, and raises more false alarms."
     )
+    running: str | None = Field(None, description="A condition such as 'speed > 100'; otherwise a device is stopped.")
+    settle: float | None = Field(None, ge=0, description="Seconds after a start before it is judged; 60 unless set.")

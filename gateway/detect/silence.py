@@ -6,7 +6,7 @@ the system clock makes a device look silent.
 
 import numpy as np
 
-from gateway.records import SECOND, Arrays, Ints, Readings, grown
+from gateway.records import SECOND, Arrays, Ints, grown
 
 _PERIODS = 5  # missed before a device is silent
 _SHORTEST = 15.0  # seconds; anything less is a hiccup in the network
@@ -22,8 +22,8 @@ class Silence:
         self._silent = np.zeros(0, bool)
         self._heard: list[tuple[Ints, Ints]] = []  # devices and times since the last check
 
-    def hear(self, readings: Readings) -> None:
-        self._heard.append((readings.device, readings.time))
+    def hear(self, device: Ints, time: Ints) -> None:
+        self._heard.append((device, time))
 
     def check(self, clock: float) -> tuple[Ints, Ints]:
         """The devices that have just fallen silent, and the silent ones that are back."""

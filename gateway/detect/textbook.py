@@ -77,6 +77,12 @@ class Textbook:
     def take_changed(self) -> set[int]:
         return set()
 
+    def relearn(self, device: int) -> None:
+        self._raised[device : device + 1] = self._run[device : device + 1] = 0
+
+    def accept(self, device: int, channel: int) -> list[Finding]:
+        return []  # its limits are the model's, and no channel has one of its own
+
     def dump(self) -> Arrays:
         return {"raised": self._raised, "run": self._run}
 

@@ -49,7 +49,7 @@ def silent(device: str, seconds: float) -> str:
 
 def cleared(event: Event, reason: Reason) -> str:
     if event.kind == "silent":
-        return f"{event.device} is reporting again."
+        return f"{event.device} is {'reporting again' if reason == 'recovered' else 'no longer watched'}."
     whole = event.kind in ("process", "residual", "distance")
     subject = event.device if whole else f"{event.device}: {_listed(event.channels)}"
     be, have = ("is", "has") if whole or len(event.channels) == 1 else ("are", "have")

@@ -1,9 +1,14 @@
 """The one path that every reading takes, live or from a file: project, then judge."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
-from gateway.detect.monitor import Change, Monitor
+from gateway.detect.monitor import Change, Monitor, method_for
+from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings
+from gateway.detect.succession import Generation
 from gateway.model import Model
 from gateway.pca.projection import Projection
 from gateway.records import Readings
@@ -18,9 +23,35 @@ class Outcome:
 class Engine:
     def __init__(self, model: Model, settings: DetectionSettings) -> None:
         self.model, self.settings = model, settings
-        self.monitor = Monitor(model.ref, model.channels, model.pca, model.baseline, settings)
+        label = json.dumps([model.stored().decode(), settings.model_dump_json()])
+        generation = Generation(label, method_for(model.ref, model.pca, model.baseline, settings), model.pca)
+        self.monitor = Monitor(model.ref, model.channels, generation, self.new_gate())
 
     def process(self, readings: Readings) -> Outcome:
         """Takes one reading or more. The outcome never depends on how a stream is cut into batches."""
         projection = self.model.pca.project(readings.values)
         return Outcome(projection, self.monitor.observe(readings, projection))
+
+    def new_gate(self) -> Gate:
+        """The running condition of the settings, or else the one that the model was fitted with."""
+        origin, settings = self.model.fitted_on, self.settings
+        settle = origin.settle if settings.settle is None else settings.settle
+        return Gate(settings.running or origin.running, settle, self.model.channels)
+
+    @property
+    def lineage(self) -> list[str]:
+        """The models and settings that still watch a device, oldest first and ending with this engine's."""
+        return [generation.label for generation in (*self.monitor.methods.earlier, self.monitor.methods.current)]
+
+    @classmethod
+    def of_lineage(cls, lineage: Sequence[str]) -> Self:
+        """A blank engine that can load the dump of the one with this lineage."""
+        *earlier, engine = (
+            cls(
+                Model.parse(model.encode(), "A model in the state folder"),
+                DetectionSettings.model_validate_json(settings),
+            )
+            for model, settings in map(json.loads, lineage)
+        )
+        engine.monitor.methods.earlier = [each.monitor.methods.current for each in earlier]
+        return engine

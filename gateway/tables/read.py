@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from gateway.counters import only_rises
 from gateway.errors import BadMessageError, UserError
 from gateway.names import listed, locate, loose, split_tags, without_unit
 from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, usable
 from gateway.settings import Settings
 from gateway.tables import long
-from gateway.tables.counters import only_rises
 from gateway.tables.numbers import tidy
 from gateway.tables.rows import Rows, plain_name
 from gateway.wire.payloads.roster import Roster

@@ -54,10 +54,35 @@ class Case:
                 # So that an advisory takes over, however small the bias.
                 state.leeway[device, members] = np.minimum(state.leeway[device, members], np.abs(shift) / 2 + 1e-9)
             elif kind in ("noise", "spike", "process"):
-                self._relearn()
+                self.relearn()
             else:
                 continue
             findings.append(self._end(column, "rebaselined"))
+        return findings
+
+    def accept(self, channel: int) -> list[Finding]:
+        """Takes the channel's recent behaviour as normal, as after a sensor is replaced."""
+        checks, state, device = self._checks, self._state, self._device
+        own = np.arange(self._columns.width) == channel
+        heard = ~np.isnan(state.history(device)[:, channel])
+        if heard.any():
+            measured = checks.replay(state, device, state.aside[device] | own)
+            state.centre[device, channel] += np.median(measured.static[heard, 0, channel][-RECENT // 2 :])
+            state.seen[device] = RECENT // 2  # a rough centre, which the next block refines
+        state.home[device, channel] = state.centre[device, channel]
+        noisy = state.leader[device, self._columns.noise][channel] >= 0
+        leaders = np.unique(state.leader[device, channel : self._columns.noise.stop : self._columns.width])
+        findings = [self._end(int(column), "rebaselined") for column in leaders[leaders >= 0]]
+        if (advised := int(state.drifted[device, channel])) >= 0:
+            state.drifted[device, state.drifted[device] == advised] = -1  # the others get an advisory of their own
+            findings.append(Finding(-1, f"drift:{advised}", "drift", ended="rebaselined"))
+        state.tripped[device] = 0
+        state.forget(device)
+        state.begin_block(device)
+        self._carry_on()
+        if noisy:  # its noise is in the other channels' residuals as well
+            self.relearn()
+        self._limits.set(state, np.array([device]))
         return findings
 
     def settle(self) -> None:
@@ -66,7 +91,7 @@ class Case:
         self._carry_on()
         self._limits.set(self._state, np.array([self._device]))
 
-    def _relearn(self) -> None:
+    def relearn(self) -> None:
         self._state.stage[self._device] = SETTLING
         self._state.tripped[self._device] = 0
         self._state.begin_block(self._device)
@@ -101,7 +126,7 @@ class Case:
         diagnosis = Diagnosis(self._checks, state, device)
         faults = diagnosis.faults()
         if learning.is_stranger(self._checks, state, device, whole=bool(faults and faults[0].kind == "process")):
-            self._relearn()
+            self.relearn()
             return []
         if faults is None:
             age = self._count - state.tripped[device] + 1

@@ -63,6 +63,18 @@ class Adaptive:
         changed, self._changed = self._changed, set()
         return changed
 
+    def relearn(self, device: int) -> None:
+        state = self._state
+        if device < len(state.count) and state.homeless[device] and not state.count[device]:
+            return  # nothing has come since the last time
+        state.reset(device, self._new)
+        state.homeless[device] = True
+        self._case(device, -1).relearn()
+
+    def accept(self, device: int, channel: int) -> list[Finding]:
+        self._state.grow(device + 1, self._new)
+        return self._case(device, -1).accept(channel)
+
     def dump(self) -> Arrays:
         return dict(self._state.arrays())
 
@@ -156,6 +168,8 @@ class Adaptive:
         if baseline.fleet:
             newcomers = learned[state.count[learned] < 3 * BLOCK]
             state.home[newcomers] = state.centre[newcomers]
+        housed = learned[state.homeless[learned]]
+        state.home[housed], state.homeless[housed] = state.centre[housed], False
         self._limits.set(state, devices)
         state.patience[devices] = np.where(
             state.raised[devices], state.patience[devices], np.maximum(state.patience[devices] / 2, 1)
@@ -167,5 +181,5 @@ class Adaptive:
                 yield from self._case(device, row).give_up()
         yield from drift.advise(checks, state, devices, rows)
 
-    def _case(self, device: np.integer, row: np.integer) -> Case:
+    def _case(self, device: int | np.integer, row: int | np.integer) -> Case:
         return Case(self._checks, self._limits, self._state, int(device), int(row))

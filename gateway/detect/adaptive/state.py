@@ -45,6 +45,7 @@ class State:
         # The baseline, and what this block's calm readings will add to it.
         self.centre: Floats = blank(width)
         self.home: Floats = blank(width)  # the centre that drift is measured from
+        self.homeless: Bools = blank(kind=np.bool_)  # the centre being learned will also be its home
         self.leeway: Floats = blank(width)  # how far a residual may drift before an advisory
         self.noise: Floats = blank(width)
         self.seen: Ints = blank(kind=np.int64)  # readings behind `centre` and `noise`
@@ -76,6 +77,11 @@ class State:
         """Makes room for `devices`; those added start as the first device of `new`."""
         if devices > len(self.count):
             self.arrays().update({key: grown(old, devices, new.arrays()[key][0]) for key, old in vars(self).items()})
+
+    def reset(self, device: int, new: "State") -> None:
+        self.grow(device + 1, new)
+        for key, array in self.arrays().items():
+            array[device] = new.arrays()[key][0]
 
     def copy(self, devices: Ints) -> "State":
         copy = object.__new__(State)

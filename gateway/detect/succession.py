@@ -1,0 +1,107 @@
+"""Passing devices from one model, or one set of settings, to the next, without a gap or a false event.
+
+The method that was watching a device goes on doing so while the new one learns it unheard. The device changes
+hands once it has been learned and has no alarm. So an alarm is always cleared by the method that raised it.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gateway.detect.findings import Finding, Method
+from gateway.pca.projection import Pca, Projection
+from gateway.records import Arrays, Ints, Readings, grown, nest, part
+
+_CURRENT = -1
+_MOST_EARLIER = 3  # a device that stays silent or in alarm must not keep every old model alive
+
+
+@dataclass(frozen=True)
+class Generation:
+    label: str  # enough for its owner to make it again
+    method: Method
+    pca: Pca | None  # None if there is no model yet
+
+
+class Succession:
+    def __init__(self, current: Generation) -> None:
+        self.current = current
+        self.earlier: list[Generation] = []  # oldest first
+        self._keeper: Ints = np.zeros(0, np.int64)  # each device's index into `earlier`
+        self._spoiled: set[int] = set()  # devices in which the new method found something
+
+    def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
+        findings = self.current.method.judge(readings, projection)
+        if not self.earlier:
+            return findings
+        self._keeper = grown(self._keeper, len(readings.names), _CURRENT)
+        keeper = self._keeper[readings.device]
+        self._spoiled.update(int(readings.device[each.row]) for each in findings if keeper[each.row] != _CURRENT)
+        findings = [each for each in findings if keeper[each.row] == _CURRENT]
+        for index, generation in enumerate(self.earlier):
+            rows = np.flatnonzero(keeper == index)
+            if len(rows) and generation.pca:
+                own = readings.take(rows)
+                findings += at_rows(generation.method.judge(own, generation.pca.project(own.values)), rows)
+        return sorted(findings, key=lambda finding: finding.row)
+
+    def hand_over(self, alarmed: Collection[int]) -> list[int]:
+        """Moves the devices that are ready to the current method, and returns them."""
+        if not self.earlier:
+            return []
+        method, moved = self.current.method, []
+        for device in np.flatnonzero(self._keeper != _CURRENT).tolist():
+            if device in alarmed or device in self._spoiled:
+                method.relearn(device)  # a fault must not be learned as normal
+            elif not method.learning(device):
+                moved.append(device)
+        self._keeper[moved], self._spoiled = _CURRENT, set()
+        self._forget_idle()
+        return moved
+
+    def follow(self, old: "Succession", devices: int) -> list[int]:
+        """Begins to take over `old`'s devices. Returns those that had to change hands at once."""
+        if old.current.pca is None:
+            return []
+        self.earlier = [*old.earlier, old.current]
+        keeper = grown(old._keeper, devices, _CURRENT)[:devices]
+        self._keeper = np.where(keeper == _CURRENT, len(old.earlier), keeper)
+        for device in range(devices):
+            self.current.method.relearn(device)
+        self._forget_idle()
+        forced = np.flatnonzero(self._keeper == 0).tolist() if len(self.earlier) > _MOST_EARLIER else []
+        self._keeper[forced] = _CURRENT
+        self._forget_idle()
+        return forced
+
+    def relearn(self, device: int) -> None:
+        self.current.method.relearn(device)
+        self._keeper[device : device + 1] = _CURRENT
+
+    def keeper(self, device: int) -> Method:
+        index = self._keeper[device] if device < len(self._keeper) else _CURRENT
+        return (self.current if index == _CURRENT else self.earlier[index]).method
+
+    def take_changed(self) -> set[int]:
+        return set().union(*(each.method.take_changed() for each in (*self.earlier, self.current)))
+
+    def dump(self) -> Arrays:
+        methods = {str(at): each.method.dump() for at, each in enumerate([*self.earlier, self.current])}
+        return {"keeper": self._keeper} | nest(**methods)
+
+    def load(self, arrays: Arrays) -> None:
+        """`earlier` must be as it was at the dump."""
+        self._keeper = arrays["keeper"]
+        for at, generation in enumerate([*self.earlier, self.current]):
+            generation.method.load(part(arrays, str(at)))
+
+    def _forget_idle(self) -> None:
+        kept = self._keeper != _CURRENT
+        busy, self._keeper[kept] = np.unique(self._keeper[kept], return_inverse=True)
+        self.earlier = [self.earlier[index] for index in busy]
+
+
+def at_rows(findings: list[Finding], rows: Ints) -> list[Finding]:
+    """Findings in some of a batch's `rows`, renumbered for the whole batch."""
+    return [replace(finding, row=int(rows[finding.row])) for finding in findings]
