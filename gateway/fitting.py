@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.calibration import learn_baseline
-from gateway.detect.adaptive.training import as_stream, spikes
+from gateway.detect.adaptive.limits import ENOUGH
+from gateway.detect.adaptive.spikes import spikes
+from gateway.detect.adaptive.training import as_stream
 from gateway.detect.running import Gate
 from gateway.errors import UserError
 from gateway.model import FittedOn, Model
@@ -30,6 +33,7 @@ class Training:
 class Fitted:
     model: Model
     set_aside: dict[str, Bools]  # why, and which training rows
+    notes: list[str]  # for the user, on what detection can do with this training
 
 
 def fit_model(
@@ -77,4 +81,13 @@ def fit_model(
         place = np.cumsum(running) - 1  # of each running row among them
         set_aside = {why: running & rows[place] for why, rows in set_aside.items()}
         set_aside["the device is stopped or settling"] = ~running
-    return Fitted(model, set_aside)
+    return Fitted(model, set_aside, _notes(baseline))
+
+
+def _notes(baseline: Baseline) -> list[str]:
+    if baseline.steady or baseline.rows >= ENOUGH:
+        return []
+    return [
+        f"These channels wander, and {baseline.rows:,} rows cannot show how far. Slow faults must be larger "
+        f"to raise an alarm until a device has sent {ENOUGH - baseline.rows:,} healthy readings."
+    ]

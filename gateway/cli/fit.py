@@ -46,7 +46,7 @@ def command(
     path = registry.add(fitted.model)
 
     print_summary(fitted.model)
-    for note in table.notes:
+    for note in [*table.notes, *fitted.notes]:
         print(note)
     for reason, rows in fitted.set_aside.items():
         if rows.any():

@@ -24,7 +24,7 @@ _RAISED: dict[Kind, str] = {
     "noise": "{first} has become noisy, and reads {observed} where the other channels imply {expected}",
     "process": "the channels no longer move together as they did, most of all {all}",
     "missing": "{first} has stopped giving values",
-    "drift": "{all} moved away from the model over time; {first} now averages {observed} against {expected}",
+    "drift": "{all} drifted from the model in level or spread; {first} averages {observed}, not {expected}",
     "residual": "Q is over its limit; {first} reads {observed} where the other channels imply {expected}",
     "distance": "T² is over its limit; {first} reads {observed} against a mean of {expected} in training",
 }

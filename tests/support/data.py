@@ -15,6 +15,6 @@ def readings_of(values, devices=1):
     return Readings(device_names(devices), rows % devices, START + rows // devices * SECOND, values)
 
 
-def fitted(values, name="pump", version=1, channels=None, **options):
-    training = Training(readings_of(values), channels or channel_names(values.shape[1]), "test", timed=True)
+def fitted(values, name="pump", version=1, channels=None, devices=1, **options):
+    training = Training(readings_of(values, devices), channels or channel_names(values.shape[1]), "test", timed=True)
     return fit_model(training, name, version, START, **options).model

@@ -17,7 +17,7 @@ from gateway.records import Floats
 _WANDERING = 2.0  # times the level's spread under white noise
 # The lowest limits, in standard deviations. Together they give white noise about one false alarm in a
 # few million readings of 16 channels.
-_STEP_FLOOR, _SPIKE_FLOOR, _LEVEL_FLOOR, _NOISE_FLOOR, _WHOLE_FLOOR = 5.0, 6.5, 5.6, 5.4, 6.2
+_STEP_FLOOR, _SPIKE_FLOOR, _LEVEL_FLOOR, _NOISE_FLOOR, _SURPRISE_FLOOR, _Q_FLOOR = 5.0, 6.5, 5.6, 5.4, 6.4, 7.5
 
 
 def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
@@ -45,12 +45,15 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
         floor=columns.row(),
         usual=columns.row(),
     )
-    folds = list(covariance.folds())
+    # A fleet's components also span the differences between devices, which the folds know nothing of.
+    folds = [
+        (fold, middle, factor, pca if stream.fleet else plane) for fold, middle, factor, plane in covariance.folds()
+    ]
 
     def out_of_sample(pick: Callable[[Measured], Floats]) -> Floats:
         parts = [
-            _measure(replace(baseline, mean=mean + scale * centre, whitening=whitening), pca, values[fold], pick)
-            for fold, centre, whitening in folds
+            _measure(replace(baseline, mean=mean + scale * centre, whitening=whitening), plane, values[fold], pick)
+            for fold, centre, whitening, plane in folds
         ]
         return np.concatenate(parts)[heard]
 
@@ -67,7 +70,6 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
     usual = out_of_sample(lambda measured: measured.statistics).max(axis=0)
     usual[columns.runs] = stream.longest_runs
     changing = 1 - np.mean(values[1:] == values[:-1], axis=0)
-    left = pca.variances[pca.k :]
     floor = columns.row(
         # A channel that holds its value between updates does all of its changing in a few steps.
         step=_STEP_FLOOR * noise / np.sqrt(np.maximum(changing, 0.05)),
@@ -75,8 +77,8 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
         level=_LEVEL_FLOOR * white,
         # Successive changes share a reading, which costs a third of their degrees of freedom.
         noise=_squares_limit(_NOISE_FLOOR, 2 / 3, NOISE_RATE, rows),
-        surprise=_squares_limit(_WHOLE_FLOOR, int(np.count_nonzero(pca.sd)), SURPRISE_RATE, rows),
-        q=_squares_limit(_WHOLE_FLOOR, max(left.sum() ** 2 / max(float(left @ left), 1e-300), 1), Q_RATE, rows),
+        surprise=_squares_limit(_SURPRISE_FLOOR, int(np.count_nonzero(pca.sd)), SURPRISE_RATE, rows),
+        q=_squares_limit(_Q_FLOOR, covariance.freedom_of_q(), Q_RATE, rows),
     )
     return replace(baseline, steady=bool((_rms(level) < _WANDERING * white).all()), floor=floor, usual=usual)
 

@@ -15,8 +15,6 @@ from gateway.records import Bools, Floats
 NEW_NORMAL = 1024  # readings in alarm after which a wandering device is rebaselined
 _SEPARATE = 3  # channels that stick or vanish at one reading and still get an alarm each
 _LEFT_OVER = 0.1  # of a bias
-# An alarm this short and this near its limits shows that the limits were too tight.
-_BRIEF, _MARGINAL = 48, 2.0
 
 
 class Case:
@@ -105,15 +103,15 @@ class Case:
             runs, channels = state.runs[device, check], np.flatnonzero(tripped[check])
             if not len(channels):
                 continue
-            # Channels that stop together can have different limits, and so trip one by one.
             run = int(runs[channels].min())
-            along = (2 * runs >= run) & ~tripped[check]
+            # One that froze together with a channel already in alarm is the same fault.
             leaders = state.leader[device, : columns.noise.stop].reshape(-1, columns.width).max(axis=0)
             known = np.flatnonzero(state.aside[device] & (np.abs(runs - run) <= run // 4))
             if kind == "stuck" and len(known):
                 self._book.join(Fault(kind, tuple(channels.tolist())), int(leaders[known[0]]))
                 continue
-            along &= state.armed[device, check]
+            # When most of a device stops at once, its channels would reach their limits one by one.
+            along = (2 * runs >= run) & ~tripped[check] & state.armed[device, check]
             if along.any() and 2 * (len(channels) + along.sum()) > columns.width:
                 groups = [np.concatenate([channels, np.flatnonzero(along)])]
             else:
@@ -123,9 +121,10 @@ class Case:
 
     def _examine(self) -> list[Finding]:
         state, device = self._state, self._device
-        diagnosis = Diagnosis(self._checks, state, device)
-        faults = diagnosis.faults()
-        if learning.is_stranger(self._checks, state, device, whole=bool(faults and faults[0].kind == "process")):
+        diagnosis, opening = Diagnosis(self._checks, state, device), learning.opening(self._checks, state, device)
+        stranger = opening is not None and opening.has_own_offsets()
+        faults = None if stranger else diagnosis.faults()
+        if stranger or (opening and faults and faults[0].kind == "process" and opening.was_never_normal()):
             self.relearn()
             return []
         if faults is None:
@@ -153,7 +152,7 @@ class Case:
             # The fault has been in the other channels' residuals as well; take it out of what they remember.
             measured = checks.replay(state, device, state.aside[device])
             self._carry_on(measured.averages[-1, 0])
-            state.changes[device, (self._count + np.arange(2 * STEP)) % (2 * STEP)] = measured.change[-2 * STEP :, 0]
+            state.changes[device] = np.roll(measured.change[:, 0], self._count, axis=0)
         return findings
 
     def _end(self, column: int, reason: Reason) -> Finding:
@@ -165,13 +164,9 @@ class Case:
             most = _LEFT_OVER * abs(state.size[device, channel])
             state.centre[device, channel] += np.clip(self._own_residuals(STEP)[channel], -most, most)
         finding = self._book.close(column, reason)
-        if not state.alarmed[device]:
-            lesson = state.lesson[device]
-            if self._wanders and (lesson < _MARGINAL * state.limit[device]).all():
-                learned = slice(None) if lasted <= _BRIEF else self._columns.q
-                state.usual[device, learned] = np.maximum(state.usual[device, learned], lesson[learned])
-                self._limits.set(state, np.array([device]))
-            lesson[:] = 0
+        if self._wanders and reason == "recovered" and not state.alarmed[device]:
+            self._limits.learn_from_alarm(state, device, column, int(lasted))
+        state.lesson[device] *= state.alarmed[device]
         if kind != "spike":
             self._carry_on()
         return finding
@@ -187,5 +182,5 @@ class Case:
 
     def _own_residuals(self, rows: int) -> Floats:
         measured = self._checks.replay(self._state, self._device, self._state.aside[self._device])
-        mean: Floats = measured.static[-rows:, 0].mean(axis=0)
-        return mean
+        middle: Floats = np.median(measured.static[-rows:, 0], axis=0)
+        return middle

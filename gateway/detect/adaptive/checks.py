@@ -13,13 +13,15 @@
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.columns import Columns
 from gateway.detect.adaptive.relations import LAGS, Relations, windows
-from gateway.detect.adaptive.scans import accumulate, cusum, sliding
+from gateway.detect.adaptive.scans import accumulate, cusum, sliding, streak
 from gateway.detect.adaptive.state import BLOCK, ONLY, RECENT, STEP, State
 from gateway.pca.projection import Pca
 from gateway.records import Bools, Floats, Ints
@@ -43,7 +45,7 @@ class Measured:
     static: Floats  # (..., channels)
     change: Floats  # (..., channels); NaN unless the channel is in this reading and the last
     sudden: Floats  # (..., channels)
-    step: Floats  # (..., channels), signed
+    step: NDArray[np.float32]  # (..., channels), signed
     roughness: Floats  # (..., channels) what the noise check averages
     averages: Floats  # (..., smoothed columns), signed
     scaled: Floats  # the averages as `State.smooth` holds them
@@ -115,7 +117,7 @@ class Checks:
             change += own - (rows[LAGS - 1 : -1] - window[..., width:-width])
         if incomplete:
             change[absent | np.isnan(rows[LAGS - 1 : -1])] = np.nan
-        step = _step(np.concatenate([_ring(state.changes, devices, count, 2 * STEP), change]))
+        step = _step(np.concatenate([_ring(state.changes, devices, count, 2 * STEP), change], dtype=np.float32))
         roughness = 0.5 * np.square(change / state.noise.take(devices, axis=0))
         if incomplete:
             roughness[np.isnan(roughness)] = 1.0
@@ -140,10 +142,10 @@ class Checks:
     def advance(self, state: State, devices: Ints, values: Floats, measured: Measured, taken: Ints) -> None:
         """Moves each device past its first `taken` readings of the tile."""
         count, depth = state.count[devices], np.arange(len(values))[:, None]
+        row, place = np.nonzero((depth < taken) & (depth >= taken - RECENT))
+        device, number, source = devices[place], count[place] + row, row * len(devices) + place
         for ring, rows in ((state.recent, values), (state.changes, measured.change)):
-            size = ring.shape[1]
-            row, device = np.nonzero((depth < taken) & (depth >= taken - size))
-            ring[devices[device], (count[device] + row) % size] = rows[row, device]
+            ring[device, number % RECENT] = rows.reshape(-1, rows.shape[2]).take(source, axis=0)
         final = (taken - 1, np.arange(len(devices)))
         state.smooth[devices] = measured.scaled[final]
         state.runs[devices] = measured.runs[final]
@@ -151,34 +153,37 @@ class Checks:
         state.count[devices] = count + taken
 
 
-def _ring(ring: Floats, devices: Ints, count: Ints, rows: int) -> Floats:
+def _ring(ring: NDArray[Any], devices: Ints, count: Ints, rows: int) -> NDArray[Any]:
     """(rows, devices, channels) the newest rows of each device's ring, oldest first."""
     size = ring.shape[1]
     places = devices * size + (count + np.arange(-rows, 0)[:, None]) % size
-    newest: Floats = ring.reshape(-1, ring.shape[2]).take(places, axis=0)
+    newest: NDArray[Any] = ring.reshape(-1, ring.shape[2]).take(places, axis=0)
     return newest
 
 
-def _step(changes: Floats) -> Floats:
+def _step(changes: NDArray[np.float32]) -> NDArray[np.float32]:
     # Nature's jumps ramp up or die away, and a spike comes back. A bias is one change between quiet ones.
     size = np.abs(changes)
     around = sliding(np.fmax, size, STEP)
     alone = size[STEP:-STEP] - _STEP_PENALTY * np.maximum(around[: -STEP - 1], around[STEP + 1 :])
-    step: Floats = np.copysign(np.fmax(alone, 0), changes[STEP:-STEP])
+    step: NDArray[np.float32] = np.copysign(np.fmax(alone, 0), changes[STEP:-STEP])
     return step
 
 
 def _runs(state: State, devices: Ints, values: Floats, absent: Bools | None, held: Bools | None) -> tuple[Ints, Floats]:
     """The runs of missing and of repeated values, and each channel's last value that was present."""
+    width, start = values.shape[2], state.runs.take(devices, axis=0)
+    runs = np.zeros((*values.shape[:2], 2 * width), np.int64)
     last = np.concatenate([state.last.take(devices, axis=0)[None], values])
-    if absent is not None:
-        source = np.where(absent, 0, np.arange(1, len(last))[:, None, None])
-        last[1:] = np.take_along_axis(last, accumulate(np.maximum, np.zeros_like(source[0]), source), axis=0)
+    if absent is None and held is None:
+        runs[..., width:] = streak(start[:, width:], values == last[:-1])
+        return runs, values
+    absent = np.zeros(values.shape, bool) if absent is None else absent
+    source = np.where(absent, 0, np.arange(1, len(last))[:, None, None])
+    last[1:] = np.take_along_axis(last, accumulate(np.maximum, np.zeros_like(source[0]), source), axis=0)
     repeated = values == last[:-1]
-    if absent is None and not repeated.any():
-        return np.zeros((*values.shape[:2], 2 * values.shape[2]), np.int64), values
-    absent = np.zeros_like(repeated) if absent is None else absent
-    # A held value was not measured again, so it neither lengthens a run of repeats nor ends one.
-    measured = repeated if held is None else repeated & ~held
-    steps = np.concatenate([np.where(absent, 1, _RESET), np.where(repeated | absent, measured, _RESET)], axis=2)
-    return cusum(state.runs.take(devices, axis=0), steps), last[1:]
+    runs[..., :width] = streak(start[:, :width], absent)
+    # A missing or held value was not measured again, so it neither lengthens a run of repeats nor ends one.
+    again = repeated if held is None else repeated & ~held
+    runs[..., width:] = cusum(start[:, width:], np.where(repeated | absent, again, _RESET))
+    return runs, last[1:]

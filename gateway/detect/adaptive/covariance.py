@@ -1,11 +1,13 @@
 """The covariance of the training windows, regularised as much as held-out windows ask for."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from gateway.detect.adaptive.relations import LAGS, Relations, windows
 from gateway.pca.projection import Pca
+from gateway.pca.svd import decompose, triangle
 from gateway.records import Floats
 
 _FOLDS = 5
@@ -16,6 +18,7 @@ _FILL_ROUNDS = 4
 class Covariance:
     def __init__(self, rows: Floats, resolution: Floats, scale: Floats, pca: Pca) -> None:
         self._width = width = len(scale)
+        self._pca, self._to_model = pca, scale / pca.scale
         known = windows(np.concatenate([np.full((LAGS, width), np.nan), rows]))
         filled = windows(_interpolated(np.concatenate([np.full((LAGS, width), np.nan), rows])))
         # A window is no use if a whole reading of it is missing, unless nearly all are like that.
@@ -44,10 +47,20 @@ class Covariance:
         """The centre and the whitening."""
         return self._solve(self._windows)
 
-    def folds(self) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Each fold's rows, with the centre and the whitening of the others."""
+    def folds(self) -> Iterator[tuple[slice, Floats, Floats, Pca]]:
+        """Each fold's rows, with the centre, the whitening and the model's components as the others give them."""
         for fold in range(_FOLDS):
-            yield slice(*self._row_edges[fold : fold + 2]), *self._solve(self._split(fold)[0])
+            kept = self._split(fold)[0]
+            newest = kept[:, -self._width :] * self._to_model
+            axes = decompose(triangle(newest - newest.mean(axis=0)))[1]
+            pca = replace(self._pca, components=np.ascontiguousarray(axes[: self._pca.k]))
+            yield slice(*self._row_edges[fold : fold + 2]), *self._solve(kept), pca
+
+    def freedom_of_q(self) -> float:
+        """The degrees of freedom of the chi-squared that is most like Q (Box 1954)."""
+        newest, components = self._windows[:, -self._width :] * self._to_model, self._pca.components
+        covariance = np.cov((newest - newest @ components.T @ components).T)
+        return max(float(np.trace(covariance) ** 2 / max(np.sum(covariance**2), 1e-300)), 1.0)
 
     def _split(self, fold: int) -> tuple[Floats, Floats]:
         held = slice(*self._edges[fold : fold + 2])

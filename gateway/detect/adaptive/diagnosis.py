@@ -20,6 +20,7 @@ _CLOSE = 0.85  # of the greatest blame
 _NOISY = 0.4  # of the way to the noise limit
 _LONG_RUN = 16  # repeats after which a channel that is off is stuck, whatever its limit
 _MOST_FAULTS = 3  # with more sensors off than this, it is the process
+_SAME_EVENT = 64  # readings
 _LATELY = 8  # readings
 
 Cause = Literal["spike", "step", "surprise", "noise", "level", "q"]
@@ -31,7 +32,7 @@ class Fault:
     kind: Kind
     channels: tuple[int, ...]  # most suspect first
     origin: float = 0.0  # see State
-    size: float = 0.0
+    size: float = 0.0  # see State; for the process, the worst strain of any one channel
     age: int = 0  # of the reading that shows it
     rivals: tuple[int, ...] = ()  # channels that would explain it nearly as well
     sure: bool = True
@@ -99,14 +100,17 @@ class Diagnosis:
         return [Fault("process", tuple(self._rank(first)[0][:3].tolist()), size=size)]
 
     def follows_from_aside(self, fault: Fault) -> bool:
-        """Whether a channel only looks biased because it agrees with one that is set aside."""
-        columns, channel = self._columns, fault.channels[0]
-        suspect = self._state.leader[self._device, columns.level] >= 0
-        if fault.kind != "bias" or not suspect.any():
+        """Whether a channel only looks biased because it moved with one that has just been set aside."""
+        checks, state, device = self._checks, self._state, self._device
+        raised = state.raised[device, self._columns.level]
+        fresh = (raised > 0) & (state.count[device] - raised <= _SAME_EVENT)
+        if checks.baseline.steady or fault.kind != "bias" or not fresh.any():
             return False
-        measured = self._checks.replay(self._state, self._device, self._aside & ~suspect)
-        left = measured.static[-_LATELY:, 0, channel].mean() - fault.origin
-        return not self._checks.baseline.steady and bool(abs(left) < abs(fault.size) / 2)
+        without, together = (
+            abs(checks.replay(state, device, aside).static[-self._age :, 0, fault.channels[0]].mean())
+            for aside in (self._aside, self._aside & ~fresh)
+        )
+        return bool(together < without / 2 and not fault.origin)
 
     def _try(self, aside: Bools, skip: slice = slice(0), averages: Floats | None = None) -> _Trial:
         columns, neutral = self._columns, self._checks.neutral

@@ -10,6 +10,7 @@ from gateway.detect.findings import Finding, Suspect
 from gateway.records import Bools, Ints
 
 _LOUDER = 2.0  # times the model's noise
+_WIDER = 2.0  # times the leeway, for the swings of a channel that stays where it was on average
 _FAR = 4.0  # standard deviations in training, for channels that move together
 _BACK = 0.7  # of those distances, to clear
 _SINGLED_OUT = 3  # channels, before the rest are named together
@@ -21,6 +22,7 @@ def advise(checks: Checks, state: State, devices: Ints, rows: Ints) -> Iterator[
     allowed = state.leeway[devices]
     louder = state.noise[devices] / baseline.noise
     alone = np.maximum(np.abs(shift) / np.maximum(_FAR, allowed), (louder - 1) / (_LOUDER - 1))
+    alone = np.maximum(alone, state.usual[devices, checks.columns.level] / (_WIDER * allowed))
     known = state.drifted[devices] >= 0
     named: Bools = known | (alone > 1)
     offsets = relations.offsets(shift, named)

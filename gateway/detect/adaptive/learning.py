@@ -1,53 +1,88 @@
 """Devices that do not match the model: telling them from faulty ones, and a first guess at their baseline."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from gateway.detect.adaptive.checks import Checks
+from gateway.detect.adaptive.relations import LAGS
 from gateway.detect.adaptive.state import BLOCK, MEASURING, RECENT, State
 from gateway.records import Floats
 
-_OPENING = 16  # readings; a process that is off this early was never the model's
+_EARLY = 16  # readings; a process that is off this early was never the model's
+_NEARLY = 0.8  # of a limit
+_GLITCH = 5.0  # times the median distance
 _FEW = 8  # readings
 _STRANGE = 4.0  # mean squared offset of the channels, in standard errors
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _MUCH_LOUDER = 4.0  # in variance; a few readings can show nothing finer
 
 
-def is_stranger(checks: Checks, state: State, device: int, whole: bool) -> bool:
-    """Whether a device that tripped has been unlike the model from the start, by more than a sensor or two.
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """The first readings of a device that has tripped a check."""
 
-    `whole` says that the trip was put down to the whole process.
-    """
-    columns, relations = checks.columns, checks.relations
+    checks: Checks
+    state: State
+    device: int
+    rows: int
+    offset: Floats  # (channels,) of their mean from the centre
+
+    def has_own_offsets(self) -> bool:
+        """Whether they are off in more channels than a bad sensor or two would explain."""
+        checks, state, device = self.checks, self.state, self.device
+        relations, aside = checks.relations, state.aside[device].copy()
+        for _ in range(min(2, len(aside) // 2)):
+            blame = np.abs(relations.offsets(self.offset[None], aside[None])[0]) * relations.static_weight
+            aside[np.argmax(np.where(aside, -1, blame))] = True
+        error = state.noise[device] * np.sqrt(1 / self.rows + 1 / state.seen[device])
+        if not checks.baseline.steady:
+            error = np.maximum(error, state.limit[device, checks.columns.level] / 4)
+        rest = (relations.offsets(self.offset[None], aside[None])[0] / error)[~aside]
+        return bool(np.sum(rest**2) > _STRANGE * (len(rest) + 2))
+
+    def was_never_normal(self) -> bool:
+        """Whether a change in the whole process was there from the start."""
+        checks, limit = self.checks, self.state.limit[self.device]
+        # The averages take a while to climb, so ask where the first readings would have taken them.
+        held = checks.relations.residuals(np.tile(self.offset, LAGS + 1))
+        level = (np.abs(held.static) / limit[checks.columns.level]).max()
+        q = held.q / checks.baseline.typical[1] / limit[checks.columns.q]
+        return bool(self.state.tripped[self.device] <= _EARLY or max(level, q) > _NEARLY)
+
+
+def opening(checks: Checks, state: State, device: int) -> Opening | None:
+    """None once a device has shown that it matches the model."""
     count, calm = int(state.count[device]), int(state.calm[device])
-    if whole and state.tripped[device] <= _OPENING:
-        return True
     if count <= BLOCK and calm >= _FEW:
-        rows, offset = calm, state.sums[device, : columns.width] / calm
-    elif count <= RECENT:
-        rows, offset = count // 2, _median(checks.standardise(state.history(device)))
-    else:
-        return False
-    aside = state.aside[device].copy()
-    for _ in range(min(2, columns.width // 2)):
-        blame = np.abs(relations.offsets(offset[None], aside[None])[0]) * relations.static_weight
-        aside[np.argmax(np.where(aside, -1, blame))] = True
-    error = np.maximum(state.noise[device] / np.sqrt(rows), state.limit[device, columns.level] / 4)
-    rest = (relations.offsets(offset[None], aside[None])[0] / error)[~aside]
-    return bool(np.sum(rest**2) > _STRANGE * (len(rest) + 2))
+        return Opening(checks, state, device, calm, state.sums[device, : checks.columns.width] / calm)
+    if count <= RECENT:
+        return Opening(checks, state, device, count, _recent_offset(checks, state, device))
+    return None
 
 
 def guess(checks: Checks, state: State, device: int) -> None:
     """Sets the centre and the noise from the recent readings, robustly, for the next block to refine."""
-    used = ~state.aside[device]
-    state.centre[device] += used * _median(checks.standardise(state.history(device)) - state.centre[device])
-    louder = np.median(checks.replay(state, device, ~used).roughness[:, 0], axis=0) / _MEDIAN_SQUARE
-    state.noise[device] *= np.sqrt(np.where(used & (louder > _MUCH_LOUDER), louder, 1.0))
+    aside = state.aside[device]
+    # Missing cells are filled in from the centre, so a second round does better.
+    for _ in range(2):
+        state.centre[device] += _recent_offset(checks, state, device)
+    louder = np.median(checks.replay(state, device, aside).roughness[:, 0], axis=0) / _MEDIAN_SQUARE
+    state.noise[device] *= np.sqrt(np.where(~aside & (louder > _MUCH_LOUDER), louder, 1.0))
+    if state.stage[device] == MEASURING:
+        # The last guess failed. Wider limits each time make sure that learning ends.
+        residual = checks.columns.residual
+        state.usual[device, residual] = np.maximum(state.usual[device, residual], state.limit[device, residual] / 2)
     state.stage[device] = MEASURING
 
 
-def _median(rows: Floats) -> Floats:
-    """Of each column's values that are present; 0 if there are none."""
-    ordered, present = np.sort(rows, axis=0), (~np.isnan(rows)).sum(axis=0)
-    median: Floats = np.nan_to_num(ordered[present // 2, np.arange(rows.shape[1])])
-    return median
+def _recent_offset(checks: Checks, state: State, device: int) -> Floats:
+    """The mean distance of the recent readings from the centre, glitches left out.
+
+    Medians would not do: each channel's comes from a different reading, so together they break the relations.
+    """
+    heard = ~np.isnan(state.history(device)).all(axis=1)
+    rows = checks.replay(state, device, state.aside[device]).centred[heard if heard.any() else slice(None), 0]
+    distance = np.linalg.norm(rows - np.median(rows, axis=0), axis=1)
+    offset: Floats = rows[distance <= _GLITCH * np.median(distance)].mean(axis=0)
+    return offset

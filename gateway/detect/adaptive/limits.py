@@ -12,12 +12,15 @@ MARGINS = {"step": 2.0, "spike": 2.6, "level": 2.0, "noise": 4.0, "surprise": 1.
 _STEADY_MARGIN = 1.5  # steady data has fewer surprises in store
 _RUN_MARGIN, _SPARE_RUN = 2, 6  # the spare readings are for channels that never repeat or go missing
 _WIDTHS = {"low": 1.5, "normal": 1.0, "high": 0.8}  # by sensitivity, a further factor on that distance
-_ENOUGH = 2000  # readings, to have seen how far a wandering residual goes
+ENOUGH = 2000  # readings, to have seen how far a wandering residual goes
 _LOOSE = 5.0  # times the limits, which keep glitches out of a baseline being learned
 
 _FADE = 0.99  # of a peak, each block
 _CENTRE_MEMORY, _NOISE_MEMORY = 2048, 4096  # readings
 _QUIETEST = 0.5  # times the model's noise
+# An alarm this short (readings) and this near its limits shows that they were too tight.
+_BRIEF, _MARGINAL = 48, 2.0
+_HABIT = 3  # alarms of one kind on one channel
 _WILDEST = 100.0  # the most that one reading's roughness counts for
 
 
@@ -32,7 +35,7 @@ class Limits:
     def new_device(self) -> State:
         state = self._checks.new_device()
         # Drift is measured against the level limit of a device that has seen enough.
-        state.learned[:] = _ENOUGH
+        state.learned[:] = ENOUGH
         self.set(state, ONLY)
         state.leeway[:], state.learned[:] = state.limit[:, self._columns.level], self._baseline.rows
         self.set(state, ONLY)
@@ -41,16 +44,19 @@ class Limits:
     def set(self, state: State, devices: Ints) -> None:
         columns, baseline, neutral = self._columns, self._baseline, self._checks.neutral
         louder, usual = state.noise[devices] / baseline.noise, state.usual[devices]
-        floor = np.tile(baseline.floor, (len(devices), 1))
-        floor[:, columns.step.start : columns.level.stop] *= np.tile(louder, 3)
-        floor[:, columns.whole] *= np.maximum(np.mean(louder**2, axis=1, keepdims=True), 1)
+        floor = baseline.floor[None].repeat(len(devices), axis=0)
+        floor[:, columns.step.start : columns.level.stop] *= np.concatenate([louder] * 3, axis=1)
+        floor[:, columns.whole] *= np.maximum(np.vecdot(louder, louder)[:, None] / columns.width, 1)
         # The centre is only an estimate, and its error adds to the level's.
         floor[:, columns.level] *= np.sqrt(1 + 2 / LEVEL_RATE / state.seen[devices, None])
         reach = np.maximum(floor - neutral, self._margin * (usual - neutral))
+        # A short history understates how far a check goes in health, most of all a slow one on wandering data.
+        learned = state.learned[devices, None]
+        reach[:, columns.whole] *= np.maximum(BLOCK / learned, 1) ** 2
         if not baseline.steady:
-            caution = np.maximum(_ENOUGH / state.learned[devices], 1) ** 2
-            reach[:, columns.level] *= caution[:, None]
-            reach[:, columns.q] *= caution
+            caution = np.maximum(ENOUGH / learned, 1) ** 2
+            reach[:, columns.level] *= caution
+            reach[:, columns.q] *= caution[:, 0]
         limit = np.maximum(neutral + self._width * reach, self._least)
         limit[:, columns.noise] = np.minimum(limit[:, columns.noise], 0.85 * ROUGHEST)
         limit[:, columns.runs] = _RUN_MARGIN * usual[:, columns.runs] + _SPARE_RUN
@@ -59,16 +65,36 @@ class Limits:
 
     def gather(self, state: State, devices: Ints, measured: Measured, taken: Bools, calm: Bools) -> None:
         """Adds to the block those of the (depth, devices) readings `taken` that are `calm`."""
-        counted = taken & calm
-        terms = np.concatenate([measured.centred, np.minimum(measured.roughness, _WILDEST)], axis=2)
+        counted, roughness, statistics = taken & calm, np.minimum(measured.roughness, _WILDEST), measured.statistics
+        if state.alarmed[devices].any():
+            # A channel that is aside must not teach the baseline its fault.
+            roughness[:, state.aside[devices]] = 1.0
+            statistics = statistics * state.armed[devices]
+        terms = np.concatenate([measured.centred, roughness], axis=2)
         terms[~counted] = 0.0
         state.sums[devices] = accumulate(np.add, state.sums.take(devices, axis=0), terms)[-1]
         state.calm[devices] += counted.sum(axis=0)
-        _raise_peaks(state.peak, devices, measured.statistics, counted)
+        _raise_peaks(state.peak, devices, statistics, counted)
         troubled = taken & (~calm | state.alarmed[devices])
         if troubled.any():
             these = np.flatnonzero(troubled.any(axis=0))
             _raise_peaks(state.lesson, devices[these], measured.statistics[:, these], troubled[:, these])
+
+    def learn_from_alarm(self, state: State, device: int, column: int, lasted: int) -> None:
+        """Widens the limits after an alarm that passed by itself, if it looks like ordinary behaviour."""
+        columns, lesson, limit = self._columns, state.lesson[device], state.limit[device]
+        learned = np.zeros(columns.count, bool)
+        if (lesson < _MARGINAL * limit).all():
+            learned[slice(None) if lasted <= _BRIEF else columns.q] = True
+        state.episodes[device, column] += 1
+        if column >= columns.residual.start and state.episodes[device, column] >= _HABIT:
+            # Such as a second mode of running that training missed. Other channels keep their limits.
+            state.episodes[device, column] = 0
+            learned[columns.whole] = True
+            if column < columns.surprise:
+                learned[columns.residual.start + column % columns.width : columns.surprise : columns.width] = True
+        state.usual[device] = np.maximum(state.usual[device], learned * np.minimum(lesson, _MARGINAL * limit))
+        self.set(state, np.array([device]))
 
     def follow(self, state: State, devices: Ints) -> None:
         """Ends the devices' blocks, and moves their baselines towards what the blocks held."""
@@ -78,7 +104,7 @@ class Limits:
         sums, aside = state.sums[devices], state.aside[devices]
 
         shift = sums[:, :width] / np.minimum(seen, _CENTRE_MEMORY)
-        excess = np.where(aside, 0.0, sums[:, width:] - calm) / np.minimum(seen, _NOISE_MEMORY)
+        excess = (sums[:, width:] - calm) / np.minimum(seen, _NOISE_MEMORY)
         noise = state.noise[devices] * np.sqrt(np.maximum(1 + excess, 0))
         state.centre[devices] += shift
         state.noise[devices] = np.maximum(noise, _QUIETEST * self._baseline.noise)
@@ -90,14 +116,11 @@ class Limits:
             # While learning, the level and the noise were measured against rough guesses.
             peak[:, columns.level] -= fresh * np.abs(self._checks.relations.offsets(shift, np.zeros_like(aside)))
             peak[:, columns.noise] *= ~fresh
-        frozen = np.concatenate([np.tile(aside, 6), np.zeros((len(devices), 2), bool)], axis=1)
+        frozen = np.concatenate([*[aside] * 6, np.zeros((len(devices), 2), bool)], axis=1)
         state.usual[devices] = np.where(frozen, usual, np.maximum(_FADE ** (calm / BLOCK) * usual, peak))
         state.lesson[devices] *= state.alarmed[devices, None]
         self._checks.next_block(state, devices)
 
 
 def _raise_peaks(peaks: Floats, devices: Ints, statistics: Floats, counted: Bools) -> None:
-    if not counted.all():
-        statistics = statistics.copy()
-        statistics[~counted] = 0.0
-    peaks[devices] = np.maximum(peaks.take(devices, axis=0), statistics.max(axis=0))
+    peaks[devices] = np.maximum(peaks.take(devices, axis=0), (statistics * counted[..., None]).max(axis=0))

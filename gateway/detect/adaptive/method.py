@@ -6,7 +6,7 @@ So healthy devices never leave numpy, and no result depends on where a batch or 
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
@@ -16,17 +16,10 @@ from gateway.detect.adaptive.cases import NEW_NORMAL, Case
 from gateway.detect.adaptive.checks import Checks
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, SETTLING, WATCHING
+from gateway.detect.adaptive.tiles import work_off
 from gateway.detect.findings import Finding
 from gateway.pca.projection import Pca, Projection
-from gateway.records import SECOND, Arrays, Bools, Ints, Readings
-
-_TILE_CELLS = 2**16  # keeps a tile's arrays in the processor's cache
-_SPARE_ROWS = 256  # padding that costs less than another tile
-
-
-def after_gap(interval: Ints, before: Ints) -> Bools:
-    """Whether a reading came so long after the last, and so unusually, that the two say nothing of each other."""
-    return (interval > 60 * SECOND) & (interval > 3 * before)
+from gateway.records import Arrays, Bools, Ints, Readings
 
 
 class Adaptive:
@@ -39,21 +32,8 @@ class Adaptive:
 
     def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
         self._state.grow(len(readings.names), self._new)
-        order = np.argsort(readings.device, kind="stable")
-        device = readings.device[order]
-        edges = np.concatenate([[0], np.flatnonzero(device[1:] != device[:-1]) + 1, [len(device)]])
-        first, end = edges[:-1], edges[1:]
-        devices = device[first]
-        gaps = self._gaps(devices, readings.time[order], first, end)
-        cells = np.cumsum(np.minimum(end - first, BLOCK) + 3) * self._checks.columns.width
-        cuts = (
-            [0, *(np.flatnonzero(np.diff(cells // _TILE_CELLS)) + 1).tolist(), len(devices)]
-            if cells[-1] > _TILE_CELLS
-            else [0, len(devices)]
-        )
         findings: list[Finding] = []
-        for low, high in pairwise(cuts):
-            findings += self._work_off(readings, order, gaps, devices[low:high], first[low:high], end[low:high])
+        work_off(readings, self._state, partial(self._take, readings, findings))
         return sorted(findings, key=lambda finding: finding.row)
 
     def learning(self, device: int) -> bool:
@@ -81,36 +61,7 @@ class Adaptive:
     def load(self, arrays: Arrays) -> None:
         self._state.arrays().update({key: np.array(arrays[key]) for key in self._new.arrays()})
 
-    def _gaps(self, devices: Ints, time: Ints, first: Ints, end: Ints) -> Ints:
-        """The places in the sorted batch of readings that follow a gap."""
-        state = self._state
-        earlier = np.concatenate([time[:1], time[:-1]])
-        earlier[first] = np.where(state.count[devices] > 0, state.time[devices], time[first])
-        interval = np.abs(time - earlier)
-        before = np.concatenate([interval[:1], interval[:-1]])
-        before[first] = state.interval[devices]
-        state.time[devices], state.interval[devices] = time[end - 1], interval[end - 1]
-        return np.flatnonzero(after_gap(interval, before))
-
-    def _work_off(
-        self, readings: Readings, order: Ints, gaps: Ints, devices: Ints, place: Ints, end: Ints
-    ) -> Iterator[Finding]:
-        state = self._state
-        while len(devices):
-            room = np.minimum(end - place, state.due[devices] - state.count[devices])
-            if len(gaps):
-                state.forget(devices[np.isin(place, gaps) & (state.tripped[devices] == 0)])
-                room = np.minimum(room, np.append(gaps, len(order))[np.searchsorted(gaps, place, "right")] - place)
-            depth = min(int(room.max()), (2 * int(room.sum()) + _SPARE_ROWS) // len(devices))
-            room = np.minimum(room, depth)
-            rows = order[place + np.minimum(np.arange(depth)[:, None], room - 1)]
-            taken, findings = self._tile(readings, devices, rows, room)
-            yield from findings
-            place = place + taken
-            more = place < end
-            devices, place, end = devices[more], place[more], end[more]
-
-    def _tile(self, readings: Readings, devices: Ints, rows: Ints, room: Ints) -> tuple[Ints, list[Finding]]:
+    def _take(self, readings: Readings, findings: list[Finding], devices: Ints, rows: Ints, room: Ints) -> Ints:
         """Takes up to `room` of each device's (depth, devices) rows, and says how many it took."""
         checks, state, columns = self._checks, self._state, self._checks.columns
         values = readings.values.take(rows, axis=0)
@@ -119,11 +70,12 @@ class Adaptive:
         depth = np.arange(len(rows))[:, None]
         armed = state.armed.take(devices, axis=0)
         tripped = (measured.statistics > state.limit.take(devices, axis=0)) & armed
-        calm = armed[:, columns.q] & ~tripped.any(axis=2)
+        stop: Bools = np.asarray(tripped.any(axis=2))
+        calm = armed[:, columns.q] & ~stop
         stage = state.stage[devices]
         if stage.any():
             tripped[:, stage != WATCHING, columns.residual] = False
-        stop: Bools = np.asarray(tripped.any(axis=2))
+            stop = np.asarray(tripped.any(axis=2))
 
         alarms = recovery.weigh(checks, state, devices, measured) if state.alarmed[devices].any() else None
         if alarms:
@@ -138,7 +90,6 @@ class Adaptive:
         self._limits.gather(state, devices, measured, depth < taken, calm)
         checks.advance(state, devices, values, measured, taken)
 
-        findings: list[Finding] = []
         due = state.count[devices] == state.due[devices]
         if stopped.any() or due.any():
             last = rows[taken - 1, np.arange(len(devices))]
@@ -148,7 +99,7 @@ class Adaptive:
             if due.any():
                 findings += self._end_blocks(devices[due], last[due])
             self._changed.update(devices[(state.stage[devices] == WATCHING) != (stage == WATCHING)].tolist())
-        return taken, findings
+        return taken
 
     def _end_blocks(self, devices: Ints, rows: Ints) -> Iterator[Finding]:
         checks, state, baseline = self._checks, self._state, self._checks.baseline
@@ -166,11 +117,13 @@ class Adaptive:
         state.stage[learned] = WATCHING
         state.smooth[learned] = self._new.smooth
         if baseline.fleet:
+            # A fleet has no one centre, so a new device drifts from the one that it first learned.
             newcomers = learned[state.count[learned] < 3 * BLOCK]
             state.home[newcomers] = state.centre[newcomers]
         housed = learned[state.homeless[learned]]
         state.home[housed], state.homeless[housed] = state.centre[housed], False
         self._limits.set(state, devices)
+        # An alarm that has stayed away is trusted again.
         state.patience[devices] = np.where(
             state.raised[devices], state.patience[devices], np.maximum(state.patience[devices] / 2, 1)
         )

@@ -1,18 +1,21 @@
 """When an alarm's fault has gone: a CUSUM of the evidence that each reading gives for recovery."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gateway.detect.adaptive.checks import Checks, Measured
 from gateway.detect.adaptive.scans import cusum
 from gateway.detect.adaptive.state import State
-from gateway.records import Floats, Ints
+from gateway.records import Bools, Floats, Ints
 
 PROOF = 2**20  # the evidence that clears an alarm
 _QUICKEST, _SPIKE_HOLD = 10, 32  # readings
 _LOG_ODDS = 12.0  # against clearing a weak bias or weak noise by chance
 _NEAR = 0.4  # of a bias, to count as gone
+_ROUGH = 1.6  # times the usual variance, to count as noise that goes on
 _QUIET = 0.8  # of the way to each limit, for the whole process
 
 
@@ -44,9 +47,10 @@ def weigh(checks: Checks, state: State, devices: Ints, measured: Measured) -> Re
         these = np.flatnonzero(kinds == kind)
         alarms = _Alarms(checks, state, measured, device[these], place[these], column[these], column[these] - kind)
         steps[:, these] = rules[kind](alarms)
-    # An alarm that came back soon after it cleared needs more proof, unless the proof is outright.
-    paced = np.maximum(np.minimum(steps, 1 / _QUICKEST) / state.patience[device, column], -1)
-    steps = np.ceil(PROOF * np.where(steps == np.inf, 1, paced))
+    # An alarm that keeps coming back needs more proof each time, and soon none is outright.
+    patience = state.patience[device, column]
+    paced = np.maximum(np.minimum(steps, 1 / _QUICKEST) / patience, -1)
+    steps = np.ceil(PROOF * np.where((steps == np.inf) & (patience <= 2), 1, paced))
     return Recovery(place, column, cusum(state.evidence[device, column], steps.astype(np.int64)))
 
 
@@ -95,17 +99,27 @@ class _Alarms:
         """Every check on the residuals is well under its limit."""
         columns, neutral = self.checks.columns, self.checks.neutral
         limit, statistics = self.state.limit[self.device], self.measured.statistics[:, self.place]
+        used = ~self.state.aside[self.device]
         high = statistics > neutral + _QUIET * (limit - neutral)
-        # The noise average is slow to fall, so it counts only while the readings are rough too.
-        rough = high[..., columns.noise] & (self.measured.roughness[:, self.place] > 2 * limit[:, columns.noise])
-        channels = (high[..., columns.spike] | high[..., columns.level] | rough) & ~self.state.aside[self.device]
-        return np.where(channels.any(axis=2) | high[..., columns.whole].any(axis=2), -np.inf, 1.0)
+        loud = (high[..., columns.spike] & used).any(axis=2) | high[..., columns.whole].any(axis=2)
+        # The level and noise averages are slow to fall, so ask whether the readings still bear them out.
+        levels, noises = high[..., columns.level] & used, high[..., columns.noise] & used
+        level = np.where(levels, self.measured.averages[:, self.place, : columns.width], np.inf)
+        bias_left = _mean_where(self.measured.static[:, self.place] / level, levels)
+        noise_left = _mean_where(self.measured.roughness[:, self.place], noises)
+        return np.where(loud, -np.inf, np.minimum((_NEAR - bias_left) / 2, (_ROUGH - noise_left) / 8))
 
     def _own(self, of_devices: Floats) -> Floats:
         return of_devices[self.device, self.channel]
 
-    def _series(self, of_tile: Floats) -> Floats:
+    def _series(self, of_tile: NDArray[Any]) -> Floats:
         return of_tile[:, self.place, self.channel]
 
     def _if_present(self, evidence: Floats) -> Floats:
         return np.where(self.measured.runs[:, self.place, self.channel] == 0, evidence, 0.0)
+
+
+def _mean_where(values: Floats, chosen: Bools) -> Floats:
+    """Over the last axis; 0 where none is chosen."""
+    mean: Floats = (values * chosen).sum(axis=-1) / np.maximum(chosen.sum(axis=-1), 1)
+    return mean

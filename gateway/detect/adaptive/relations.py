@@ -38,30 +38,31 @@ class Relations:
         """`whitening` is the inverse Cholesky factor of the windows' covariance, in units of `scale`."""
         self.width = width = len(scale)
         self._precision = whitening.T @ whitening
+        self._innovation = np.ascontiguousarray(whitening[-width:])
         static = whitening[:width, :width].T @ whitening[:width, :width]
-        sudden = self._precision[-width:]
-        factor = np.linalg.inv(whitening)
-        difference = factor[-width:] - factor[width:-width]
-        change = np.linalg.inv(difference @ difference.T)
+        difference = np.linalg.solve(whitening.T, np.kron([[0], [-1], [1]], np.eye(width)))
+        change = np.linalg.inv(difference.T @ difference)
         # A residual times its weight has unit variance, so weighted residuals can be ranked for blame.
         self.static_weight: Floats = np.sqrt(np.diag(static))
-        self.sudden_weight: Floats = np.sqrt(np.diag(sudden[:, -width:]))
+        self.sudden_weight: Floats = np.sqrt(np.diag(self._precision)[-width:])
         self.change_weight: Floats = np.sqrt(np.diag(change))
-        self._change = change / self.change_weight[:, None] ** 2
         self._static = static / self.static_weight[:, None] ** 2
-        self._sudden = sudden / self.sudden_weight[:, None] ** 2
-        self._innovation = np.ascontiguousarray(whitening[-width:])
-        self._to_model, self._pca = scale / pca.scale, pca
+        self._sudden = np.ascontiguousarray(whitening[-width:, -width:].T) / self.sudden_weight[:, None] ** 2
+        self._change = change / self.change_weight[:, None] ** 2
+        self._off_plane = (np.eye(width) - pca.components.T @ pca.components) * (scale / pca.scale)
+        self._static_and_off_plane = np.vstack([self._static, self._off_plane])  # one product is quicker than two
+        self._visible = pca.visible
         self._inverses: dict[bytes, Floats] = {}
 
     def residuals(self, window: Floats) -> Residuals:
         """Takes complete windows. Row-wise products give the same bits however the rows are batched."""
         newest = window[..., -self.width :]
         innovation = np.matvec(self._innovation, window)
-        off_plane = self._off_plane(newest)
+        both = np.matvec(self._static_and_off_plane, newest)
+        off_plane = both[..., self.width :]
         return Residuals(
-            np.matvec(self._static, newest),
-            np.matvec(self._sudden, window),
+            both[..., : self.width],
+            np.matvec(self._sudden, innovation),
             np.matvec(self._change, newest - window[..., self.width : -self.width]),
             np.vecdot(innovation, innovation),
             np.vecdot(off_plane, off_plane),
@@ -69,19 +70,22 @@ class Relations:
 
     def offsets(self, shift: Floats, aside: Bools) -> Floats:
         """(n, channels) how far a lasting shift puts each channel from what the channels not `aside` imply."""
-        window = np.tile(np.where(aside, np.nan, shift), LAGS + 1)
-        self.fill(window)
-        filled = window[:, -self.width :]
+        filled = shift
+        if aside.any():
+            window = np.concatenate([np.where(aside, np.nan, shift)] * (LAGS + 1), axis=1)
+            self.fill(window)
+            filled = window[:, -self.width :]
         offsets: Floats = np.matvec(self._static, filled) + (shift - filled)
         return offsets
 
     def echo(self, channel: int) -> Floats:
         """A channel's sudden residual in the readings that begin with a spike of 1 in it."""
-        return self._sudden[channel, channel :: self.width][::-1]
+        echo: Floats = self._sudden[channel] @ self._innovation[:, channel :: self.width]
+        return echo[::-1]
 
     def share_of_q(self, rows: Floats) -> Floats:
         """(channels,) the root of how much Q would fall without each channel."""
-        share: Floats = np.sqrt(np.mean(self._off_plane(rows) ** 2, axis=0) / self._pca.visible)
+        share: Floats = np.sqrt(np.mean((rows @ self._off_plane.T) ** 2, axis=0) / self._visible)
         return share
 
     def likeness(self, channel: int) -> Floats:
@@ -113,11 +117,6 @@ class Relations:
             cells = np.nonzero(unknown[rows[:, 0]])[1].reshape(-1, count)
             pull = np.matvec(self._precision, window[rows[:, 0]])[unknown[rows[:, 0]]].reshape(-1, count)
             window[rows, cells] = -self._solve(cells, pull)
-
-    def _off_plane(self, readings: Floats) -> Floats:
-        scaled = readings * self._to_model
-        scaled -= np.vecmat(np.matvec(self._pca.components, scaled), self._pca.components)
-        return scaled
 
     def _solve(self, cells: Ints, pull: Floats) -> Floats:
         if cells.shape[1] > _FEW_CELLS:

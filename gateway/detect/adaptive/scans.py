@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.records import Ints
+from gateway.records import Bools, Ints
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
@@ -26,6 +26,13 @@ def cusum(start: Ints, steps: Ints) -> Ints:
     """s = max(0, s + step) at each row (Page 1954). Whole numbers keep it exact. It overwrites `steps`."""
     total = accumulate(np.add, start, steps)
     return total - accumulate(np.minimum, np.zeros_like(start), total.copy())
+
+
+def streak(start: Ints, flags: Bools) -> Ints:
+    """How many flags in a row are set, continued from `start`."""
+    row = np.arange(1, len(flags) + 1).reshape(-1, *[1] * start.ndim)
+    runs: Ints = row - accumulate(np.maximum, -start, np.where(flags, -start, row))
+    return runs
 
 
 def sliding(operation: np.ufunc, rows: _Array, width: int) -> _Array:

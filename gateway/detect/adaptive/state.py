@@ -37,7 +37,7 @@ class State:
 
         # What the checks carry from one reading to the next. The rings are indexed by count.
         self.recent: Floats = blank(RECENT, width, fill=np.nan)  # in the channels' own units
-        self.changes: Floats = blank(2 * STEP, width, fill=np.nan)
+        self.changes: NDArray[np.float32] = blank(RECENT, width, fill=np.nan, kind=np.float32)
         self.last: Floats = blank(width, fill=np.nan)  # each channel's last value that was present
         self.runs: Ints = blank(2 * width, kind=np.int64)
         self.smooth: Floats = blank(2 * width + 2)  # moving averages, scaled as in checks.py
@@ -66,6 +66,7 @@ class State:
         self.swamped: Bools = blank(kind=np.bool_)  # the process is so far off that no one channel can be judged
         self.evidence: Ints = blank(checks, kind=np.int64)  # of recovery; see recovery.py
         self.patience: Floats = blank(checks, fill=1)
+        self.episodes: NDArray[np.int16] = blank(checks, kind=np.int16)  # alarms that passed by themselves
         self.origin: Floats = blank(width)  # a faulty channel's residual before its fault
         self.size: Floats = blank(width)  # of its bias, the variance of its noise, or its stuck run
         self.drifted: NDArray[np.int16] = blank(width, fill=-1, kind=np.int16)  # the channel that leads its advisory

@@ -1,0 +1,57 @@
+"""Cutting a batch into tiles: the next few readings of many devices, as (depth, devices) row numbers."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from gateway.detect.adaptive.state import BLOCK, State
+from gateway.records import SECOND, Bools, Ints, Readings
+
+_CELLS = 2**16  # in a tile; keeps its arrays in the processor's cache
+_HISTORY_ROWS = 3  # what fetching a device's state costs, in rows
+_SPARE_ROWS = 256  # padding that costs less than another tile
+
+# Takes the devices, their rows and how many of those are real. Returns how many each device took, at least 1.
+Take = Callable[[Ints, Ints, Ints], Ints]
+
+
+def after_gap(interval: Ints, before: Ints) -> Bools:
+    """Whether a reading came so long after the last, and so unusually, that the two say nothing of each other."""
+    return (interval > 60 * SECOND) & (interval > 3 * before)
+
+
+def work_off(readings: Readings, state: State, take: Take) -> None:
+    """Offers tiles until every reading is taken. None reaches past a gap, or past when its device is due."""
+    order = np.argsort(readings.device, kind="stable")
+    device = readings.device[order]
+    edges = np.concatenate([[0], np.flatnonzero(device[1:] != device[:-1]) + 1, [len(device)]])
+    firsts, ends = edges[:-1], edges[1:]
+    gaps = _gaps(state, device[firsts], readings.time[order], firsts, ends)
+    group = np.cumsum(np.minimum(ends - firsts, BLOCK) + _HISTORY_ROWS) * readings.values.shape[1] // _CELLS
+    cuts = (np.flatnonzero(np.diff(group)) + 1).tolist() if group[-1] else []
+
+    for low, high in pairwise([0, *cuts, len(firsts)]):
+        place, end = firsts[low:high], ends[low:high]
+        while len(place):
+            devices = device[place]
+            room = np.minimum(end - place, state.due[devices] - state.count[devices])
+            if len(gaps):
+                state.forget(devices[np.isin(place, gaps) & (state.tripped[devices] == 0)])
+                room = np.minimum(room, np.append(gaps, len(order))[np.searchsorted(gaps, place, "right")] - place)
+            depth = min(int(room.max()), (2 * int(room.sum()) + _SPARE_ROWS) // len(devices))
+            room = np.minimum(room, depth)
+            place = place + take(devices, order[place + np.minimum(np.arange(depth)[:, None], room - 1)], room)
+            more = place < end
+            place, end = place[more], end[more]
+
+
+def _gaps(state: State, devices: Ints, time: Ints, firsts: Ints, ends: Ints) -> Ints:
+    """The places in the sorted batch of the readings that follow a gap."""
+    earlier = np.concatenate([time[:1], time[:-1]])
+    earlier[firsts] = np.where(state.count[devices] > 0, state.time[devices], time[firsts])
+    interval = np.abs(time - earlier)
+    before = np.concatenate([interval[:1], interval[:-1]])
+    before[firsts] = state.interval[devices]
+    state.time[devices], state.interval[devices] = time[ends - 1], interval[ends - 1]
+    return np.flatnonzero(after_gap(interval, before))

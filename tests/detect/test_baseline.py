@@ -1,0 +1,120 @@
+"""Learning, following slow change, and saying so."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gateway.detect.settings import DetectionSettings
+from gateway.engine.engine import Engine
+from gateway.offline.synthetic import Fault
+from gateway.records import SECOND
+from tests.support.data import fitted, readings_of
+from tests.support.watch import faulty, story, watch, weather
+
+
+@pytest.fixture(scope="module")
+def outdoors():
+    """A model of channels that wander, and the readings that follow its training."""
+    values = weather(14_000, seed=1)
+    return fitted(values[:4000]), values[4000:]
+
+
+@pytest.mark.parametrize("spread", [0.3, 3, 1e4])
+def test_a_device_with_its_own_offsets_learns_and_is_then_monitored(model, array, spread):
+    values = faulty(array.sample(900), Fault("bias", 4, 0.5, start=600)) + np.random.default_rng(0).normal(
+        0, spread, 16
+    )
+    engine, changes = watch(model, values[:100])
+    assert (changes, engine.monitor.condition(0)) == ([], "learning")
+    engine.monitor.take_changed()
+    changes = engine.process(readings_of(values[100:500])).changes
+    assert [change.event.kind for change in changes] == ["drift"]
+    assert (engine.monitor.condition(0), engine.monitor.take_changed()) == ("normal", {0})
+    assert story(engine.process(readings_of(values[500:])).changes) == ["bias ch05"]
+
+
+def test_a_sensor_that_is_bad_from_the_first_reading_is_not_learned(model, array):
+    _, changes = watch(model, faulty(array.sample(600), Fault("bias", 2, start=0)))
+    assert story(changes, advisories=True) == ["bias ch03"]
+    assert changes[0].row < 6
+
+
+def test_glitches_while_learning_do_not_spoil_the_baseline(model, array):
+    values = faulty(array.sample(900), Fault("bias", 4, 0.5, start=600)) + np.arange(16)
+    values[[20, 150], 7] = 1e25
+    assert story(watch(model, values)[1]) == ["bias ch05"]
+
+
+def test_learning_ends_even_for_quite_another_machine(outdoors):
+    engine, _ = watch(outdoors[0], 100 * weather(3000, seed=5))
+    assert engine.monitor.condition(0) != "learning"
+
+
+def test_a_fleets_model_gives_a_new_device_its_own_baseline(array):
+    random = np.random.default_rng(0)
+    model = fitted(array.sample(2000) + np.tile(random.normal(0, 2, (20, 16)), (100, 1)), devices=20)
+    values = array.sample(10_000) + np.tile(random.normal(0, 2, (10, 16)), (1000, 1))
+    values[7000::10, 4] += 0.5
+    assert story(watch(model, values, devices=10)[1], advisories=True) == ["bias ch05"]
+
+
+def test_a_drift_slow_enough_to_be_followed_is_an_advisory(model, array):
+    engine, changes = watch(model, faulty(array.sample(20_000), Fault("drift", 4, 5e-5)))
+    assert story(changes, advisories=True) == ["drift ch05"]
+    (channel,) = changes[0].event.channels
+    assert channel.observed > channel.expected
+    assert (changes[0].event.severity, engine.monitor.condition(0)) == ("advisory", "normal")
+
+
+def test_noise_that_grows_slowly_never_just_becomes_normal(model, array):
+    values = array.sample(50_000)
+    values[:, 4] += np.random.default_rng(0).normal(size=50_000) * np.linspace(0, 1, 50_000)
+    assert story(watch(model, values)[1], advisories=True)[0] in ("drift ch05", "noise ch05")
+
+
+def test_an_advisory_clears_when_the_channel_comes_back(model, array):
+    values = array.sample(40_000)
+    values[:, 4] += np.interp(np.arange(40_000), [0, 12_000, 24_000], [0, 0.6, 0])
+    assert story(watch(model, values)[1], advisories=True) == ["drift ch05", "recovered ch05"]
+
+
+def test_wandering_channels_are_not_a_fault(outdoors):
+    model, values = outdoors
+    assert story(watch(model, values)[1]) == []
+
+
+def test_a_step_among_wandering_channels_is_held_until_it_goes(outdoors):
+    model, values = outdoors
+    _, changes = watch(model, faulty(values[:1000].copy(), Fault("bias", 2, 2.0, length=600)))
+    assert story(changes) == ["bias ch03", "recovered ch03"]
+    assert 700 <= changes[1].row < 715
+
+
+def test_a_lasting_step_among_wandering_channels_is_rebaselined_and_leaves_an_advisory(outdoors):
+    model, values = outdoors
+    engine, changes = watch(model, faulty(values[:3000].copy(), Fault("bias", 2, 2.0)))
+    assert story(changes, advisories=True) == ["bias ch03", "rebaselined ch03", "drift ch03"]
+    assert changes[1].row - changes[0].row >= 1024
+    assert [event.kind for event in engine.monitor.alarms(0)] == ["drift"]
+
+
+def test_a_short_excursion_that_keeps_passing_by_itself_is_learned(outdoors):
+    model, values = outdoors
+    values = values[:6000].copy()
+    values[np.arange(6000) % 600 >= 500, 2] += 0.5
+    kinds = [change.event.kind for change in watch(model, values)[1] if change.event.state == "raised"]
+    assert 3 <= kinds.count("bias") <= 6
+
+
+def test_a_stuck_channel_is_never_rebaselined(outdoors):
+    model, values = outdoors
+    assert story(watch(model, faulty(values[:3000].copy(), Fault("stuck", 2)))[1]) == ["stuck ch03"]
+
+
+def test_the_jump_across_a_long_gap_is_not_a_fault(outdoors):
+    model, values = outdoors
+    readings = readings_of(np.concatenate([values[:500], values[900:1400]]))
+    later = replace(readings, time=readings.time + 400 * SECOND * (np.arange(1000) >= 500))
+    assert story(Engine(model, DetectionSettings()).process(readings).changes) != []
+    assert story(Engine(model, DetectionSettings()).process(later).changes) == []

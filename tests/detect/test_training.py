@@ -1,0 +1,83 @@
+"""Training data that is dirty, short, wide or odd."""
+
+import numpy as np
+import pytest
+
+from gateway.detect.settings import DetectionSettings
+from gateway.engine.engine import Engine
+from gateway.errors import UserError
+from gateway.fitting import Training, fit_model
+from gateway.model import Model
+from gateway.offline.synthetic import Fault, SensorArray, channel_names
+from tests.support.data import fitted, readings_of
+from tests.support.watch import faulty, story, watch, weather
+
+
+def test_spikes_are_set_aside_and_do_not_blunt_the_model(array):
+    values, random = array.sample(2000), np.random.default_rng(0)
+    rows = np.arange(50, 2000, 100)
+    values[rows, random.integers(16, size=20)] += random.choice([4, -10, 50, 1e20], 20)
+    result = fit_model(Training(readings_of(values), channel_names(16), "test", timed=True), "pump", 1, 0)
+    assert np.flatnonzero(result.set_aside["a channel spikes"]).tolist() == rows.tolist()
+    assert result.model.fitted_on.rows_set_aside == 20
+    for channel, name in enumerate(result.model.channels):
+        assert story(watch(result.model, faulty(array.sample(250), Fault("bias", channel, 0.5)))[1]) == [f"bias {name}"]
+
+
+def test_fit_warns_of_a_short_history_of_wandering_channels():
+    training = Training(readings_of(weather(500)), channel_names(8), "test", timed=True)
+    (note,) = fit_model(training, "pump", 1, 0).notes
+    assert "1,500 healthy readings" in note
+
+
+def test_clean_data_loses_no_rows(model):
+    assert model.fitted_on.rows_set_aside == 0
+
+
+def test_missing_cells_in_training_do_not_blunt_the_model(array):
+    values = array.sample(2000)
+    values[np.random.default_rng(0).random(values.shape) < 0.1] = np.nan
+    assert story(watch(fitted(values), faulty(array.sample(3000), Fault("bias", 3, 0.5, 2800)))[1]) == ["bias ch04"]
+
+
+@pytest.mark.parametrize(("channels", "rows"), [(2, 1000), (3, 1000), (16, 20), (16, 40), (64, 100), (224, 300)])
+def test_any_width_and_a_short_history_work(channels, rows):
+    array = SensorArray(1, channels)
+    model = fitted(array.sample(rows))
+    assert story(watch(model, faulty(array.sample(700), Fault("bias", 1, 30, start=600)))[1]) == ["bias ch02"]
+
+
+@pytest.fixture
+def odd(array):
+    values = array.sample(8000)
+    values[:, 0] = 5  # constant
+    values[:, 1] = values[:, 2]
+    values[:, 3] = np.round(values[:, 3] / 4)
+    values[:, 4] = values[:, 4] > array.offset[4]
+    values[:, 5] = np.arange(8000) // 300 % 2  # a switch
+    values[:, 6] += 1e9
+    values[:, 7] *= 1e-12
+    return fitted(values[:2000]), values[2000:]
+
+
+def test_constant_duplicated_quantised_and_binary_channels_raise_nothing(odd):
+    assert story(watch(*odd)[1]) == []
+
+
+@pytest.mark.parametrize("channel", [0, 1, 6, 9])
+def test_a_bias_is_found_among_odd_channels(odd, channel):
+    model, values = odd
+    _, (raised,) = watch(model, faulty(values[:250], Fault("bias", channel, 2.0)))
+    assert model.channels[channel] in [each.name for each in raised.event.channels]
+
+
+def test_a_stored_model_judges_like_a_fresh_one(model, array):
+    values = faulty(array.sample(300), Fault("bias", 3, 0.5))
+    assert watch(Model.parse(model.stored(), "file"), values)[1] == watch(model, values)[1]
+
+
+def test_a_published_model_says_why_it_cannot_judge(model):
+    published = Model.parse(model.published(), "broker")
+    with pytest.raises(UserError, match="pump@v1 has no usable baseline"):
+        Engine(published, DetectionSettings())
+    Engine(published, DetectionSettings(method="textbook"))
