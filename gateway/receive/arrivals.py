@@ -81,6 +81,10 @@ class Arrivals:
         if arrival.late:
             self.warn("late", f"{arrival.late:,} of the readings missing from {gateway!r} have now arrived.")
         if self._gateway not in (None, gateway) or self._model not in (None, header.model_name, header.model_ref):
+            if not self.passed_over:
+                log.info(
+                    "Passing over frames, such as %s from %r, for --model or --gateway.", header.model_ref, gateway
+                )
             self.passed_over += fresh
         elif fresh:
             self.kept += fresh

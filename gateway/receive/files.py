@@ -4,6 +4,7 @@ import io
 import logging
 import os
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -51,23 +52,18 @@ class _Text(_File):
         return found in (b"", start + b"\n", start + b"\r") if start else found in (b"", b"{")
 
     def append(self, rows: pl.DataFrame) -> None:
-        content = memoryview(self._rendered(rows))
-        with self.path.open("a+b") as file:
-            if length := self.length():
-                content = content[len(self._header(rows)) :]
-                if os.pread(file.fileno(), 1, length - 1) != b"\n":
-                    file.write(b"\n")
-            file.write(content)
+        length = self.length()
+        with self.path.open("a+b", buffering=0) as file:
+            if length and os.pread(file.fileno(), 1, length - 1) != b"\n":
+                file.write(b"\n")
+            text_writer(file, self.path.suffix.lower(), header=not length)(rows)
 
     def cut_to(self, length: int) -> None:
         os.truncate(self.path, length)
 
     def _header(self, rows: pl.DataFrame) -> bytes:
-        return self._rendered(rows.clear())
-
-    def _rendered(self, rows: pl.DataFrame) -> bytes:
         buffer = io.BytesIO()
-        text_writer(buffer, self.path.suffix.lower())(rows)
+        text_writer(buffer, self.path.suffix.lower())(rows.clear())
         return buffer.getvalue()
 
 
@@ -132,9 +128,10 @@ class Files:
 def undo_unfinished(inbox: Inbox) -> None:
     """Takes back rows whose frames are still in the inbox, and so will be written again."""
     for path, length in inbox.unfinished():
-        if (file := _file_at(path)).length() > length:
-            file.cut_to(length)
-            _sync(path)
+        with suppress(pl.exceptions.PolarsError):  # then it is no longer the file that was written
+            if (file := _file_at(path)).length() > length:
+                file.cut_to(length)
+                _sync(path)
     inbox.finish_writing([])
 
 

@@ -69,8 +69,8 @@ def check_target(path: Path, inputs: Sequence[Path] = ()) -> None:
         raise UserError(f"Cannot write {path.suffix} files. End --out in .csv, .tsv, .jsonl or .parquet.")
 
 
-def text_writer(file: IO[bytes], suffix: str) -> Write:
-    first = True
+def text_writer(file: IO[bytes], suffix: str, header: bool = True) -> Write:
+    first = header
 
     def write(rows: pl.DataFrame) -> None:
         nonlocal first

@@ -14,6 +14,7 @@ class Proxy:
         self._target = target
         self.mode = "open"
         self._sockets = []
+        self.carried = 0  # bytes, both ways
         self._server = socket.create_server(("127.0.0.1", free_port()))
         self.url = f"mqtt://127.0.0.1:{self._server.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -43,6 +44,7 @@ class Proxy:
             while data := source.recv(65536):
                 broken |= self.mode in lossy
                 if not broken:
+                    self.carried += len(data)
                     sink.sendall(data)
         if not broken:
             _end(source, sink)

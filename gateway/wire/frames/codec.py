@@ -24,6 +24,7 @@ from gateway.wire.frames.frame import (
     unknown_format,
     wrong_shape,
 )
+from gateway.wire.frames.labels import read_labels
 from gateway.wire.frames.packed import Packed
 from gateway.wire.frames.quantiser import Quantiser
 
@@ -72,9 +73,12 @@ def read_header(frame: bytes) -> Header:
 
 
 def read_times(frame: bytes) -> tuple[Header, Ints]:
-    """Unlike `read_header`, checks all of the frame that can be checked without its model."""
-    _, header, labels, _ = _read(frame)
-    return header, labels.time
+    """The header and each reading's time, which need no model."""
+    if _is_json(frame):
+        header, labels, _ = json_text.read(frame)
+        return header, labels.time
+    envelope = _open(frame)
+    return envelope.header, read_labels(envelope.body(), envelope.header.count).time
 
 
 def decode(frame: bytes, model: Model) -> Decoded:
@@ -123,11 +127,15 @@ def _write(encoding: Encoding, header: Header, labels: Labels, numbers: Floats |
 def _read(frame: bytes) -> tuple[Encoding, Header, Labels, Floats | Packed]:
     if _is_json(frame):
         return "json", *json_text.read(frame)
+    envelope = _open(frame)
+    header, body = envelope.header, envelope.body()
+    if envelope.kind == packed.KIND:
+        return "packed", header, *packed.read(body, header.count)
+    return "float32", header, *float32.read(body, header.count)
+
+
+def _open(frame: bytes) -> Envelope:
     envelope = Envelope(frame)
-    header = envelope.header
-    match envelope.kind:
-        case packed.KIND:
-            return "packed", header, *packed.read(envelope.body(), header.count)
-        case float32.KIND:
-            return "float32", header, *float32.read(envelope.body(), header.count)
-    raise unknown_format("encoding")
+    if envelope.kind not in (packed.KIND, float32.KIND):
+        raise unknown_format("encoding")
+    return envelope

@@ -65,11 +65,12 @@ def write_list(numbers: Ints) -> Pieces:
 def read_list(body: Cursor, count: int) -> Ints:
     if not count or not (layout := body.varint()):
         return _read_dense(body, count)
-    used = layout - 1
+    if not (used := layout - 1):
+        return np.zeros(count, np.int64)
     if used > count:
         raise damaged("a list is longer than its place")
     places = np.cumsum(np.minimum(_read_dense(body, used), count) + 1) - 1
-    if used and places[-1] >= count:
+    if places[-1] >= count:
         raise damaged("a list is longer than its place")
     numbers = np.zeros(count, np.int64)
     numbers[places] = _read_dense(body, used) + 1

@@ -1,0 +1,134 @@
+"""The uplink through the real commands and a real Mosquitto: speed of `reconstruct`, crashes, and bytes on the wire.
+
+Run: python -m bench.reconstruct [speed] [kills] [wire]
+"""
+
+import random
+import resource
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from bench.uplink import row, synthetic, table
+from gateway.store.registry import Registry
+from tests.support.command import run_command
+from tests.support.mqtt import Client, Mosquitto
+from tests.support.proxy import Proxy
+from tests.support.receiver import Reconstruct, frame_message, model_message
+from tests.support.service import Service
+
+KILLS = 60
+WIRE_SECONDS = 120
+
+
+@contextmanager
+def stage():
+    with tempfile.TemporaryDirectory() as folder, Mosquitto(Path(folder)) as broker:
+        yield Path(folder), broker
+
+
+def frames(model, readings, size):
+    return [frame_message(model, readings, at, at + size) for at in range(0, len(readings), size)]
+
+
+def children_cpu():
+    """Seconds, of all threads of the processes that have ended."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def peak_mb(process):
+    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+
+
+def speed():
+    table(
+        "reconstruct, 16 channels, 100 devices, start-up included (target: 500,000 a second)",
+        *("from", "to", "readings", "for each CPU second", "for each second", "peak MB"),
+    )
+    model, readings = synthetic(0, 3_000_000, 100)
+    cases = [(10_000, suffix, 3_000_000) for suffix in ("csv", "jsonl", "parquet")]
+    for size, suffix, count in [*cases, (1000, "csv", 3_000_000), (100, "csv", 1_000_000), (1000, None, 100_000)]:
+        with stage() as (folder, broker):
+            flags = ["--out", f"out.{suffix}"] if suffix else ["--republish"]
+            with Reconstruct(folder, "--broker", broker.url, *flags).start() as receiver:
+                receiver.stop()  # the broker now queues for it
+                backlog = frames(model, readings.take(slice(count)), size)
+                listener = broker.client("pca/+/readings/sim100")
+                listener.publish_all([model_message(model), *backlog, ("pca/end/scores", b"end")])
+                cpu, began = children_cpu(), time.monotonic()
+                receiver.start().logs("pca/end/scores")
+                receiver.until(lambda: suffix or len(listener.heard) == count // 100)  # noqa: B023
+                peak = peak_mb(receiver.process)
+                receiver.stop()
+                assert f"Reconstructed {count:,} " in receiver.log, receiver.log
+                rates = (count / (children_cpu() - cpu), count / (time.monotonic() - began))
+        row(f"frames of {size:,}", suffix or "MQTT", *(f"{x:,.0f}" for x in (count, *rates)), peak)
+
+    with tempfile.TemporaryDirectory() as folder:
+        Registry(Path(folder, "models")).add(model)
+        run_command("simulate", "--out", "in.csv", "--devices", 100, "--rows", 30_000, cwd=folder)
+        run_command("score", "in.csv", "--out", "scores.csv", cwd=folder)
+        cpu, began = children_cpu(), time.monotonic()
+        run_command("reconstruct", "--from", "scores.csv", "--out", "out.csv", cwd=folder)
+        rates = (3e6 / (children_cpu() - cpu), 3e6 / (time.monotonic() - began))
+        row("scores.csv", "csv", *(f"{x:,.0f}" for x in (3e6, *rates)), "")
+
+
+def kills():
+    table(f"{KILLS} kills at random moments, with frames arriving", "to", "sent", "rows", "distinct")
+    model, readings = synthetic(0, KILLS * 20_000, 100)
+    sent, chance = frames(model, readings, 1000), random.Random(0)
+    for name, scan in (("out.csv", pl.scan_csv), ("out.parquet", pl.scan_parquet)):
+        with stage() as (folder, broker), Reconstruct(folder, "--broker", broker.url, "--out", name) as receiver:
+            client = broker.client()
+            client.publish(*model_message(model), retain=True)
+            for turn in range(KILLS):
+                receiver.start()
+                client.publish_all(sent[20 * turn : 20 * turn + 20])
+                if chance.random() < 0.5:  # Parquet is written on the way out
+                    receiver.process.terminate()
+                time.sleep(chance.uniform(0, 0.15))
+                receiver.kill()
+            receiver.start()
+            client.publish("pca/end/scores", b"end")
+            receiver.logs("pca/end/scores")
+            receiver.stop()
+            rows = scan(folder / name.replace(".", "*.")).select("time", "device").collect()
+            row(name, *(f"{x:,}" for x in (len(readings), len(rows), rows.n_unique())))
+
+
+def wire():
+    """Takes real time, since the default flush decides the size of a frame."""
+    table(
+        f"One device at 1 Hz for {WIRE_SECONDS} s, default settings, float32 in: TCP payload both ways (target: 5.33x)",
+        *("readings, bytes", "uplink, bytes", "smaller", "uplink by the metrics", "start-up, bytes"),
+    )
+    model, readings = synthetic(0, WIRE_SECONDS + 1, 1)
+    with stage() as (folder, local), Mosquitto(folder) as far, Proxy(far.port) as uplink, Proxy(local.port) as field:
+        Registry(folder / "models").add(model)
+        listener, sensor = far.client("pca/+/scores"), Client(int(field.url.rpartition(":")[2]), [])
+        with Service(folder, "--broker", local.url, "--upstream", uplink.url, "--format", "float32") as service:
+            first, *payloads = (values.tobytes() for values in readings.values.astype("<f4"))
+            sensor.publish("sensors/sim01/readings", first)
+            service.reaches("readings_sent_total", 1)
+            raw, startup, began = field.carried, uplink.carried, time.monotonic()
+            for second, payload in enumerate(payloads):
+                time.sleep(max(began + second - time.monotonic(), 0))
+                sensor.publish("sensors/sim01/readings", payload)
+            raw = field.carried - raw
+            service.reaches("readings_sent_total", len(readings))
+            time.sleep(1)
+            counted = sum(service.metric(f"mqtt_{way}_bytes_total", broker="upstream") for way in ("sent", "received"))
+            assert service.metric("frame_sent_bytes_total") == sum(map(len, listener.payloads("#")))
+            sent = uplink.carried - startup
+            row(raw, sent, f"{raw / sent:.1f}x", int(counted) - startup, startup)
+
+
+if __name__ == "__main__":
+    for part in (speed, kills, wire):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
