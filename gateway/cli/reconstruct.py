@@ -49,6 +49,7 @@ def command(
         if republish or gateway or gateway_column:
             raise UserError("--republish, --gateway and --gateway-column need --broker. Leave them out with --from.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` is no error
         report = reconstruct_table(scores, settings, out)
     elif "broker" in settings.model_fields_set:
         report = _receive(settings, Wishes(out, republish, gateway, gateway_column))

@@ -4,8 +4,7 @@ import os
 import subprocess
 
 from gateway.wire.frames.codec import FrameEncoder
-from tests.support.command import COMMAND
-from tests.support.mqtt import until
+from tests.support.command import COMMAND, Running
 
 
 def model_message(model, gateway="gateway"):
@@ -19,7 +18,7 @@ def frame_message(model, readings, start=0, stop=None, gateway="gateway", stream
     return f"pca/{gateway}/scores", FrameEncoder(model, "packed").encode(part, scores, stream, start)
 
 
-class Reconstruct:
+class Reconstruct(Running):
     """Runs in `folder`, and keeps `state` there."""
 
     def __init__(self, folder, *flags):
@@ -33,35 +32,3 @@ class Reconstruct:
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=stdout, stderr=log)
         self.logs("Listening")
         return self
-
-    @property
-    def log(self):
-        """Of the latest start."""
-        return self._log.read_text()
-
-    def until(self, condition):
-        def check():
-            ended = self.process.poll() is not None
-            result = condition()
-            assert result or not ended, self.log
-            return result
-
-        return until(check, explain=lambda: self.log)
-
-    def logs(self, text):
-        self.until(lambda: text in self.log)
-
-    def stop(self):
-        self.process.terminate()
-        assert self.process.wait(30) == 0, self.log
-        assert "Traceback" not in self.log
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.kill()

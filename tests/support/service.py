@@ -10,8 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic_core import to_json
 
 from gateway.records import SECOND
-from tests.support.command import COMMAND
-from tests.support.mqtt import until
+from tests.support.command import COMMAND, Running
 
 
 def messages_of(readings):
@@ -25,7 +24,7 @@ def messages_of(readings):
     ]
 
 
-class Service:
+class Service(Running):
     """Runs in `folder`, so it finds `models` and keeps `state` there."""
 
     def __init__(self, folder, *flags, env=None, ready=True):
@@ -50,24 +49,8 @@ class Service:
         self.until(lambda: self.get("/readyz")[0] == 200)
 
     @property
-    def log(self):
-        """Of the latest start."""
-        return self._log.read_bytes()[self._since :].decode(errors="replace")
-
-    @property
     def url(self):
         return self.until(lambda: re.search(r"(http://127.0.0.1:\d+)/", self.log))[1]
-
-    def until(self, condition, timeout=60):
-        def check():
-            result = condition()
-            assert result or self.process.poll() is None, self.log
-            return result
-
-        return until(check, timeout, lambda: self.log)
-
-    def logs(self, text):
-        self.until(lambda: text in self.log)
 
     def get(self, path):
         try:
@@ -87,18 +70,3 @@ class Service:
     def reaches(self, name, value, **labels):
         self.until(lambda: self.metric(name, **labels) >= value)
         assert self.metric(name, **labels) == value
-
-    def stop(self):
-        self.process.terminate()
-        assert self.process.wait(30) == 0, self.log
-        assert "Traceback" not in self._log.read_text(errors="replace")
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
