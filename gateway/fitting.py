@@ -14,7 +14,7 @@ from gateway.detect.running import Gate
 from gateway.errors import UserError
 from gateway.model import FittedOn, Model
 from gateway.pca.fit import Components, Scale, enough_channels, fit
-from gateway.records import Bools, Readings, rfc3339
+from gateway.records import Bools, Floats, Readings, rfc3339
 
 MIN_ROWS = 20
 
@@ -34,6 +34,10 @@ class Fitted:
     model: Model
     set_aside: dict[str, Bools]  # why, and which training rows
     notes: list[str]  # for the user, on what detection can do with this training
+
+
+def values_hash(values: Floats) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
 
 
 def fit_model(
@@ -63,7 +67,7 @@ def fit_model(
     pca = fit(kept.values, components, variance=variance, scale=scale)
     origin = FittedOn(
         source=training.source,
-        sha256=hashlib.sha256(np.ascontiguousarray(readings.values).data).hexdigest(),
+        sha256=values_hash(readings.values),
         rows=len(kept),
         rows_set_aside=len(training.readings) - len(kept),
         devices=len(np.unique(kept.device)),

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 # Each is a module here with a `command`, in the order of the help.
-COMMANDS = ("demo", "inspect", "run", "fit", "score", "reconstruct", "simulate", "models")
+COMMANDS = ("demo", "inspect", "run", "fit", "score", "report", "reconstruct", "simulate", "models")
 
 
 def main() -> None:

@@ -1,12 +1,11 @@
 """A model's quality, as `fit` and `models show` print it."""
 
-import numpy as np
 from rich.console import Console
 from rich.table import Table
 
 from gateway.model import Model
+from gateway.pca.projection import POORLY_EXPLAINED
 
-_POOR = 0.8  # of a typical channel's variance
 _FEW_ROWS = 1000
 
 
@@ -19,8 +18,7 @@ def print_summary(model: Model) -> None:
     shares = " + ".join(f"{share:.1%}" for share in pca.explained[: min(pca.k, 8)]) + (" + ..." if pca.k > 8 else "")
     console.print(f"Variance explained: {pca.explained[: pca.k].sum():.1%} ({shares}). Q limit: {pca.q_limit:.4g}.\n")
 
-    varies = pca.sd > 0
-    kept = 1 - np.minimum(pca.residual_sd / np.where(varies, pca.sd, 1), 1) ** 2
+    varies, kept = pca.sd > 0, pca.channel_explained
     table = Table(box=None, pad_edge=False)
     table.add_column("channel", overflow="fold")
     for heading in ("mean", "sd", "explained", "reconstruction error", "smallest bias Q sees"):
@@ -33,7 +31,7 @@ def print_summary(model: Model) -> None:
     console.print(table, soft_wrap=False)
     console.print("\nErrors (root mean square) and biases are in each channel's own units.")
 
-    if (typical := kept[varies].mean()) < _POOR:
+    if (typical := kept[varies].mean()) < POORLY_EXPLAINED:
         console.print(
             f"Warning: {pca.k} components describe this data poorly: on average they explain {typical:.0%} of a "
             "channel's variance. Try --components auto, or leave out unrelated columns with --channels."

@@ -67,7 +67,7 @@ def publish(
             connection.receipts.clear()
             room = min(_WINDOW, connection.max_in_flight) - flying
             readings = fleet.next(max(int(min(due - fleet.made, total - fleet.made, room)), 0))
-            for device, payload in zip(readings.device, _payloads(readings, format_name), strict=True):
+            for device, payload in zip(readings.device, payloads(readings, format_name), strict=True):
                 connection.publish(topic.replace("{device}", fleet.names[device]), payload, qos=1)
             flying += len(readings)
         early = (fleet.made + 1 - due) / fleet.rate
@@ -75,7 +75,7 @@ def publish(
     link.close()
 
 
-def _payloads(readings: Readings, format_name: str) -> list[bytes]:
+def payloads(readings: Readings, format_name: str) -> list[bytes]:
     if format_name == "float32":
         return [row.tobytes() for row in readings.values.astype("<f4")]
     rows = zip((readings.time / SECOND).tolist(), readings.values.tolist(), strict=True)

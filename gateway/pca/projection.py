@@ -11,6 +11,8 @@ from gateway.records import Bools, Floats, Ints, usable
 
 # Keeps T² finite along a component that had no variance in training.
 _VARIANCE_FLOOR = 1e-12
+# A model that explains less of the average channel describes its data poorly.
+POORLY_EXPLAINED = 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,12 @@ class Pca:
     def explained(self) -> Floats:
         """Each component's share of the scaled variance, over the whole spectrum."""
         return self.variances / float(self.variances.sum())
+
+    @property
+    def channel_explained(self) -> Floats:
+        """(channels,) the share of each channel's variance that the scores hold; NaN for a constant one."""
+        share: Floats = 1 - np.minimum(self.residual_sd / np.where(self.sd > 0, self.sd, np.nan), 1) ** 2
+        return share
 
     @cached_property
     def visible(self) -> Floats:

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from pydantic_core import to_json
@@ -11,8 +10,6 @@ from gateway.records import Floats
 from gateway.web.board import Alarm, Board, Device
 from gateway.web.stats import Stats
 from gateway.web.traces import MOST_POINTS, Trace
-
-PAGE_FOLDER = Path(__file__).with_name("page")
 
 _DEVICES, _ACTIVE, _ENDED = 50, 30, 15  # the most that are listed
 _SPARK_POINTS = 40

@@ -13,7 +13,8 @@ from prometheus_client.exposition import gzip_accepted
 
 from gateway.errors import UserError
 from gateway.settings import Settings
-from gateway.web.live import PAGE_FOLDER, live_document
+from gateway.web import PAGE_FOLDER
+from gateway.web.live import live_document
 from gateway.web.metrics import GatewayCollector
 from gateway.web.stats import Stats
 

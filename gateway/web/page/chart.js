@@ -74,6 +74,7 @@ const MARKS = {
 // Fills `element`. Each layer is {mark, look, x, y}, and the last is on top.
 function chart(element, { title, x: xAxis = {}, y: yAxis = {}, layers }) {
   const [width, height] = [element.clientWidth, element.clientHeight];
+  if (width < 100) return; // hidden, or in the middle of a change of layout
   const box = { top: 6, bottom: height - 22, right: width - 16 };
   const y = scale(yAxis, layers.flatMap((layer) => layer.y ?? []), box.bottom, box.top, 0.05);
   const yTicks = y.ticks(Math.max(2, height / 26));

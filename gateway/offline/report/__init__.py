@@ -1,0 +1,1 @@
+"""One HTML file that answers "can I trust this model?"."""
