@@ -82,6 +82,9 @@ class Board:
 
     def update(self, name: str, model: str, condition: str, alarms: Sequence[Event], shelved: bool = False) -> None:
         """Call when a device is new, or any of these has changed."""
+        before, traces = self._devices.get(name), self._traces_of(model)
+        if traces and before and before.condition == "stopped" and condition != "stopped":
+            traces.forget_q(name)  # a machine at rest fits no model
         rank = _RANKS.get(condition, _ADVISED if alarms else _WELL)
         if rank <= _SILENT and shelved:
             rank = _SHELVED
@@ -120,5 +123,8 @@ class Board:
         return [alarm for alarm in reversed(list(self._ended)) if alarm.ended is not None and alarm.ended > since]
 
     def trace(self, device: Device, points: int) -> Trace | None:
-        traces = self._traces.get(device.model.partition("@")[0])
+        traces = self._traces_of(device.model)
         return traces.of(device.name, self.clock(), points) if traces else None
+
+    def _traces_of(self, model: str) -> Traces | None:
+        return self._traces.get(model.partition("@")[0])

@@ -51,7 +51,9 @@ def device_metrics(board: Board, prefix: str, most: int, listening: bool) -> Ite
         alarms = [*reversed(device.alarms), *cleared[device.name]]
         samples = list(_state(device, alarms))
         if trace := board.trace(device, points=1):
-            samples += _measures(trace, alarms, board.clock(), current=listening and device.reporting)
+            samples.append(("reading_age_seconds", round(board.clock() - trace.time[0], 1)))
+            if device.condition != "stopped":
+                samples += _measures(trace, alarms, current=listening and device.reporting)
         for name, value, *labels in samples:
             if not math.isnan(value):
                 families[name].add_metric([device.name, *labels], value)
@@ -73,8 +75,7 @@ def _state(device: Device, alarms: list[Alarm]) -> Iterator[_Sample]:
         yield "alarm", active, *labels
 
 
-def _measures(trace: Trace, alarms: list[Alarm], now: float, current: bool) -> Iterator[_Sample]:
-    yield "reading_age_seconds", round(now - trace.time[0], 1)
+def _measures(trace: Trace, alarms: list[Alarm], current: bool) -> Iterator[_Sample]:
     for name, newest, peak in zip(("q", "t2"), (trace.q[0], trace.t2[0]), trace.recent_peaks, strict=True):
         # A slow device's newest reading may be older than a minute.
         yield f"{name}_peak_ratio", newest if current and math.isnan(peak) else peak

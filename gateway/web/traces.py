@@ -101,6 +101,12 @@ class Traces:
         doublings = np.log2(level[odd]).astype(int) + 1
         return {self.names[device]: each for device, each in zip(odd.tolist(), doublings.tolist(), strict=True)}
 
+    def forget_q(self, name: str) -> None:
+        """Drops what would make the device stand out. Its points stay."""
+        with self._lock:
+            if (device := self._index.get(name)) is not None:
+                self._peaks[device], self._usual_q[device] = np.nan, 0
+
     def _fold(self, scored: Scored, now: float) -> None:
         pca, device, size = self.model.pca, scored.readings.device, len(self.names)
         self._grow(size)

@@ -56,6 +56,16 @@ def test_only_a_device_that_is_still_expected_to_report_keeps_its_q(model, array
     assert fed.series("device_q_ratio") == {}
 
 
+def test_the_q_of_a_machine_at_rest_shows_neither_then_nor_after_its_start(model, array):
+    fed = FedStats(model, 1)
+    fed.commit(array.sample(10) * 0 - 99)
+    fed.board.update("sim01", model.ref, "stopped", [])
+    assert fed.series("device_q_peak_ratio") == {}
+    fed.board.update("sim01", model.ref, "normal", [])
+    fed.commit(array.sample(10))
+    assert fed.series("device_q_peak_ratio")["sim01"] < 3
+
+
 def test_the_cap_keeps_the_worst_and_counts_the_rest(model, array):
     fed, values = FedStats(model, 1000), array.sample(1000)
     values[499, 4] += 30
