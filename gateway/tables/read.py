@@ -130,6 +130,8 @@ class Table:
         if counters and len(kept) - len(counters) >= 2:
             left_out[_COUNTER], kept = [self._rows.names[at] for at in counters], [x for x in kept if x not in counters]
         self._notes += [f"Left out {listed(names)} ({reason})." for reason, names in left_out.items()]
+        if "text" in left_out and self._rows.roles.device is None:
+            self._notes.append("All rows were taken as one device. A column headed `device` tells several apart.")
         if len(kept) < len(self._columns):
             mask = np.isin(self._columns, kept)
             held = None if readings.held is None else readings.held.compress(mask, axis=1)

@@ -12,7 +12,7 @@ from gateway.errors import UserError
 from gateway.names import listed
 from gateway.records import numbered_channels
 from gateway.settings import Settings
-from gateway.tables.columns import find_roles
+from gateway.tables.columns import OwnTimesError, find_roles
 from gateway.tables.numbers import NumberColumn, agree_on_marks, tidy
 from gateway.tables.progress import Progress
 from gateway.tables.source import open_source
@@ -28,10 +28,16 @@ class Rows:
     def __init__(self, path: Path, settings: Settings, wanted: Sequence[str]) -> None:
         self.path, self._settings = path, settings
         self._source = open_source(path, settings, wanted)
-        self.head = next(self._source.chunks(()))[0].head(_HEAD_ROWS)
+        self.head = next(self._cells()).head(_HEAD_ROWS)
         self.headed = self._source.names is not None
         self.names = [plain_name(name) for name in self._source.names or [""] * self.head.width]
-        self.roles = find_roles(self.names, self.head, wanted)
+        try:
+            self.roles = find_roles(self.names, self.head, wanted, self._cells())
+        except OwnTimesError:
+            raise UserError(
+                f"{path} gives each channel its own time column. Export the channels at common times, "
+                "or with one value a row: time, tag, value."
+            ) from None
         self.free = [at for at in range(self.head.width) if at not in vars(self.roles).values()]
         if not self.headed:
             for at, name in zip(self.free, numbered_channels(len(self.free)), strict=True):
@@ -127,10 +133,13 @@ class Rows:
             return None
 
         def everything() -> Iterator[pl.Series]:
-            return (self._stamps(cells) for cells, _ in self._source.chunks(()))
+            return map(self._stamps, self._cells())
 
         zone, order = self._settings.zone, self._settings.date_order
         return TimeColumn(self._label(self.roles.time), self._stamps(self.head), zone, order, everything)
+
+    def _cells(self) -> Iterator[pl.DataFrame]:
+        return (cells for cells, _ in self._source.chunks(()))
 
     def _stamps(self, cells: pl.DataFrame) -> pl.Series:
         stamps = cells[str(self.roles.time)]

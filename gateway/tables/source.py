@@ -24,6 +24,7 @@ Chunks = Iterator[tuple[pl.DataFrame, float]]  # each with the share of the file
 
 _JSON = re.compile(r'\s*(.*\n)?\s*(\[\s*)?\{\s*"')  # a stray first line is then reported as bad JSON
 _CHUNK_CELLS = 1_000_000
+_SNIFFED = 50_000  # characters
 _MOST_COLUMNS = 16_384  # a spreadsheet's
 
 
@@ -58,9 +59,10 @@ def open_source(path: Path, settings: Settings, wanted: Collection[str]) -> Sour
 
 def _delimited(text: TextFile, wanted: Collection[str]) -> Source:
     lines = list(islice(io.StringIO(text.start), ROWS_SEARCHED))
-    sample = "".join(line[:400].rstrip("\n").replace("\0", "") + "\n" for line in lines[:60] if line[0] != "#")
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|", " "])
-    separator = (dialect and dialect.delimiter) or ","
+    sample = "".join(line for line in lines[:60] if line[0] != "#")[:_SNIFFED].replace("\0", "")
+    candidates = [each for each in ",;\t|" if each in sample] or [" "]
+    dialect = clevercsv.Sniffer().sniff(sample.replace('"', ""), candidates) if len(candidates) > 1 else None
+    separator = (dialect and dialect.delimiter) or candidates[0]
 
     def split(block: str) -> Iterator[list[str]]:
         try:

@@ -61,6 +61,7 @@ def test_each_historian_export_gives_its_rows(path):
 SAVED_AS = {
     "tabs": CLEAN.replace(",", "\t"),
     "padded": CLEAN.replace(",", " , "),
+    "quoted and spaced": '"' + CLEAN.replace(",", '"; "').replace("\n", '"\n"')[:-1],
     "old mac": CLEAN.replace("\n", "\r"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -160,6 +161,7 @@ def test_the_hour_that_clocks_repeat_is_told_apart(read, step):
         ("a,b\n950 W,1\n960 W,2\n1.2 kW,3\n", "mixes units"),
         (CLEAN.replace("42.25", "42,25"), "row 4, has 6 cells"),
         (CLEAN.replace("rpm", "flow"), "flow appears twice"),
+        ("time,a,time,b\n1773129600,1,1773129605,2\n1773129610,2,1773129615,1\n", "its own time column"),
         ("a,b\n1,x\n2,y\n", "1 numeric column"),
         ('{"a": 1, "b": 2}\n{"a": 1,', "not valid JSON Lines"),
         (b"PAR1 cut short", "not valid Parquet"),
@@ -193,6 +195,7 @@ def test_notes_say_what_was_left_out(read):
         "Left out column 1 (no name).",
         "Left out state (text).",
         "Left out spare (no values).",
+        "All rows were taken as one device. A column headed `device` tells several apart.",
         "Text cells count as missing: 1 in a ('Bad').",
     ]
 
@@ -205,9 +208,22 @@ def test_no_row_is_lost_to_a_header_that_is_absent_or_numeric(read, content, cha
     assert (table.channels, table.timed, readings.values.tolist()) == (channels, False, [[1.5, 2], [1.6, 3]])
 
 
-def test_a_column_that_tells_rows_of_one_time_apart_is_the_device(read):
-    _, readings = read("time,pump,a,b\n" + "".join(f"{1773129600 + n // 2},P{n % 2},1.5,2\n" for n in range(20)))
-    assert (readings.names, readings.device[:3].tolist()) == (["P0", "P1"], [0, 1, 0])
+@pytest.mark.parametrize("order", [["time", "pump"], ["pump", "time"]])
+def test_a_column_that_tells_rows_of_one_time_apart_is_the_device(read, order):
+    rows = [(1773129600 + n, pump, 1.5, 2) for n in range(3000) for pump in ("P0", "P1")]
+    _, readings = read(pl.DataFrame(rows, ["time", "pump", "a", "b"], orient="row").sort(order).write_csv())
+    assert (readings.names, np.bincount(readings.device).tolist()) == (["P0", "P1"], [3000, 3000])
+
+
+@pytest.mark.parametrize("long", [False, True])
+def test_a_counter_stays_out_unless_it_is_asked_for(read, long):
+    rows = pl.DataFrame(
+        [(1773129600 + n, n % 3, n % 4, n * n) for n in range(30)], ["time", "a", "b", "kWh"], orient="row"
+    )
+    content = (rows.unpivot(index="time") if long else rows).write_csv()
+    table, _ = read(content)
+    assert (table.channels, table.notes) == (["a", "b"], ["Left out kWh (only ever rises, like a counter)."])
+    assert read(content, ["a", "kWh"])[1].values[-1].tolist() == [2, 841]
 
 
 @pytest.mark.parametrize(("good", "bad"), [("192", "0"), ("0", "2150694912"), ("Good", "Uncertain"), ("true", "false")])
