@@ -35,7 +35,10 @@ def command(
     ] = None,
     record: Annotated[Path | None, typer.Option(metavar="FILE", help="A table to record to, for `fit`.")] = None,
 ) -> None:
-    """Listen to a broker, show what it carries, and draft a configuration. Nothing is published."""
+    """Listen to a broker, show what it carries, and draft a configuration.
+
+    Nothing is published. --topic takes any filter here, and is # unless set.
+    """
     stated = {name: getattr(settings, name) for name in _PAYLOAD if name in settings.model_fields_set}
     asked = PayloadSettings(**({"topic": "#"} | stated))
     endpoint, stop = Endpoint.of(settings), stop_on_signals()

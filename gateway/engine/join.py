@@ -1,12 +1,14 @@
 """Joins values that arrive apart into whole readings. Live traffic and long tables both pass through here.
 
-Each device collects a round of updates. The round becomes a reading when
-- every channel has been updated, or
-- a channel is about to be updated a second time, or
-- the updates pause for half of the device's cycle, which keeps rounds in step with a device that sends in bursts.
-Where updates never pause, a round starts with the first channel, so that it is cut the same way in training and live.
-With an interval, a round is instead one window of a fixed grid. Channels that a round lacks are held from
-earlier ones until they are too old.
+Each device collects a round of updates. The round becomes a reading when every channel has been updated, or one
+is about to be updated again. Three more rules keep rounds in step with the device:
+- A pause of half of its cycle ends a round, since most devices send in bursts.
+- Once its rounds keep opening with one channel, that channel opens them. A lost message, or a stall in the middle
+  of a backlog, then cannot shift them.
+- If it never pauses, the model's first channel opens them, so that training and scoring cut at the same place.
+
+With an interval, a round is instead one window of a fixed grid. Channels that a round lacks are held from earlier
+ones until they are too old.
 """
 
 from array import array
@@ -20,8 +22,9 @@ _SHORTEST_PAUSE = SECOND // 10  # less may be the network's doing
 _LONGEST_PAUSE = 10 * SECOND
 _LONGEST_PAUSE_IN_A_SCAN = SECOND
 _PATIENCE = 1.0  # seconds to wait, beyond the pause, for the rest of a round
+_TRUSTED, _MOST_TRUST = 2, 6
 _NEVER = -(1 << 62)
-_SCALARS = ("time", "cycle", "scans", "started", "unbroken")
+_SCALARS = ("time", "cycle", "scans", "started", "unbroken", "first", "opener", "trust")
 
 
 class _Device:
@@ -36,6 +39,8 @@ class _Device:
         self.scans = 0  # 1 once it has given two channels the very same time
         self.started = 0  # 1 once it has made a reading
         self.unbroken = 0  # updates since the last pause
+        self.first = 0  # the channel that opened this round
+        self.opener, self.trust = 0, 0  # the one that usually does, and for about how many whole rounds it has
         self.ticked = -1  # the clock, in µs, at the first tick after the last update
 
 
@@ -62,12 +67,8 @@ class Join:
             gap = abs(time - device.time)
             if interval:
                 ended = -time // interval != -device.time // interval
-            elif gap and gap > self._pause(device):
-                ended, device.unbroken = True, 0
             else:
-                device.unbroken += 1
-                endless = device.unbroken > 2 * width and device.cycle > 2 * _SHORTEST_PAUSE
-                ended = (endless and 0 in columns) or any(map(fresh.__getitem__, columns))
+                ended = self._starts_round(device, columns, gap) or any(map(fresh.__getitem__, columns))
             if ended and index in open_rounds:
                 self._close(index, device)
             if (before := times[columns[0]]) != _NEVER and (cycle := abs(time - before)):
@@ -80,7 +81,9 @@ class Join:
                 for column, value in zip(columns, values, strict=True):
                     held[column], times[column], fresh[column] = value, time, 1
             device.time, device.ticked = time, -1
-            open_rounds.add(index)
+            if index not in open_rounds:
+                device.first = columns[0]
+                open_rounds.add(index)
             if not interval and 0 not in fresh:
                 self._close(index, device)
 
@@ -149,6 +152,18 @@ class Join:
     def _interval(self) -> int:
         return round((self.rule.interval or 0) * SECOND)
 
+    def _starts_round(self, device: _Device, columns: Sequence[int], gap: int) -> bool:
+        paused = gap > 0 and gap > self._pause(device)
+        device.unbroken = 0 if paused else device.unbroken + 1
+        if device.unbroken > 2 * self._width and device.cycle > 2 * _SHORTEST_PAUSE:
+            return 0 in columns
+        if device.scans or device.trust < _TRUSTED:
+            return paused
+        if device.opener in columns:
+            return True
+        device.trust -= 2 * paused  # pauses that keep coming elsewhere show that the opener is wrong
+        return device.trust < _TRUSTED
+
     @staticmethod
     def _pause(device: _Device) -> int:
         """The gap between updates, in µs, past which they belong to different rounds."""
@@ -164,6 +179,12 @@ class Join:
         self._values += device.values
         self._times += device.times
         self._fresh += device.fresh
+        if device.first == device.opener and 0 not in device.fresh:
+            device.trust = min(device.trust + 1, _MOST_TRUST)
+        elif device.trust > 0:
+            device.trust -= 1
+        else:
+            device.opener = device.first
         device.fresh[:] = bytes(self._width)
         device.started = 1
         self._open.remove(index)

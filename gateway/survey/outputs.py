@@ -27,7 +27,7 @@ def print_census(census: Census, messages: int, seconds: float) -> None:
         f"\nHeard {messages:,} messages in {seconds:.0f} seconds ({messages / seconds:.3g} a second){retained}."
     )
     console.print(f"Read as {settings.format} on {settings.pattern.pattern}.")
-    rates = (f"{_printable(name)} ({count / seconds:.3g}/s)" for name, count in census.devices.items())
+    rates = (f"{_printable(name)} ({count / seconds:.3g} a second)" for name, count in census.devices.items())
     console.print(f"Devices ({len(census.devices):,}): {listed(rates, 10)}\n")
 
     table = Table(box=None, pad_edge=False)

@@ -51,6 +51,19 @@ def test_rounds_fall_back_in_step_with_a_device_that_sends_in_bursts(period, spa
     assert readings.values[-3:].tolist() == [[cycle] * 4 for cycle in (5, 6, 7)]
 
 
+@pytest.mark.parametrize(("lost", "stall"), [(None, 0.5), (40, 0)], ids=["a stall", "first of a burst lost"])
+def test_a_backlog_with_no_pauses_stays_in_step(lost, stall):
+    updates = [update(step * 1e-5 + stall * (step > 41), step % 4, step // 4) for step in range(60) if step != lost]
+    readings = joined(updates, width=4)
+    assert (len(readings), readings.values[-4:].tolist()) == (15, [[cycle] * 4 for cycle in range(11, 15)])
+
+
+def test_rounds_that_a_backlog_set_wrong_fall_in_step_once_the_bursts_show():
+    times = [step * 1e-5 + max(step // 4 - 10, 0) for step in range(100)]
+    readings = joined([update(times[step], step % 4, step // 4) for step in range(2, 100)], width=4)
+    assert readings.values[-5:].tolist() == [[cycle] * 4 for cycle in range(20, 25)]
+
+
 def test_an_evenly_staggered_stream_is_cut_the_same_way_wherever_it_is_entered():
     updates = [update(step / 4, step % 4, step) for step in range(60)]
     first, second = (joined(updates[start:], width=4).values[-5:].tolist() for start in (0, 2))
