@@ -6,13 +6,15 @@ Run: python -m bench.formats [--service]
 
 import argparse
 import json
-import os
+import signal
+import statistics
 import struct
 import tempfile
 import time
 from pathlib import Path
 
 from gateway.engine.join import Join
+from gateway.live.pacing import COMMIT_EVERY
 from gateway.offline.synthetic import SensorArray, channel_names
 from gateway.records import SECOND
 from gateway.store.registry import Registry
@@ -90,25 +92,27 @@ def reading_cost(messages, settings):
 
 
 def service_cost(messages, settings, model):
-    """The messages wait at the broker while the service is down, so that it takes them as fast as it can."""
+    """The messages wait at the broker while the service is paused, so that it takes them as fast as it can."""
     with tempfile.TemporaryDirectory() as name, Mosquitto(folder := Path(name)) as broker:
         Registry(folder / "models").add(model)
         (folder / "gateway.toml").write_text(as_toml(settings))
+        client, step, costs = broker.client(), len(messages) // RUNS, []
         with Service(folder, "--broker", broker.url, "--config", "gateway.toml") as service:
-            start_up = cpu(service)
-            service.stop()
-            client = broker.client()
-            for at in range(0, len(messages), 10_000):
-                client.publish_all(messages[at : at + 10_000])
-            service.start()
-            while service.metric("messages_received_total") < len(messages):
-                time.sleep(0.5)
-            return cpu(service) - start_up
+            for at in range(0, len(messages), step):
+                service.process.send_signal(signal.SIGSTOP)
+                client.publish_all(messages[at : at + step])
+                before = cpu(service)
+                service.process.send_signal(signal.SIGCONT)
+                while service.metric("messages_received_total") < at + step:
+                    time.sleep(0.2)
+                time.sleep(COMMIT_EVERY)
+                costs.append(cpu(service) - before)
+        return statistics.median(costs) * RUNS
 
 
 def cpu(service):
-    fields = Path(f"/proc/{service.process.pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+    """Seconds that its main thread has run; the others only answer this benchmark's requests."""
+    return int(Path(f"/proc/{service.process.pid}/schedstat").read_text().split()[0]) / 1e9
 
 
 def main():

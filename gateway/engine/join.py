@@ -64,12 +64,12 @@ class Join:
                     self._close(index, device)
                 devices[index] = _Device(self._width)
                 continue
-            gap = abs(time - device.time)
+            gap, is_open = abs(time - device.time), index in open_rounds
             if interval:
                 ended = -time // interval != -device.time // interval
             else:
-                ended = self._starts_round(device, columns, gap) or any(map(fresh.__getitem__, columns))
-            if ended and index in open_rounds:
+                ended = self._starts_round(device, columns, gap) or (is_open and any(map(fresh.__getitem__, columns)))
+            if ended and is_open:
                 self._close(index, device)
             if (before := times[columns[0]]) != _NEVER and (cycle := abs(time - before)):
                 device.cycle = min(cycle, device.cycle * 5 // 4 + 1) if device.cycle else cycle

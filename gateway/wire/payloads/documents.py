@@ -1,10 +1,10 @@
 """JSON payloads, read through one declarative mapping."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from datetime import tzinfo
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from pydantic_core import from_json
@@ -61,6 +61,12 @@ class JsonParser:
         )
         self._value = finder(mapping.value or "value")
         self._time = _default_time if mapping.time is None else finder(mapping.time) if mapping.time else lambda _: None
+        self._tags, self._marks = (
+            _column(path, find) if find else None
+            for path, find in ((mapping.tag, self._tag), (mapping.quality, self._quality))
+        )
+        self._numbers = _column(mapping.value, lambda row: self._value(row) if type(row) is dict else row)
+        self._stamps = _column(mapping.time, self._time)
         self._split = _splitter(mapping.tag_pattern) if mapping.tag_pattern else None
 
     def __call__(self, topic: str, payload: bytes) -> list[Part]:
@@ -106,19 +112,13 @@ class JsonParser:
 
     def _records(self, records: Fields, device: str | None, stamp: Any) -> list[Part]:
         """A record for each tag, perhaps with its own time and quality, as one part for each device and time."""
-        mapping, keyed = self._mapping, isinstance(records, dict)
         rows = list(records.values()) if isinstance(records, dict) else records
-        tags: list[Any] = (
-            _column(rows, mapping.tag, self._tag) if self._tag else list(records if keyed else range(len(rows)))
-        )
-        values = _column(rows, mapping.value, lambda row: self._value(row) if type(row) is dict else row)
-        if self._quality:
-            marks = _column(rows, mapping.quality, self._quality)
-            if marks.count(mapping.good[0]) < len(marks):
-                values = [
-                    x if mark is None or mark in mapping.good else None for x, mark in zip(values, marks, strict=True)
-                ]
-        stamps = _column(rows, mapping.time, self._time)
+        keys: Iterable[Any] = records if isinstance(records, dict) else range(len(rows))
+        tags, values, stamps = self._tags(rows) if self._tags else list(keys), self._numbers(rows), self._stamps(rows)
+        if self._marks:
+            marks, good = self._marks(rows), self._mapping.good
+            if marks.count(good[0]) < len(marks):
+                values = [x if mark is None or mark in good else None for x, mark in zip(values, marks, strict=True)]
         if rows and not self._split and stamps.count(stamps[0]) == len(rows) and set(map(type, tags)) == {str}:
             return [self._part(device, stamp if stamps[0] is None else stamps[0], dict(zip(tags, values, strict=True)))]
 
@@ -148,12 +148,17 @@ class JsonParser:
         return str(name)
 
 
-def _column(records: list[Any], path: str | None, find: Find) -> list[Any]:
-    """What `find` gives for each record; several times as quick where `path` is a single key."""
-    if path and "." not in path:
-        with suppress(AttributeError):
-            return [record.get(path) for record in records]
-    return list(map(find, records))
+def _column(path: str | None, find: Find) -> Callable[[list[Any]], list[Any]]:
+    """`find` for a list of records; several times as quick where `path` is a key that they all have."""
+    by_key = itemgetter(path)
+
+    def column(records: list[Any]) -> list[Any]:
+        try:
+            return list(map(by_key, records))
+        except (KeyError, TypeError):
+            return list(map(find, records))
+
+    return column
 
 
 def _splitter(pattern: str) -> Callable[[str], tuple[str | None, str | None]]:
