@@ -1,6 +1,7 @@
 """Each format gives the readings that its publisher meant, and nothing crashes a decoder."""
 
 import json
+import re
 import struct
 import tomllib
 from datetime import datetime
@@ -16,6 +17,7 @@ from tests.support.data import START
 from tests.support.payloads import ARRIVAL, FOLDER, JUNK, SAMPLES, read, sample_messages
 
 SETTINGS = tomllib.loads((FOLDER / "settings.toml").read_text())
+MANUAL = FOLDER.parents[2] / "docs" / "payloads.md"
 TOPIC = "sensors/p7/readings"
 NAN = np.nan
 
@@ -143,3 +145,13 @@ def test_a_damaged_sample_never_crashes_its_decoder(name, data):
 def test_arbitrary_bytes_never_crash_a_decoder(form, payloads):
     topics = [f"spBv1.0/g/{kind}/n" for kind in ("NBIRTH", "NDATA", "NDEATH")]
     read(list(zip(topics, payloads, strict=False)), ["a", "b"], format=form, topic="spBv1.0/#")
+
+
+@pytest.mark.parametrize(
+    "text", re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL), ids=lambda text: text[:20]
+)
+def test_each_example_in_the_manual_reads_a_sample(text):
+    settings = tomllib.loads(text)
+    renamed = {"zigbee2mqtt": [("zigbee2mqtt/wall", payload) for _, payload in sample_messages("zigbee2mqtt")]}
+    results = (read(renamed.get(name) or sample_messages(name), channels_of(name), **settings) for name in SAMPLES)
+    assert any(len(readings) for readings, _ in results)
