@@ -32,7 +32,7 @@ def parts(data: Path | None, seeds: range) -> dict[str, Part]:
         "skab": lambda detector: recordings.skab(detector, data),
         "appliances": lambda detector: recordings.injected(detector, recordings.table(house, recordings.ROOMS)),
         "etth1": lambda detector: recordings.injected(detector, recordings.table(transformer, recordings.LOADS)),
-        "variants": lambda detector: recordings.variants(detector, house, transformer),
+        "held-out": lambda detector: recordings.held_out(detector, house, transformer),
     }
 
 
@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts(Path(), range(0)))}")
     parser.add_argument("--data", type=Path, metavar="DIR", help="the public recordings; see docs/detection.md")
     parser.add_argument("--sensitivity", choices=("low", "normal", "high"), default="normal")
-    parser.add_argument("--first-seed", type=int, default=100, help="of 20 synthetic arrays")
+    parser.add_argument("--first-seed", type=int, default=200, help="of 20 synthetic arrays")
     arguments = parser.parse_args()
     known = parts(arguments.data, range(arguments.first_seed, arguments.first_seed + 20))
     if unknown := set(arguments.parts) - set(known):

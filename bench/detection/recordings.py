@@ -73,16 +73,16 @@ def injected(detector: Detector, values: Floats, trials: int = 400, seed: int = 
     return figures | {"bias of 2 sd: time in alarm once caught": f"{np.mean(held or [0]):.1%}"}
 
 
-def variants(detector: Detector, house: Path, transformer: Path) -> dict[str, str]:
-    """Other channels and other starts of the same recordings, on which nothing was tuned."""
+def held_out(detector: Detector, house: Path, transformer: Path) -> dict[str, str]:
+    """Other channels, starts and rates of the same recordings, on which nothing was tuned."""
     rooms, loads = table(house, ROOMS), table(transformer, LOADS)
     cases = {
-        "appliances, from row 12,000": rooms[12_000:],
-        "appliances, backwards": rooms[::-1],
-        "appliances, temperatures only": rooms[:, ::2],
-        "appliances, humidities only": rooms[:, 1::2],
-        "ETTh1, from row 11,500": loads[11_500:],
-        "ETTh1, backwards": loads[::-1],
+        "appliances from row 3,000, nodes 1-4": rooms[3000:, :8],
+        "appliances from row 7,000, nodes 5-9": rooms[7000:, 8:],
+        "appliances from row 10,500": rooms[10_500:],
+        "appliances, every third row": rooms[::3],
+        "ETTh1 from row 4,000": loads[4000:],
+        "ETTh1 from row 9,800": loads[9800:],
     }
     figures = {}
     for name, values in cases.items():

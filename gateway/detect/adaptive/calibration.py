@@ -17,7 +17,7 @@ from gateway.records import Floats
 _WANDERING = 2.0  # times the level's spread under white noise
 # The lowest limits, in standard deviations. Together they give white noise about one false alarm in a
 # few million readings of 16 channels.
-_STEP_FLOOR, _SPIKE_FLOOR, _LEVEL_FLOOR, _NOISE_FLOOR, _SURPRISE_FLOOR, _Q_FLOOR = 5.0, 6.5, 5.6, 5.4, 6.4, 7.5
+_STEP_FLOOR, _SPIKE_FLOOR, _LEVEL_FLOOR, _NOISE_FLOOR, _SURPRISE_FLOOR, _Q_FLOOR = 5.0, 6.5, 5.4, 5.2, 6.4, 7.5
 
 
 def learn_baseline(stream: Stream, pca: Pca) -> Baseline:

@@ -10,11 +10,19 @@ from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.recovery import PROOF
 from gateway.detect.adaptive.state import BLOCK, RECENT, SETTLING, STEP, State
 from gateway.detect.findings import Finding, Kind, Reason
-from gateway.records import Bools, Floats
+from gateway.records import Bools, Floats, Ints
 
-NEW_NORMAL = 1024  # readings in alarm after which a wandering device is rebaselined
+_NEW_NORMAL = 1024  # readings in alarm after which a wandering device is rebaselined
 _SEPARATE = 3  # channels that stick or vanish at one reading and still get an alarm each
 _LEFT_OVER = 0.1  # of a bias
+
+
+def overdue(checks: Checks, state: State, devices: Ints) -> Bools:
+    """(devices, columns) the alarms that have lasted long enough to be the new normal."""
+    raised = state.raised[devices]
+    late: Bools = (raised > 0) & (state.count[devices, None] - raised >= _NEW_NORMAL)
+    late[:, checks.columns.runs] = False  # a stuck or missing channel is never normal
+    return late
 
 
 class Case:
@@ -39,22 +47,18 @@ class Case:
         self._book.arm()
         return findings
 
-    def give_up(self) -> list[Finding]:
-        """Takes the faults that have lasted as the new normal. A stuck or missing channel never is."""
-        state, device = self._state, self._device
-        raised, findings = state.raised[device], []
-        for column in np.flatnonzero((raised > 0) & (self._count - raised >= NEW_NORMAL)).tolist():
-            kind = self._book.kind(column)
-            if kind == "bias":
+    def give_up(self, columns: Bools) -> list[Finding]:
+        """Takes the faults behind these alarms as the new normal."""
+        state, device, findings = self._state, self._device, []
+        for column in np.flatnonzero(columns).tolist():
+            if self._book.kind(column) == "bias":
                 members = np.flatnonzero(state.leader[device] == column) % self._columns.width
                 shift = self._own_residuals(2 * STEP)[members]
                 state.centre[device, members] += shift
                 # So that an advisory takes over, however small the bias.
                 state.leeway[device, members] = np.minimum(state.leeway[device, members], np.abs(shift) / 2 + 1e-9)
-            elif kind in ("noise", "spike", "process"):
-                self.relearn()
             else:
-                continue
+                self.relearn()
             findings.append(self._end(column, "rebaselined"))
         return findings
 

@@ -8,7 +8,7 @@ from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, WATCHING, Stat
 from gateway.records import Bools, Floats, Ints
 
 # A limit is this many times as far from its check's neutral value as the check has been in health.
-MARGINS = {"step": 2.0, "spike": 2.6, "level": 2.0, "noise": 4.0, "surprise": 1.7, "q": 2.5}
+MARGINS = {"step": 2.4, "spike": 2.6, "level": 2.2, "noise": 4.0, "surprise": 1.7, "q": 2.5}
 _STEADY_MARGIN = 1.5  # steady data has fewer surprises in store
 _RUN_MARGIN, _SPARE_RUN = 2, 6  # the spare readings are for channels that never repeat or go missing
 _WIDTHS = {"low": 1.5, "normal": 1.0, "high": 0.8}  # by sensitivity, a further factor on that distance

@@ -12,7 +12,7 @@ import numpy as np
 
 from gateway.detect.adaptive import drift, recovery
 from gateway.detect.adaptive.baseline import Baseline
-from gateway.detect.adaptive.cases import NEW_NORMAL, Case
+from gateway.detect.adaptive.cases import Case, overdue
 from gateway.detect.adaptive.checks import Checks
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, SETTLING, WATCHING
@@ -127,11 +127,10 @@ class Adaptive:
         state.patience[devices] = np.where(
             state.raised[devices], state.patience[devices], np.maximum(state.patience[devices] / 2, 1)
         )
-        if not baseline.steady:
-            raised = state.raised[devices, checks.columns.residual]
-            overdue = ((raised > 0) & (state.count[devices, None] - raised >= NEW_NORMAL)).any(axis=1)
-            for device, row in zip(devices[overdue], rows[overdue], strict=True):
-                yield from self._case(device, row).give_up()
+        if not baseline.steady and state.alarmed[devices].any():
+            late = overdue(checks, state, devices)
+            for place in np.flatnonzero(late.any(axis=1)):
+                yield from self._case(devices[place], rows[place]).give_up(late[place])
         yield from drift.advise(checks, state, devices, rows)
 
     def _case(self, device: int | np.integer, row: int | np.integer) -> Case:
