@@ -89,7 +89,7 @@ def fit_model(
 
 
 def _notes(baseline: Baseline) -> list[str]:
-    if baseline.steady or baseline.rows >= ENOUGH:
+    if baseline.steady or baseline.rows >= 0.75 * ENOUGH:
         return []
     return [
         f"These channels wander, and {baseline.rows:,} rows cannot show how far. Slow faults must be larger "

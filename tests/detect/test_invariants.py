@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from gateway.detect.adaptive.scans import cusum, sliding, streak
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
-from gateway.offline.synthetic import Fault, SensorArray, device_names
+from gateway.fitting import Training, fit_model
+from gateway.offline.synthetic import Fault, SensorArray, channel_names, device_names
 from gateway.records import SECOND, Readings
-from tests.support.data import START, fitted
+from tests.support.data import START, fitted, readings_of
 from tests.support.watch import faulty, weather
 
 ROWS, DEVICES, WIDTH = 1500, 3, 8
@@ -116,6 +117,14 @@ def test_times_that_jitter_repeat_or_step_back_change_no_alarm(seed):
         return [(change.row, change.event.message) for change in changes]
 
     assert alarms(START + SECOND * random.integers(20, size=len(readings))) == alarms(np.full(len(readings), START))
+
+
+def test_the_period_of_the_readings_does_not_change_the_baseline():
+    values = weather(1000)
+    readings = readings_of(values)
+    slower = replace(readings, time=START + 3600 * (readings.time - START))
+    model = fit_model(Training(slower, channel_names(WIDTH), "test", timed=True), "pump", 1, START).model
+    assert model.baseline == fitted(values).baseline
 
 
 @given(st.lists(st.integers(-5, 5), min_size=4, max_size=40), st.integers(0, 9), st.sampled_from([1, 300]))

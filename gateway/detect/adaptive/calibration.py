@@ -6,7 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from gateway.detect.adaptive.baseline import Baseline
-from gateway.detect.adaptive.checks import LEVEL_RATE, NOISE_RATE, Q_RATE, SURPRISE_RATE, Checks, Measured
+from gateway.detect.adaptive.checks import (
+    CHANGE_FREEDOM,
+    LEVEL_RATE,
+    NOISE_RATE,
+    Q_RATE,
+    SURPRISE_RATE,
+    Checks,
+    Measured,
+)
 from gateway.detect.adaptive.columns import Columns
 from gateway.detect.adaptive.covariance import Covariance
 from gateway.detect.adaptive.state import BLOCK, ONLY
@@ -15,6 +23,7 @@ from gateway.pca.projection import Pca
 from gateway.records import Floats
 
 _WANDERING = 2.0  # times the level's spread under white noise
+_SEASONAL_NOISE = 2.75  # where levels wander, so does the variance
 # The lowest limits, in standard deviations. Together they give white noise about one false alarm in a
 # few million readings of 16 channels.
 _STEP_FLOOR, _SPIKE_FLOOR, _LEVEL_FLOOR, _NOISE_FLOOR, _SURPRISE_FLOOR, _Q_FLOOR = 5.0, 6.5, 5.4, 5.2, 6.4, 7.5
@@ -75,12 +84,14 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
         step=_STEP_FLOOR * noise / np.sqrt(np.maximum(changing, 0.05)),
         spike=_SPIKE_FLOOR * jumpiness,
         level=_LEVEL_FLOOR * white,
-        # Successive changes share a reading, which costs a third of their degrees of freedom.
-        noise=_squares_limit(_NOISE_FLOOR, 2 / 3, NOISE_RATE, rows),
+        noise=_squares_limit(_NOISE_FLOOR, CHANGE_FREEDOM, NOISE_RATE, rows),
         surprise=_squares_limit(_SURPRISE_FLOOR, int(np.count_nonzero(pca.sd)), SURPRISE_RATE, rows),
         q=_squares_limit(_Q_FLOOR, covariance.freedom_of_q(), Q_RATE, rows),
     )
-    return replace(baseline, steady=bool((_rms(level) < _WANDERING * white).all()), floor=floor, usual=usual)
+    steady = bool((_rms(level) < _WANDERING * white).all())
+    if not steady:
+        floor[columns.noise] = np.maximum(floor[columns.noise], _SEASONAL_NOISE)
+    return replace(baseline, steady=steady, floor=floor, usual=usual)
 
 
 def _rms(rows: Floats) -> Floats:

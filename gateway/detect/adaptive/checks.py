@@ -31,6 +31,7 @@ LEVEL_RATE, NOISE_RATE, SURPRISE_RATE, Q_RATE = 1 / 32, 1 / 96, 1 / 8, 1 / 16
 # One reading counts for at most this many limits, so it cannot trip an average or linger in one.
 _MOST = 4.0
 ROUGHEST = 9.0
+CHANGE_FREEDOM = 2 / 3  # successive changes share a reading, so each is worth less than a fresh sample
 _STEP_PENALTY = 3.5  # times the largest change nearby, taken off a step
 _FARTHEST = 1e9  # standard deviations; keeps rounding in other channels small
 _RESET = -(2**40)

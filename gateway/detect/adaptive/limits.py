@@ -21,6 +21,7 @@ _QUIETEST = 0.5  # times the model's noise
 # An alarm this short (readings) and this near its limits shows that they were too tight.
 _BRIEF, _MARGINAL = 48, 2.0
 _HABIT = 3  # alarms of one kind on one channel
+_CLIMBING = 0.6  # of the way to a limit
 _WILDEST = 100.0  # the most that one reading's roughness counts for
 
 
@@ -48,7 +49,8 @@ class Limits:
         floor[:, columns.step.start : columns.level.stop] *= np.concatenate([louder] * 3, axis=1)
         floor[:, columns.whole] *= np.maximum(np.vecdot(louder, louder)[:, None] / columns.width, 1)
         # The centre is only an estimate, and its error adds to the level's.
-        floor[:, columns.level] *= np.sqrt(1 + 2 / LEVEL_RATE / state.seen[devices, None])
+        behind = np.minimum(state.seen[devices, None], _CENTRE_MEMORY)
+        floor[:, columns.level] *= np.sqrt(1 + 2 / LEVEL_RATE / behind)
         reach = np.maximum(floor - neutral, self._margin * (usual - neutral))
         # A short history understates how far a check goes in health, most of all a slow one on wandering data.
         learned = state.learned[devices, None]
@@ -95,6 +97,20 @@ class Limits:
                 learned[columns.residual.start + column % columns.width : columns.surprise : columns.width] = True
         state.usual[device] = np.maximum(state.usual[device], learned * np.minimum(lesson, _MARGINAL * limit))
         self.set(state, np.array([device]))
+
+    def defer(self, state: State, devices: Ints) -> Bools:
+        """Drops, never twice running, the blocks that end with a noise average well on its way to its limit.
+
+        That average is slow. To learn from the start of a fault would move the limit out of its reach.
+        """
+        noise, width = self._columns.noise, self._columns.width
+        excess = self._checks.averages(state, devices)[:, width : 2 * width] - 1
+        climbing = (excess > _CLIMBING * (state.limit[devices, noise] - 1)) & state.armed[devices, noise]
+        state.deferred[devices] = climbing.any(axis=1) & ~state.deferred[devices] & (state.stage[devices] == WATCHING)
+        deferred: Bools = state.deferred[devices]
+        if deferred.any():
+            self._checks.next_block(state, devices[deferred])
+        return deferred
 
     def follow(self, state: State, devices: Ints) -> None:
         """Ends the devices' blocks, and moves their baselines towards what the blocks held."""

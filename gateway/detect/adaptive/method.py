@@ -109,6 +109,8 @@ class Adaptive:
         for device, row in zip(devices[guess], rows[guess], strict=True):
             self._case(device, row).settle()
         devices, rows, stage = devices[~guess], rows[~guess], stage[~guess]
+        kept = ~self._limits.defer(state, devices)
+        devices, rows, stage = devices[kept], rows[kept], stage[kept]
         if not len(devices):
             return
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.detect.adaptive.checks import Checks, Measured
+from gateway.detect.adaptive.checks import CHANGE_FREEDOM, Checks, Measured
 from gateway.detect.adaptive.scans import cusum
 from gateway.detect.adaptive.state import State
 from gateway.records import Bools, Floats, Ints
@@ -90,10 +90,10 @@ class _Alarms:
 
     def noise(self) -> Floats:
         """The log likelihood ratio of the usual variance against the faulty one."""
-        faulty = np.maximum(self._own(self.state.size) / 2, 2.2)  # it was estimated at a bad moment
+        faulty = np.maximum(self._own(self.state.size) / 2, 2.0)  # it was estimated at a bad moment
         usual = np.maximum(faulty / 30, 1)
         odds = 0.5 * (np.log(faulty / usual) - self._series(self.measured.roughness) * (1 / usual - 1 / faulty))
-        return self._if_present(odds / _LOG_ODDS)
+        return self._if_present(CHANGE_FREEDOM * odds / _LOG_ODDS)
 
     def process(self) -> Floats:
         """Every check on the residuals is well under its limit."""

@@ -53,6 +53,7 @@ class State:
         self.usual: Floats = blank(checks)
         self.limit: Floats = blank(checks, fill=np.inf)
         self.calm: Ints = blank(kind=np.int64)
+        self.deferred: Bools = blank(kind=np.bool_)  # the last block was not learned from
         self.sums: Floats = blank(2 * width)  # of distances from the centre, then of roughness
         self.peak: Floats = blank(checks)
         self.lesson: Floats = blank(checks)  # the peaks of a trip and its alarm

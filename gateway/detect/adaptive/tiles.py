@@ -18,7 +18,7 @@ Take = Callable[[Ints, Ints, Ints], Ints]
 
 def after_gap(interval: Ints, before: Ints) -> Bools:
     """Whether a reading came so long after the last, and so unusually, that the two say nothing of each other."""
-    return (interval > 60 * SECOND) & (interval > 3 * before)
+    return (interval > 60 * SECOND) & (interval > 3 * before) & (before > 0)
 
 
 def work_off(readings: Readings, state: State, take: Take) -> None:
