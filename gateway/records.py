@@ -44,6 +44,18 @@ class Readings:
         held = None if self.held is None else self.held[rows]
         return type(self)(self.names, self.device[rows], self.time[rows], self.values[rows], held)
 
+    def columns(self, chosen: list[int]) -> Self:
+        held = None if self.held is None else self.held[:, chosen]
+        return type(self)(self.names, self.device, self.time, self.values[:, chosen], held)
+
+    def arrays(self) -> Arrays:
+        arrays: Arrays = {"device": self.device.astype(np.int32), "time": self.time, "values": self.values}
+        return arrays if self.held is None else arrays | {"held": self.held}
+
+    @classmethod
+    def of_arrays(cls, arrays: Arrays, names: Sequence[str]) -> Self:
+        return cls(names, arrays["device"].astype(np.int64), arrays["time"], arrays["values"], arrays.get("held"))
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Consecutive parts of one stream as a single record."""

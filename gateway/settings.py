@@ -3,11 +3,12 @@
 import os
 import tomllib
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from gateway.detect.settings import DetectionSettings
 from gateway.errors import UserError, explain
@@ -18,6 +19,10 @@ from gateway.wire.payloads.settings import PayloadSettings, TableSettings
 
 ENV_PREFIX = "PCA_GATEWAY_"
 MqttVersion = Literal["5", "3.1.1"]
+
+# What a route may set. The routes of one model must agree on the first group.
+MODEL_KEYS = ["model", "learn", "channels", "bound", "bound_sd", "max_age", "interval", *DetectionSettings.model_fields]
+ROUTE_KEYS = [*MODEL_KEYS, "topic", "format", "byte_order", "mapping", "timezone", "missing"]
 
 
 class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
@@ -47,6 +52,13 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
 
     models: Path = Field(Path("models"), description="The folder of models.")
     model: str | None = Field(None, description="NAME or NAME@vN. Needed if the folder has several names.")
+    learn: int | None = Field(
+        None, ge=50, le=100_000, description="With no model yet, fit one from this many readings."
+    )
+    channels: Annotated[list[str], NoDecode] = Field(
+        [], description="The channels to fit, as a,b,c; otherwise every numeric one."
+    )
+    route: list[dict[str, Any]] = Field([], description="Tables that each give a topic its own model and settings.")
 
     id: str = Field("gateway", pattern=NAME_PATTERN, description="This gateway's level in output topics.")
     state: Path = Field(Path("state"), description="The folder for what survives a restart.")
@@ -62,6 +74,7 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
     )
     flush: float = Field(10, ge=0, le=86_400, description="The most seconds that a score waits for its frame.")
     outbox_mb: float = Field(256, gt=0, description="Megabytes of unsent scores to keep; then the oldest go.")
+    history_mb: float = Field(128, ge=0, description="Megabytes of past readings to keep for fitting.")
     backlog_rate: float = Field(100, ge=1, description="Frames a second at which a backlog is sent.")
 
     @field_validator("bound", mode="before")
@@ -72,6 +85,27 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
         if not all(isinstance(flag, str) and "=" in flag for flag in given):
             raise ValueError("write --bound CHANNEL=ERROR, or in the file a table [bound] with lines like T1 = 0.5")
         return dict(flag.rsplit("=", 1) for flag in given)
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _split_channels(cls, given: object) -> object:
+        return [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given
+
+    @cached_property
+    def routes(self) -> list["Settings"]:
+        """The settings of each [[route]], with these for what it leaves out; or these alone."""
+        routes = []
+        for number, own in enumerate(self.route, 1):
+            _refuse_unknown(list(own), ROUTE_KEYS, f"route {number}")
+            try:
+                routes.append(Settings(**{**dict(self), **own, "route": []}))
+            except ValidationError as error:
+                raise UserError(f"Bad setting in route {number}: {explain(error)}.") from None
+        return routes or [self]
+
+    def of_model(self, name: str) -> "Settings":
+        """Those of the model's first route, if it has one."""
+        return next((route for route in self.routes if (route.model or "").partition("@")[0] == name), self)
 
     @property
     def detection(self) -> DetectionSettings:

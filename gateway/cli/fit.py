@@ -1,4 +1,4 @@
-"""`pca-gateway fit`: the next version of a model, from a table of normal running."""
+"""`pca-gateway fit`: the next version of a model, from readings of normal running."""
 
 import time
 from pathlib import Path
@@ -11,23 +11,22 @@ from gateway.cli.options import TABLES, with_settings
 from gateway.cli.summary import print_summary
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
+from gateway.offline.training import read_training, within
 from gateway.pca.fit import Components, Scale
 from gateway.records import Bools, rfc3339
 from gateway.settings import Settings
 from gateway.store.registry import Registry
-from gateway.tables.read import Table
 
 _STRETCHES_SHOWN = 3
 
 
-@with_settings("models", *TABLES)
+@with_settings("models", "channels", "running", "settle", *TABLES)
 def command(
     settings: Settings,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of readings from normal running.")],
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="A table of normal running, or a gateway's state folder.")
+    ],
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="The model's name.")],
-    channels: Annotated[
-        str | None, typer.Option(metavar="a,b,c", help="The columns to use.", show_default="every numeric one")
-    ] = None,
     components: Annotated[
         str | None, typer.Option(metavar="K|auto", help="How many scores to keep.", show_default="3")
     ] = None,
@@ -35,18 +34,21 @@ def command(
         float | None, typer.Option(metavar="SHARE", help="Keep the fewest that explain this share, such as 0.95.")
     ] = None,
     scale: Annotated[Scale, typer.Option(help="How channels are weighed against each other.")] = "noise",
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Use rows from this time on.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Use rows before this time.")] = None,
+    without: Annotated[list[str] | None, typer.Option(metavar="START..END", help="Leave a period out.")] = None,
 ) -> None:
     """Fit the next version of a model."""
     registry = Registry(settings.models)
     version, count = registry.next_version(name), _components(components)
-    table = Table(data, settings, [each.strip() for each in (channels or "").split(",") if each.strip()])
-    readings = table.whole()
-    training = Training(readings.take(table.time_order(readings)), table.channels, data.name, table.timed)
+    settings = settings.of_model(name)
+    training, notes = read_training(data, name, settings)
+    training = within(training, since, until, without or [], settings)
     fitted = fit_model(training, name, version, time.time_ns() // 1000, count, variance, scale)
     path = registry.add(fitted.model)
 
     print_summary(fitted.model)
-    for note in [*table.notes, *fitted.notes]:
+    for note in [*notes, *fitted.notes]:
         print(note)
     for reason, rows in fitted.set_aside.items():
         if rows.any():

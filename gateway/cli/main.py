@@ -10,7 +10,20 @@ from typing import Annotated
 import typer
 
 # Each is a module here with a `command`, in the order of the help.
-COMMANDS = ("demo", "inspect", "run", "fit", "score", "report", "reconstruct", "simulate", "models")
+COMMANDS = (
+    "demo",
+    "inspect",
+    "run",
+    "fit",
+    "score",
+    "report",
+    "reconstruct",
+    "simulate",
+    "models",
+    "status",
+    "shelve",
+    "rebaseline",
+)
 
 
 def main() -> None:

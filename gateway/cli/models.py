@@ -48,7 +48,7 @@ def show(settings: Settings, name: Annotated[str | None, typer.Argument(metavar=
 def promote(settings: Settings, name: Name, version: Annotated[str, typer.Argument(metavar="vN")]) -> None:
     """Make a version the active one."""
     Registry(settings.models).promote(name, parse_version(version))
-    print(f"{name}@{version} is active. A running gateway takes it up when restarted.")
+    print(f"{name}@{version} is active. A running gateway takes it up within seconds.")
 
 
 @command.command()

@@ -20,7 +20,9 @@ DETECTION = tuple(DetectionSettings.model_fields)
 TABLES = (*ReadingSettings.model_fields, *TableSettings.model_fields, "max_devices")
 # Other users of a machine can read a command line, so a password is never a flag.
 _SECRET = tuple(name for name, field in Settings.model_fields.items() if SecretStr in get_args(field.annotation))
-EVERY = tuple(name for name in Settings.model_fields if name not in (*_SECRET, *TableSettings.model_fields, "mapping"))
+EVERY = tuple(
+    name for name in Settings.model_fields if name not in (*_SECRET, *TableSettings.model_fields, "mapping", "route")
+)
 
 _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]
 
@@ -55,7 +57,7 @@ def _flag(name: str) -> Any:
         help=field.description,
         show_default=str(field.default) if isinstance(field.default, str | int | float | Path) else False,
     )
-    repeats = get_origin(field.annotation) in (list, dict)
+    repeats = get_origin(field.annotation) in (list, dict) and name != "channels"
     return Annotated[list[str] | None if repeats else str | None, option]
 
 

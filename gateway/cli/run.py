@@ -4,7 +4,6 @@ from gateway.cli.options import EVERY, with_settings
 from gateway.cli.signals import stop_on_signals
 from gateway.live.serve import Gateway
 from gateway.settings import Settings
-from gateway.store.registry import Registry
 
 
 @with_settings(*EVERY)
@@ -15,4 +14,4 @@ def command(settings: Settings) -> None:
     Passwords come from PCA_GATEWAY_PASSWORD and PCA_GATEWAY_UPSTREAM_PASSWORD, or from files.
     """
     stop = stop_on_signals()
-    Gateway(settings, Registry(settings.models).load(settings.model)).serve(stop)
+    Gateway(settings).serve(stop)

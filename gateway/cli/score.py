@@ -25,6 +25,7 @@ def command(
 ) -> None:
     """Score a file of readings, as the service would."""
     model = Registry(settings.models).load(settings.model)
+    settings = settings.of_model(model.name)
     table = Table(data, settings, model.channels)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
     scorer = score_table(table, model, settings.detection, out)

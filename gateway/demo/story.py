@@ -20,6 +20,7 @@ from gateway.mqtt.link import Link
 from gateway.offline.simulate import Fleet, publish
 from gateway.offline.synthetic import Fault, FaultKind, SensorArray, channel_names
 from gateway.settings import Settings
+from gateway.store.registry import Registry
 from gateway.wire import topics
 from gateway.wire.messages import Messages
 
@@ -42,9 +43,16 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
     with embedded_broker() as url, TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
         # Built without the environment, so that a real gateway's settings cannot point the demo at a real broker.
         settings = Settings.model_construct(
-            broker=url, mqtt_version="3.1.1", id="demo", state=Path(folder), http=http, flush=2
+            broker=url,
+            mqtt_version="3.1.1",
+            id="demo",
+            state=Path(folder, "state"),
+            models=Path(folder),
+            http=http,
+            flush=2,
         )
-        gateway = Gateway(settings, model)
+        Registry(settings.models).add(model)
+        gateway = Gateway(settings)
         serving = pool.submit(gateway.serve, stop)
         try:
             while not (gateway.stats.ready or serving.done() or stop.wait(0.02)):

@@ -1,6 +1,7 @@
 """Watches every device of one model, and turns findings into alarm events."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -89,6 +90,13 @@ class Monitor:
             changes += self._write_off(self.methods.hand_over(alarmed), now)  # the old method's advisories
         return changes
 
+    @contextmanager
+    def past(self) -> Iterator[None]:
+        """Readings observed meanwhile were heard when they came, and do not show that a device is back."""
+        silence, self._silence = self._silence, Silence()
+        yield
+        self._silence = silence
+
     def take_over(self, old: "Monitor", now: int) -> list[Change]:
         """Continues from a monitor of the same channels, or from one that had no model."""
         self._names, self._known, self._silence, self._ledger = old._names, old._known, old._silence, old._ledger
@@ -107,6 +115,7 @@ class Monitor:
 
     def retire(self, now: int) -> list[Change]:
         """Clears every alarm, since nothing will watch these devices with this model again."""
+        self._silence = Silence()
         return self._write_off(list(self._ledger.active), now, keep=None)
 
     def alarms(self, device: int) -> list[Event]:
@@ -143,7 +152,7 @@ class Monitor:
 
     def load(self, arrays: Arrays, names: Sequence[str]) -> None:
         """Restores a dump made with the same model and settings, and with these devices."""
-        self._names, self._known = names, len(names)
+        self._names, self._known, self._changed = names, len(names), set(range(len(names)))
         self.methods.load(part(arrays, "methods"))
         self._gate.load(part(arrays, "gate"))
         self._silence.load(part(arrays, "silence"))

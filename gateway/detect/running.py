@@ -16,6 +16,16 @@ _OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": opera
 _LONG_AGO = -(1 << 60)
 
 
+def channel_of(rule: str) -> str:
+    return _parsed(rule)[1]
+
+
+def _parsed(rule: str) -> re.Match[str]:
+    if not (match := _RULE.fullmatch(rule)):
+        raise UserError(f"Cannot read the running condition {rule!r}. Write it like 'speed > 100'.")
+    return match
+
+
 class Gate:
     """`rule` is like `speed > 100`; with None, every reading is from a running machine."""
 
@@ -28,8 +38,7 @@ class Gate:
         self._column: int | None = None
         if rule is None:
             return
-        if not (match := _RULE.fullmatch(rule)):
-            raise UserError(f"Cannot read the running condition {rule!r}. Write it like 'speed > 100'.")
+        match = _parsed(rule)
         if match[1] not in channels:
             raise UserError(f"The running condition needs {match[1]!r} among the channels: {listed(channels)}.")
         self._column, self._holds, self._level = list(channels).index(match[1]), _OPERATORS[match[2]], float(match[3])

@@ -1,7 +1,6 @@
 """The input side of the local broker: the subscription, bad messages, and loss that happens at the broker."""
 
 import logging
-from collections.abc import Sequence
 
 from gateway.mqtt.client import Connection
 from gateway.mqtt.link import Link
@@ -18,14 +17,15 @@ _BROKER_DROPS = topics.BROKER_DROPS.encode()
 
 
 class Intake:
-    def __init__(self, link: Link, filters: Sequence[str], notes: Notes, stats: Stats) -> None:
-        self._link, self._filters, self._notes, self._stats = link, filters, notes, stats
+    def __init__(self, link: Link, notes: Notes, stats: Stats) -> None:
+        self._link, self._filters, self._notes, self._stats = link, link.filters, notes, stats
+        self.topics = " and ".join(link.filters)
         self._logged: dict[str, float] = {}
         self._connection: Connection | None = None
         self.last_rejection = ""
         link.optional_filter = topics.BROKER_DROPS
-        link.stale_filters = [each for each in notes.filters if each not in filters]
-        notes.filters = [*link.stale_filters, *filters]
+        link.stale_filters = [each for each in notes.filters if each not in link.filters]
+        notes.filters = [*link.stale_filters, *link.filters]
 
     def step(self) -> Messages:
         messages = self._link.step()

@@ -9,8 +9,8 @@ from importlib.metadata import version
 
 from gateway.errors import UserError
 from gateway.live.announcer import session_for
+from gateway.live.plan import plans_of
 from gateway.live.service import Service
-from gateway.model import Model
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link
 from gateway.settings import Settings
@@ -19,7 +19,6 @@ from gateway.store.state import State, locked, start_afresh
 from gateway.web.board import Board
 from gateway.web.server import WebServer
 from gateway.web.stats import Stats
-from gateway.wire.frames.bounds import channel_bounds, described
 
 log = logging.getLogger(__name__)
 
@@ -27,27 +26,20 @@ log = logging.getLogger(__name__)
 class Gateway:
     """Checks the settings when made; `serve` does the rest."""
 
-    def __init__(self, settings: Settings, model: Model) -> None:
-        self._settings, self._model = settings, model
-        self._pattern = settings.pattern
-        self._pattern.refuse_loop(settings.id)
-        self._bounds = channel_bounds(
-            model, settings.bound, settings.bound_sd
-        )  # refuses a channel that the model lacks
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._plans = settings, plans_of(settings)
         self._local = Endpoint.of(settings)
         upstream = Endpoint.of(settings, upstream=True) if settings.upstream else None
         self._upstream = upstream if str(upstream) != str(self._local) else None
         self._quota = round(settings.outbox_mb * 1e6)
-        self.stats = Stats(version("pca-gateway"), model.ref, time.monotonic())
+        self.stats = Stats(version("pca-gateway"), time.monotonic())
         self.url: str | None = None
 
     def serve(self, stop: threading.Event) -> None:
         folder = self._settings.state
         with locked(folder), WebServer(self._settings, self.stats) as web:
             self.url = web.url
-            log.info("pca-gateway %s with %s. Live page: %s/", self.stats.version, self._model.ref, web.url)
-            if self._settings.encoding == "packed":
-                log.info("Values upstream are within: %s.", described(self._model.channels, self._bounds))
+            log.info("pca-gateway %s. Live page: %s/", self.stats.version, web.url)
 
             def should_stop() -> bool:
                 if not web.thread.is_alive():
@@ -75,13 +67,13 @@ class Gateway:
 
     def _run(self, should_stop: Callable[[], bool]) -> None:
         settings, stats = self._settings, self.stats
-        links = [Link(self._local, session_for(settings, stats), [self._pattern.filter])]
+        links = [Link(self._local, session_for(settings, stats), [route.pattern.filter for route in settings.routes])]
         if self._upstream:
             # Never strict: alarms must go on locally whatever is wrong upstream.
             links.append(Link(self._upstream, session_for(settings, stats, "-up"), strict=False))
         try:
-            with closing(State(settings.state, self._quota)) as state:
-                Service(settings, self._model, self._pattern, links, state, stats).run(should_stop)
+            with closing(State(settings.state, self._quota, round(settings.history_mb * 1e6))) as state:
+                Service(settings, self._plans, links, state, stats).run(should_stop)
         finally:
             for link in links:
                 if link.connection:

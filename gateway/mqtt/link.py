@@ -3,13 +3,13 @@
 import logging
 import random
 import select
-import threading
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from gateway.background import in_background
 from gateway.errors import UserError
 from gateway.mqtt import diagnosis
 from gateway.mqtt.client import Connection, Session
@@ -32,7 +32,7 @@ class Link:
     """
 
     def __init__(self, endpoint: Endpoint, session: Session, filters: Sequence[str] = (), strict: bool = True) -> None:
-        self.endpoint, self._session, self._filters, self._strict = endpoint, session, filters, strict
+        self.endpoint, self._session, self.filters, self._strict = endpoint, session, filters, strict
         self.stale_filters: list[str] = []  # to unsubscribe; emptied once the broker confirms
         self.optional_filter: str | None = None  # subscribed at QoS 0, and not missed if refused
         self.connection: Connection | None = None
@@ -91,29 +91,18 @@ class Link:
         self.connection, self.ready = None, False
 
     def _dial(self) -> None:
-        attempt = self._attempt = Connection(self.endpoint, self._session)
-        outcome: Future[None] = Future()
-        self._dialling = outcome
-
-        def dial() -> None:
-            try:
-                attempt.dial()
-                outcome.set_result(None)
-            except BaseException as error:  # raised again in `step`
-                outcome.set_exception(error)
-
-        # A daemon, so that a lookup that hangs cannot hold up the exit.
-        threading.Thread(target=dial, name="dial", daemon=True).start()
+        self._attempt = Connection(self.endpoint, self._session)
+        self._dialling = in_background(self._attempt.dial)
 
     def _begin(self, connection: Connection) -> None:
-        self.connection, self.problem, self.ready = connection, None, not self._filters
+        self.connection, self.problem, self.ready = connection, None, not self.filters
         if self._brief_in_a_row < 3:
             log.info("Connected to %s.", self.endpoint)
         if self.stale_filters:
             self._requests["stale"] = connection.unsubscribe(self.stale_filters)[1]
-        if self._filters:
+        if self.filters:
             wish = SubscribeOptions(qos=1) if self.endpoint.mqtt5 else 1
-            self._requests["filters"] = connection.subscribe([(each, wish) for each in self._filters])[1]  # type: ignore[arg-type]
+            self._requests["filters"] = connection.subscribe([(each, wish) for each in self.filters])[1]  # type: ignore[arg-type]
         if self.optional_filter:
             self._requests["optional"] = connection.subscribe(self.optional_filter)[1]
         self._strict = self._strict and not self.ready
@@ -127,7 +116,7 @@ class Link:
             if purpose == "stale":
                 self.stale_filters = []
             elif purpose == "filters":
-                wanted = " and ".join(self._filters)
+                wanted = " and ".join(self.filters)
                 if refusal := next((code for code in codes if code.is_failure), None):
                     text = f"{self.endpoint} refused the subscription to {wanted}: {refusal}. Check its access list."
                     self._report(diagnosis.Diagnosis(text, mistake=True))

@@ -8,10 +8,12 @@ from pathlib import Path
 from gateway.errors import UserError
 
 FORMAT_VERSION = 1  # of the database, its journal entries and the snapshot together
+DATABASE, SNAPSHOT = "gateway.db", "snapshot.npz"
 
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE notes (id INTEGER PRIMARY KEY CHECK (id = 1), json TEXT NOT NULL);
+-- An entry's position is the count of bytes up to its end.
 CREATE TABLE journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL);
 CREATE TABLE models (topic TEXT PRIMARY KEY, payload BLOB NOT NULL);
 -- AUTOINCREMENT, because a sender's cursor relies on ids that never return.
@@ -50,12 +52,11 @@ def translated() -> Iterator[None]:
 
 
 def connect(path: Path, schema: str = _SCHEMA, newest: int = FORMAT_VERSION) -> sqlite3.Connection:
-    database = sqlite3.connect(path, timeout=0)
+    database = sqlite3.connect(path, timeout=5)
     database.text_factory = bytes
     try:
         database.executescript(
             """
-            PRAGMA locking_mode = EXCLUSIVE;  -- no shared-memory file, and no second writer
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;  -- a commit survives a power cut
             PRAGMA secure_delete = OFF;  -- some builds overwrite deleted rows, which wears the card

@@ -5,12 +5,13 @@ import math
 import sqlite3
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gateway.records import Arrays
+from gateway.records import Arrays, pack_texts, unpack_texts
 from gateway.store.database import DamagedStateError
 from gateway.store.files import replacing
 
@@ -21,13 +22,35 @@ _TIMES_SNAPSHOT = 2
 _MOST_ENTRIES = 3600
 
 
+class Listing(NamedTuple):
+    """One model's stage in a snapshot. While it is being learned, it has no lineage and no channels."""
+
+    name: str
+    stream: int
+    lineage: list[str]
+    channels: list[str]
+
+
+def pack_listings(listings: list[Listing]) -> Arrays:
+    return {"listings": pack_texts([json.dumps(each) for each in listings])}
+
+
+def unpack_listings(snapshot: Mapping[str, Any]) -> list[Listing]:
+    return [Listing(*json.loads(text)) for text in unpack_texts(snapshot["listings"])]
+
+
+def entry_key(stream: int, replayed: bool = True) -> str:
+    """Under which a stage's arrays are nested. What is not to be replayed is kept as history alone."""
+    return f"{stream}" if replayed else f"{stream}-past"
+
+
 class Journal:
     def __init__(self, database: sqlite3.Connection, snapshot: Path) -> None:
         self._database, self._path = database, snapshot
         self._added: list[tuple[int, bytes]] = []
         self._position = self._covered = 0  # of the last entry, and of the last that the snapshot includes
         self._trim = False
-        self.bytes = self.snapshot_bytes = 0
+        self._entries = self.snapshot_bytes = 0
 
     def read_snapshot(self) -> Arrays | None:
         if not self._path.exists():
@@ -47,36 +70,42 @@ class Journal:
         """Those after the snapshot. Read both, in that order, before writing."""
         query = "SELECT position, entry FROM journal WHERE position > ? ORDER BY position"
         for position, entry in self._database.execute(query, (self._position,)):
-            if position != self._position + 1:
-                raise DamagedStateError(f"the journal lacks entry {self._position + 1}")
-            yield _decode(entry)
-            self._position = position
-            self.bytes += len(entry)
+            arrays = decode_entry(entry)
+            if position != self._position + len(entry) or not self.snapshot_bytes:
+                raise DamagedStateError("the journal does not follow on from the snapshot")
+            yield arrays
+            self._position, self._entries = position, self._entries + 1
 
     def add(self, entry: Arrays) -> None:
-        self._position += 1
-        self._added.append((self._position, encoded := _encode(entry)))
-        self.bytes += len(encoded)
+        encoded = _encode(entry)
+        self._position, self._entries = self._position + len(encoded), self._entries + 1
+        self._added.append((self._position, encoded))
+
+    @property
+    def length(self) -> int:
+        """Of the entries since the snapshot."""
+        return self._position - self._covered
 
     @property
     def snapshot_due(self) -> bool:
         most = max(_LEAST_BYTES, _TIMES_SNAPSHOT * self.snapshot_bytes)
-        return self.bytes >= most or self._position - self._covered >= _MOST_ENTRIES
+        return self.length >= most or self._entries >= _MOST_ENTRIES
 
     def write_snapshot(self, arrays: Arrays) -> None:
         """`arrays` must be the state after the last entry, and that must be committed."""
         with replacing(self._path) as file:
             np.savez(file, allow_pickle=False, position=self._position, **arrays)
             self.snapshot_bytes = file.tell()
-        self._covered, self.bytes, self._trim = self._position, 0, True
+        self._covered, self._entries, self._trim = self._position, 0, True
 
     @property
     def dirty(self) -> bool:
         return bool(self._added or self._trim)
 
-    def write(self) -> None:
+    def write(self, history: int) -> None:
+        """Of the entries that a snapshot has made unnecessary, the last `history` bytes stay."""
         if self._trim:
-            self._database.execute("DELETE FROM journal WHERE position <= ?", (self._covered,))
+            self._database.execute("DELETE FROM journal WHERE position <= ?", (self._covered - history,))
         self._database.executemany("INSERT INTO journal VALUES (?, ?)", self._added)
 
     def committed(self) -> None:
@@ -90,7 +119,7 @@ def _encode(arrays: Arrays) -> bytes:
     return zlib.crc32(body).to_bytes(4) + body
 
 
-def _decode(entry: object) -> Arrays:
+def decode_entry(entry: object) -> Arrays:
     if not isinstance(entry, bytes) or zlib.crc32(memoryview(entry)[4:]).to_bytes(4) != entry[:4]:
         raise DamagedStateError("a journal entry fails its checksum")
     at = entry.index(b"\n", 4) + 1

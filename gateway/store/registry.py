@@ -30,6 +30,11 @@ class Registry:
         matches = (_VERSION.fullmatch(path.stem) for path in self._home(name).glob("v*.json"))
         return sorted(int(match[1]) for match in matches if match)
 
+    def files(self, name: str) -> list[tuple[str, int, int]]:
+        """Names, sizes and times: equal for as long as nothing about the model changes."""
+        found = ((path.name, path.stat()) for path in self._home(name).glob("*.json"))
+        return sorted((file, stat.st_size, stat.st_mtime_ns) for file, stat in found)
+
     def next_version(self, name: str) -> int:
         return max(self.versions(name), default=0) + 1
 
@@ -38,7 +43,7 @@ class Registry:
 
     def load(self, ref: str | None) -> Model:
         """Reads NAME@vN, the active version of NAME, or with None that of the only name."""
-        name, pinned, label = (ref or self._only_name()).partition("@")
+        name, pinned, label = (ref or self.only_name()).partition("@")
         version = parse_version(label) if pinned else self.active(name)
         known = self._existing(name)
         if version not in known:
@@ -78,10 +83,12 @@ class Registry:
             raise UserError(f"{name!r} cannot name a model. Use up to 64 letters, digits, '-', '_' and '.'.")
         return self.folder / name
 
-    def _only_name(self) -> str:
+    def only_name(self) -> str:
         names = self.names()
         if not names:
-            raise UserError(f"There is no model in {self.folder}. Make one: pca-gateway fit DATA --name NAME")
+            raise UserError(
+                f"There is no model in {self.folder}. Make one: pca-gateway fit DATA --name NAME; or add --learn N."
+            )
         if len(names) > 1:
             raise UserError(f"{self.folder} has several models ({', '.join(names)}). Choose one with --model.")
         return names[0]

@@ -1,7 +1,6 @@
 """The state folder: everything that survives a restart, committed in one transaction."""
 
 import fcntl
-import secrets
 import shutil
 import sqlite3
 from collections.abc import Iterator
@@ -10,14 +9,15 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
+from gateway.detect.alarms import Event
 from gateway.errors import UserError
-from gateway.store.database import DamagedStateError, connect, translated
+from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, connect, translated
 from gateway.store.journal import Journal
 from gateway.store.outbox import Lane, Outbox
 
-_DATABASE, _SNAPSHOT, _DAMAGED = "gateway.db", "snapshot.npz", "damaged"
+_DAMAGED, _LOCK = "damaged", "lock"
 _RESERVE = 32 << 20  # free bytes that frames must leave for the journal and for alarms
-_LEAST_QUOTA = 1 << 20
+_LEAST_QUOTA = _CRAMPED_JOURNAL = 1 << 20  # bytes, on a nearly full disk
 
 
 class Losses(BaseModel):
@@ -27,14 +27,16 @@ class Losses(BaseModel):
     broker_queue: int = 0  # messages that the broker says it dropped, for any client
     session_lost: int = 0  # times that the broker forgot the session, and with it whatever was queued
     disk_full: int = 0  # QoS 0 messages that came while nothing could be stored
+    learning_full: int = 0  # messages dropped while no model could be learned from them
     state_damaged: int = 0  # times that baselines and active alarms had to be given up
 
 
 class Notes(BaseModel):
     """Small facts, rewritten whole when one changes."""
 
-    stream: int = Field(default_factory=lambda: secrets.randbits(32))
-    framed: int = 0
+    framed: dict[int, int] = {}  # by stream, the readings that are in frames
+    shelves: dict[str, int] = {}  # by device, until when
+    withheld: dict[str, Event] = {}  # by id, the active alarms that a shelf keeps back
     filters: list[str] = []  # that the broker's session may hold
     session: str | None = None  # the broker and client id at which there should be one
     broker_drops: int | None = None  # the broker's own count, when last seen
@@ -42,10 +44,11 @@ class Notes(BaseModel):
 
 
 class State:
-    def __init__(self, folder: Path, quota: int) -> None:
-        self._folder, self._quota = folder, quota
+    def __init__(self, folder: Path, quota: int, history: int = 0) -> None:
+        """`quota` is for unsent frames and `history` for past readings, both in bytes."""
+        self._folder, self._quota, self._history = folder, quota, history
         with translated():
-            self._database = connect(folder / _DATABASE)
+            self._database = connect(folder / DATABASE)
         try:
             with translated():
                 self._saved_notes = b"".join(text for (text,) in self._database.execute("SELECT json FROM notes"))
@@ -57,8 +60,8 @@ class State:
             self.close()
             raise DamagedStateError(str(error).partition("\n")[0]) from error
         self._saved_models: dict[str, bytes] | None = None
-        self.journal = Journal(self._database, folder / _SNAPSHOT)
-        self.cramped = False  # the disk has less free space than the reserve
+        self.journal = Journal(self._database, folder / SNAPSHOT)
+        self._cramped = False  # the disk has less free space than the reserve
 
     def commit(self) -> None:
         """Makes every change so far durable. After a DiskError they are still pending, for another try."""
@@ -70,7 +73,7 @@ class State:
                 if self.outbox.dirty:
                     self.outbox.write()
                 if self.journal.dirty:
-                    self.journal.write()
+                    self.journal.write(0 if self._cramped else self._history)
                 if notes != self._saved_notes:
                     self._database.execute("REPLACE INTO notes VALUES (1, ?)", (notes.decode(),))
                 if self.models != self._saved_models:
@@ -80,17 +83,21 @@ class State:
         self.outbox.committed()
         self.journal.committed()
 
+    @property
+    def snapshot_due(self) -> bool:
+        return self.journal.snapshot_due or (self._cramped and self.journal.length > _CRAMPED_JOURNAL)
+
     def close(self) -> None:
         self._database.close()
 
     def _room_for_frames(self) -> int:
         """The quota, or less if the disk would fill first: a full disk would stop the alarms too."""
         spare = shutil.disk_usage(self._folder).free - _RESERVE - 2 * self.journal.snapshot_bytes
-        self.cramped = spare < 0
-        if not self.cramped:
+        self._cramped = spare < 0
+        if not self._cramped:
             return self._quota
         # The file must not grow, but it never shrinks either: frames may keep the pages that it already has.
-        reusable = (self._folder / _DATABASE).stat().st_size - _RESERVE // 8
+        reusable = (self._folder / DATABASE).stat().st_size - _RESERVE // 8
         return min(self._quota, max(reusable * 3 // 4, _LEAST_QUOTA))
 
 
@@ -98,7 +105,7 @@ class State:
 def locked(folder: Path, flags: str = "--state and --id") -> Iterator[None]:
     """Keeps other gateways out of the folder. The system frees the lock however the process ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as file:
+    with (folder / _LOCK).open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -108,20 +115,31 @@ def locked(folder: Path, flags: str = "--state and --id") -> Iterator[None]:
         yield
 
 
+def in_use(folder: Path) -> bool:
+    """Whether a gateway is running on the folder."""
+    try:
+        with (folder / _LOCK).open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
 def start_afresh(folder: Path, quota: int) -> Path:
     """Sets damaged state aside, and carries over what can be read of the unsent messages. Returns where it went."""
     aside = folder / _DAMAGED
     shutil.rmtree(aside, ignore_errors=True)  # only the latest is kept, so that a bad card cannot fill up
     aside.mkdir()
-    for name in (_SNAPSHOT, _DATABASE, f"{_DATABASE}-wal"):
+    for name in (SNAPSHOT, DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm"):
         with suppress(FileNotFoundError):
             (folder / name).rename(aside / name)
-    with closing(State(folder, quota)) as state, closing(sqlite3.connect(aside / _DATABASE)) as damaged:
+    with closing(State(folder, quota)) as state, closing(sqlite3.connect(aside / DATABASE)) as damaged:
         damaged.text_factory = bytes
         with suppress(sqlite3.DatabaseError, ValidationError, UnicodeDecodeError):
             for (text,) in damaged.execute("SELECT json FROM notes"):
-                # A new stream, since the count of readings starts again.
-                state.notes = Notes(**Notes.model_validate_json(text).model_dump(exclude={"stream", "framed"}))
+                state.notes = Notes(**Notes.model_validate_json(text).model_dump(exclude={"framed", "withheld"}))
             state.models = _read_models(damaged)
         state.notes.losses.state_damaged += 1
         state.outbox.salvage(damaged)

@@ -6,16 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gateway.errors import BadMessageError
-from gateway.records import MAX_CHANNELS, MAX_NAME, MAX_VALUE, SECOND
+from gateway.records import MAX_CHANNELS, SECOND
 from gateway.survey.capture import Heard
-from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.documents import TIME_KEYS
-from gateway.wire.payloads.parts import flatten, number
-from gateway.wire.payloads.reader import MessageReader
+from gateway.wire.payloads.named import NamedReader, Row
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
-
-Row = tuple[str, int, dict[str, float]]  # device, time, and values with NaN for bad ones
 
 _LEAST_STEPS = 5  # before a channel is called constant or a counter
 
@@ -73,29 +68,16 @@ class Census:
 
     def rows(self, retained: bool) -> Iterator[Row]:
         """Reads the capture again, as the service would."""
-        settings, mapping = self.settings, self.settings.mapping
-        reader, roster = MessageReader(settings, Births()), Roster(settings.max_devices)
-        roles = {*TIME_KEYS, mapping.time, mapping.device, mapping.quality}
-        renamed = {name: channel for channel, name in mapping.channels.items()}
+        reader, roster = NamedReader(self.settings), Roster(self.settings.max_devices)
         self.rejections, self.retained = Counter(), 0
         for heard in self._heard:
             self.retained += heard.retained
             if heard.retained and not retained:
                 continue
             try:
-                for device, time, fields in reader.read(heard.topic, heard.payload):
-                    values = {
-                        renamed.get(name, name): self._number(value)
-                        for name, value in flatten(fields or {}).items()
-                        if name not in roles and type(value) is not bool and 0 < len(name) <= MAX_NAME
-                    }
-                    if values:
-                        roster.index(device)
-                        yield device, time if time is not None and time >= 0 else heard.time + (time or 0), values
+                for row in reader.read(heard.topic, heard.payload, heard.time):
+                    roster.index(row[0])
+                    yield row
             except BadMessageError as error:
                 self.rejections[error.reason] += 1
                 self.examples.setdefault(error.reason, f"{heard.topic.decode(errors='replace')[:200]!r}: {error}")
-
-    def _number(self, raw: object) -> float:
-        value = number(raw)
-        return value if abs(value) <= MAX_VALUE and value not in self.settings.missing else math.nan

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.detect.alarms import Event
-from gateway.engine.pipeline import Scored
+from gateway.engine.stage import Scored
 from gateway.model import Model
 from gateway.web.traces import Trace, Traces
 

@@ -45,7 +45,7 @@ def _gateway(stats: Stats, gateway_id: str) -> dict[str, object]:
         "id": gateway_id,
         "version": stats.version,
         "models": [model.ref for model in stats.board.models()],
-        "stale": [name for name, stale in dict(stats.stale).items() if stale],
+        "stale": [each.name for each in stats.models if each.stale],
         "condition": condition,
         "message": message,
         "census": stats.devices,

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from gateway.detect.findings import Kind
 from gateway.web.device_metrics import device_metrics
-from gateway.web.stats import Histogram, Stats
+from gateway.web.stats import Histogram, ModelStatus, Stats
 
 PREFIX = "pca_gateway_"
 
@@ -20,16 +20,13 @@ class GatewayCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         stats = self._stats
         ready, (condition, _) = stats.ready and stats.alive, stats.verdict
-        info = GaugeMetricFamily(PREFIX + "info", "The program's version and the model.", labels=["version", "model"])
-        info.add_metric([stats.version, stats.model], 1)
-        yield info
+        yield _family("info", "The program's version.", {stats.version: 1}, "version")
         yield _family("ready", "1 while subscribed and able to store readings.", ready)
         yield _family("scoring", "1 while readings are being scored.", condition == "scoring")
         yield _family("condition", "1 for what the gateway is doing.", {condition: 1}, "condition")
         models = stats.board.models()
         yield _family("model_version", "The active version.", {each.name: each.version for each in models}, "model")
-        stale = {each.name: False for each in models} | stats.stale
-        yield _family("model_stale", "1 when the model is stale and a candidate has been fitted.", stale, "model")
+        yield from _models(stats.models)
 
         yield _family("messages_received_total", "Messages on the input topic.", stats.messages)
         yield _family("payload_received_bytes_total", "Their payloads.", stats.payload_bytes)
@@ -69,6 +66,22 @@ def _histogram(name: str, text: str, histogram: Histogram) -> Metric:
     bounds = [*map(str, histogram.bounds.tolist()), "+Inf"]
     buckets = list(zip(bounds, histogram.counts.cumsum().tolist(), strict=True))
     return HistogramMetricFamily(PREFIX + name, text, buckets, histogram.sum)
+
+
+def _models(models: list[ModelStatus]) -> Iterator[Metric]:
+    stale, troubled = ({each.name: bool(getattr(each, key)) for each in models} for key in ("stale", "problem"))
+    yield _family("model_stale", "1 while most readings are over the model's Q limit.", stale, "model")
+    yield _family("model_problem", "1 while a version cannot be loaded or fitted.", troubled, "model")
+    learned = {each.name: each.learning[0] / each.learning[1] for each in models if each.learning}
+    yield _family("model_learned_ratio", "How far a first model is from being fitted.", learned, "model")
+    marks = [mark for each in models for mark in each.shadow]
+    for name, field, text in (
+        ("shadow_over_limit_ratio", "over_limit", "Readings over the Q limit"),
+        ("shadow_error_ratio", "error", "Reconstruction error in standard deviations"),
+        ("shadow_reading_bytes", "bytes_per_reading", "Frame bytes for each reading"),
+    ):
+        values = {mark.model: getattr(mark, field) for mark in marks}
+        yield _family(name, f"{text}, for a candidate and the active version.", values, "version")
 
 
 def _family(name: str, text: str, values: float | Mapping[str, float], label: str = "") -> Metric:

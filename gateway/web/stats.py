@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gateway.engine.pipeline import Scored
+from gateway.engine.appraisal import Marks
+from gateway.engine.stage import Scored
 from gateway.model import Model
 from gateway.records import SECOND, Floats
 from gateway.web.board import Board
@@ -35,10 +36,35 @@ class BrokerStats:
     refusals: int = 0
 
 
+@dataclass(frozen=True)
+class ModelStatus:
+    model: str  # NAME@vN, or NAME while it is being learned
+    learning: tuple[int, int] | None = None  # readings so far, and needed
+    stale: bool = False
+    candidate: str | None = None
+    problem: str | None = None
+    shadow: list[Marks] = field(default_factory=list)  # the active model's, then the candidate's
+
+    @property
+    def name(self) -> str:
+        return self.model.partition("@")[0]
+
+    @property
+    def published(self) -> dict[str, object]:
+        """What the status topic says. It changes seldom, since each change is a message."""
+        learned = self.learning and 10 * self.learning[0] // self.learning[1] / 10
+        return {
+            "model": self.model,
+            "learned": learned,
+            "stale": self.stale,
+            "candidate": self.candidate,
+            "problem": self.problem,
+        }
+
+
 @dataclass
 class Stats:
     version: str
-    model: str
     heartbeat: float  # the monotonic time at which the service last updated these
     ready: bool = False
     condition: str = "starting"
@@ -53,7 +79,7 @@ class Stats:
     last_scored: float | None = None  # epoch seconds
     q_ratios: Histogram = field(default_factory=lambda: Histogram(0.25, 0.5, 1, 2, 5, 10, 100))
     delays: Histogram = field(default_factory=lambda: Histogram(0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600))
-    stale: dict[str, bool] = field(default_factory=dict)  # by the model's name; true once a candidate is fitted
+    models: list[ModelStatus] = field(default_factory=list)
 
     raised: Counter[str] = field(default_factory=Counter)  # by kind
     devices: dict[str, int] = field(default_factory=dict)  # by condition

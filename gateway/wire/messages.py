@@ -1,5 +1,6 @@
 """A batch of MQTT messages, held as columns so that the hot path makes no object for each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -28,6 +29,9 @@ class Messages:
         self.flags.append(flags)
         self.packet_ids.append(packet_id)
         return self
+
+    def rows(self) -> Iterator[tuple[bytes, bytes, int, int]]:
+        return zip(self.topics, self.payloads, self.flags, self.packet_ids, strict=True)
 
     def extract(self, topic: bytes) -> list[bytes]:
         """Removes the messages on `topic` and returns their payloads."""

@@ -97,10 +97,14 @@ class TopicPattern:
         )
         return device if self._device else SOLE_DEVICE, channel if self._channel else None
 
+    def meets(self, other: str) -> bool:
+        """Whether the subscription covers a topic, or some topic of another filter."""
+        return _overlap(self.filter.split("/"), other.split("/"))
+
     def refuse_loop(self, gateway_id: str) -> None:
         for output in (SCORES, STATUS, "alarms/+", "state/+", EVERY_MODEL):
             topic = prefix(gateway_id) + output
-            if _overlap(self._levels, topic.split("/")):
+            if self.meets(topic):
                 raise UserError(
                     f"The topic {self.pattern} also matches {topic}, so the gateway would read its own output. "
                     "Start it with a fixed level, as in sensors/{device}/readings."
@@ -108,8 +112,9 @@ class TopicPattern:
 
 
 def _overlap(levels: list[str], other: list[str]) -> bool:
-    """Whether some topic matches both filters. Only the first may end in #."""
-    if levels[-1] == "#":
-        levels = levels[:-1]
-        other = other[: len(levels)]
+    """Whether some topic matches both filters."""
+    for _ in range(2):
+        if levels[-1:] == ["#"]:
+            levels = levels[:-1] + ["+"] * (len(other) - len(levels) + (other[-1] != "#"))
+        levels, other = other, levels
     return len(levels) == len(other) and all(a == b or "+" in (a, b) for a, b in zip(levels, other, strict=True))

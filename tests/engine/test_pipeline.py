@@ -15,7 +15,6 @@ from gateway.engine.repeats import REMEMBERED, Repeats
 from gateway.offline.synthetic import SensorArray
 from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.messages import REDELIVERED
-from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 from tests.support.data import START
@@ -28,13 +27,11 @@ NOW = START // 10**6
 
 class Stream:
     def __init__(self, model, limit=100):
-        self.pipeline = Pipeline(Engine(model, DetectionSettings()), FrameEncoder(model, "json"), Roster(limit), 1)
-        self.decoder = Decoder(PayloadSettings(), model.channels, self.pipeline.roster, self.pipeline.births)
+        self.pipeline = Pipeline(1, Roster(limit), Engine(model, DetectionSettings()), FrameEncoder(model, "json"))
+        self.pipeline.open([PayloadSettings()])
 
     def feed(self, messages, flags=0):
-        decoded = self.decoder.decode(batch(messages, flags), START)
-        self.reasons = [rejection.reason for rejection in decoded.rejections]
-        self.pipeline.take(decoded)
+        self.reasons = [rejection.reason for rejection in self.pipeline.take([(batch(messages, flags), START)])]
         return self.pipeline.settle(START)
 
 
@@ -46,14 +43,14 @@ def test_only_a_reading_equal_in_device_time_and_values_is_a_repeat(model):
     stream = Stream(model)
     stream.feed([reading(1), reading(1, 2.0), reading(2), reading(1, device="p8"), reading(1)])
     stream.feed([reading(2), reading(3), reading(4, None), reading(4, None)])
-    assert (stream.pipeline.scored, stream.pipeline.repeated) == (6, 3)
+    assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (6, 3)
 
 
 def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
     stream = Stream(model)
     for flags, count in ((0, 2), (0, 2), (REDELIVERED, 3)):
         stream.feed([reading(None)] * count, flags)
-    assert (stream.pipeline.scored, stream.pipeline.repeated) == (5, 2)
+    assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (5, 2)
 
 
 def test_the_memory_of_repeats_is_bounded():
@@ -109,7 +106,8 @@ def test_a_dump_and_the_journal_restore_the_pipeline(model, cuts, dump_after):
             dump, journal = copy.deepcopy(live.pipeline.dump()), []
 
     restored = Stream(model)
-    restored.pipeline.load(dump, live.pipeline.framed)
+    restored.pipeline.load(dump)
+    restored.pipeline.framed = live.pipeline.framed
     for entry in filter(None, journal):
         restored.pipeline.replay(entry)
     rest = messages[cuts[0] :]  # beginning with repeats

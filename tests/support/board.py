@@ -6,7 +6,7 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.detect.alarms import Channel, Event
-from gateway.engine.pipeline import Scored
+from gateway.engine.stage import Scored
 from gateway.offline.synthetic import device_names
 from gateway.records import Readings
 from gateway.web.board import Board
@@ -19,7 +19,7 @@ class FedStats:
     def __init__(self, model, devices):
         self.model, self.names, self.now = model, [], 1000.0
         self.board = Board(lambda: self.now)
-        self.stats = Stats("1.0", model.ref, time.monotonic(), ready=True, condition="scoring", board=self.board)
+        self.stats = Stats("1.0", time.monotonic(), ready=True, condition="scoring", board=self.board)
         self.grow(devices)
 
     def grow(self, devices):

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from gateway.web.stats import ModelStatus
 from tests.support.board import FedStats
 from tests.support.data import fitted
 
@@ -119,7 +120,7 @@ def test_a_new_version_replaces_the_traces_of_its_own_model_only(model, array):
     pumps.commit(array.sample(1))
     fans.commit(array.sample(1))
     pumps.stats.count_scored(fitted(array.sample(500), version=2), None)
-    pumps.stats.stale["fan"] = True
+    pumps.stats.models = [ModelStatus("pump@v1"), ModelStatus("fan@v1", stale=True)]
     assert list(pumps.series("device_q_ratio")) == ["fan1"]
     assert pumps.series("model_version", by="model") == {"pump": 2, "fan": 1}
     assert pumps.series("model_stale", by="model") == {"pump": 0, "fan": 1}

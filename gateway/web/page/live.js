@@ -72,7 +72,7 @@ function showGateway(gateway, now) {
     scoring && rejected.length && [`Some messages are rejected (${rejected.join(", ")}). The log has examples.`, "warn"],
     gateway.refusals > first.refusals && ["The broker refuses the gateway's messages. The log says why.", "bad"],
     ...gateway.stale.map((name) => [
-      `The model ${name} has gone stale, and a candidate is ready. See: pca-gateway models list`, "info",
+      `The model ${name} has gone stale. For a candidate, see: pca-gateway status`, "info",
     ]),
     losses.length && [`Lost so far. ${losses.join("; ").replace(/^./, (letter) => letter.toUpperCase())}.`, "idle"],
   ].filter(Boolean));

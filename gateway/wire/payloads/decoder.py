@@ -63,15 +63,14 @@ class Decoder:
         self._reader = MessageReader(settings, births)
         self._binding = Binding(channels, settings.mapping.channels)
         self._joined = settings.join is not None
-        self._takes_retained = bool(settings.join and settings.join.max_age) and settings.format != "sparkplug"
+        self._settings = settings
         self._shortcut = _shortcut(settings, self._binding, channels)
         self._devices: dict[bytes, int] = {}  # by topic, for the shortcut
 
     def decode(self, messages: Messages, now: int) -> Decoded:
         batch, shortcut, known = _Batch(now), self._shortcut, self._devices
         devices, marks, rows = batch.devices, batch.marks, batch.rows
-        columns = zip(messages.topics, messages.payloads, messages.flags, messages.packet_ids, strict=True)
-        for topic, payload, flags, packet_id in columns:
+        for topic, payload, flags, packet_id in messages.rows():
             try:
                 device = known.get(topic)
                 if device is None or flags & (RETAINED | OVERSIZED) or not (shortcut and (quick := shortcut(payload))):
@@ -96,10 +95,7 @@ class Decoder:
         return Decoded(readings, identity, may_repeat, batch.rejections, updates, batch.retained)
 
     def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, packet_id: int) -> None:
-        if flags & OVERSIZED:
-            raise BadMessageError("size", f"the message is larger than {MAX_PAYLOAD:,} bytes")
-        if flags & RETAINED and not self._takes_retained:
-            raise BadMessageError("retained", "a retained message is the broker's copy of an old reading")
+        refuse_unread(flags, self._settings)
         problem = None
         checksum = crc32(payload, crc32(topic)) if self._joined else 0
         batch.now += 1  # the join takes equal times for one scan
@@ -133,6 +129,14 @@ class Decoder:
             batch.rows.append(row)
         if problem:
             raise problem
+
+
+def refuse_unread(flags: int, settings: PayloadSettings) -> None:
+    """Rejects a message for how it was delivered. Only a join has a use for a retained one."""
+    if flags & OVERSIZED:
+        raise BadMessageError("size", f"the message is larger than {MAX_PAYLOAD:,} bytes")
+    if flags & RETAINED and not (settings.join and settings.join.max_age and settings.format != "sparkplug"):
+        raise BadMessageError("retained", "a retained message is the broker's copy of an old reading")
 
 
 _CHECKSUM = struct.Struct("d").pack

@@ -1,14 +1,16 @@
 """The devices seen so far, each with a fixed index."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gateway.errors import BadMessageError
 from gateway.records import MAX_NAME
 
 
 class Roster:
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    """A device whose name is `taken`, by one of another model, becomes `name (model)`: both have a state topic."""
+
+    def __init__(self, limit: int, model: str = "", taken: Callable[[str], bool] = lambda _: False) -> None:
+        self._limit, self._model, self._taken = limit, model, taken
         self.names: list[str] = []
         self._index: dict[str, int] = {}
 
@@ -18,11 +20,16 @@ class Roster:
     def index(self, name: str) -> int:
         """The device's index; a new name is added."""
         if name not in self._index:
+            qualified = f"{name:.{MAX_NAME - len(self._model) - 3}} ({self._model})"
             if not 0 < len(name) <= MAX_NAME:
                 raise BadMessageError("device_name", f"a device's name has 1 to {MAX_NAME} characters, not {len(name)}")
-            if len(self.names) >= self._limit:
-                raise BadMessageError("device_limit", f"there are {self._limit} devices already; raise --max-devices")
-            self.restore([name])
+            if qualified not in self._index:
+                if len(self.names) >= self._limit:
+                    raise BadMessageError(
+                        "device_limit", f"there are {self._limit} devices already; raise --max-devices"
+                    )
+                self.restore([qualified if self._taken(name) else name])
+            self._index.setdefault(name, self._index.get(qualified, 0))
         return self._index[name]
 
     def restore(self, names: Iterable[str]) -> None:

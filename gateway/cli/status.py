@@ -1,0 +1,56 @@
+"""`pca-gateway status`: the running gateway's models, conditions and alarms."""
+
+import json
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+from gateway.cli.operator import request
+from gateway.cli.options import with_settings
+from gateway.settings import Settings
+
+_ORDER = ("alarm", "degraded", "silent", "learning", "stopped", "normal")
+
+
+@with_settings("state")
+def command(
+    settings: Settings,
+    everything: Annotated[bool, typer.Option("--all", help="List the normal devices too.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")] = False,
+) -> None:
+    """List the running gateway's models, device conditions and alarms."""
+    status = request(settings, action="status").status
+    if as_json:
+        print(json.dumps(status, indent=2))
+        return
+    lines = [status["message"], *(f"Lost, {cause}: {count:,}" for cause, count in status["losses"].items() if count)]
+    for model in status["models"]:
+        lines += _model_lines(model)
+    census = Counter(device["condition"] for device in status["devices"])
+    lines += ["", f"{census.total():,} devices" + "".join(f", {census[c]:,} {c}" for c in _ORDER if census[c]) + "."]
+    for device in sorted(status["devices"], key=lambda each: (_ORDER.index(each["condition"]), each["device"])):
+        if everything or device["condition"] != "normal" or device["alarms"] or device["shelved_until"]:
+            shelved = f", shelved until {device['shelved_until']}" if device["shelved_until"] else ""
+            lines.append(f"{device['device']} ({device['model']}): {device['condition']}{shelved}")
+            lines += [f"  {each['time']}  {each['kind']}: {each['message']}" for each in device["alarms"]]
+    # Names come from the network, and must not be able to steer the terminal.
+    print("\n".join(line if line.isprintable() else repr(line) for line in lines))
+
+
+def _model_lines(model: dict[str, Any]) -> list[str]:
+    state = "learning, {:,} of {:,} readings".format(*model["learning"]) if model["learning"] else "active"
+    lines = ["", f"{model['model']}: {state}{', stale' if model['stale'] else ''}"]
+    if model["problem"]:
+        lines.append(f"  {model['problem']}")
+    if model["candidate"]:
+        name, _, version = model["candidate"].partition("@")
+        lines.append(f"  {model['candidate']} runs in shadow. To use it: pca-gateway models promote {name} {version}")
+    if marks := model["shadow"]:
+        width = max(len(each["model"]) for each in marks)
+        lines.append(
+            f"  {'':{width}}  over Q limit  error, in sd  bytes a reading   (on {marks[0]['readings']:,} readings)"
+        )
+        row = "  {model:{width}}  {over_limit:12.1%}  {error:12.3f}  {bytes_per_reading:15.1f}"
+        lines += [row.format(width=width, **each) for each in marks]
+    return lines

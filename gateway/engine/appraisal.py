@@ -1,0 +1,89 @@
+"""Judging models, as opposed to devices: whether the active one is stale, and how a candidate compares."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from gateway.engine.stage import Scored
+from gateway.model import Model
+from gateway.records import Bools, Readings
+from gateway.wire.frames.codec import FrameEncoder
+
+_LEAST_WINDOW, _PER_DEVICE, _MOST_WINDOW = 2000, 500, 200_000  # readings
+_WINDOWS = 2  # in a row, so that the last holds nothing from before the change
+# Alarms that may as well mean that the model no longer fits. The other kinds are one sensor's fault.
+WHOLE_PROCESS = frozenset({"process", "residual", "distance", "silent"})
+
+
+class Staleness:
+    """A model is stale when most readings are over its Q limit, which it was fitted to put one in a hundred over."""
+
+    def __init__(self) -> None:
+        self.window = 0  # readings in the last whole one
+        self.share = 0.0  # of those, over the limit
+        self._bad_in_a_row = self._count = self._over = 0
+
+    @property
+    def stale(self) -> bool:
+        return self._bad_in_a_row >= _WINDOWS
+
+    def add(self, over: Bools, devices: int) -> None:
+        self._count += len(over)
+        self._over += int(np.count_nonzero(over))
+        if self._count >= min(max(_LEAST_WINDOW, _PER_DEVICE * devices), _MOST_WINDOW):
+            self.window, self.share = self._count, self._over / self._count
+            self._bad_in_a_row = self._bad_in_a_row + 1 if self.share > 0.5 else 0
+            self._count = self._over = 0
+
+
+def representative(scored: Scored, running: Bools | None, faulty: Collection[int]) -> Bools:
+    """The readings that say something about the model: of running devices with no faulty sensor."""
+    rows: Bools = ~np.isnan(scored.q) if running is None else ~np.isnan(scored.q) & running
+    return rows & ~np.isin(scored.readings.device, list(faulty)) if faulty else rows
+
+
+@dataclass(frozen=True)
+class Marks:
+    model: str
+    readings: int
+    over_limit: float  # the share of readings with Q over the model's own limit
+    error: float  # RMS of reconstruction from the scores alone, in the active model's standard deviations
+    bytes_per_reading: float
+
+
+class Shadow:
+    """Runs the same readings through the active model and a candidate of the same channels."""
+
+    def __init__(self, contenders: list[tuple[Model, FrameEncoder]]) -> None:
+        self._contenders = contenders
+        pca = contenders[0][0].pca
+        self._yardstick = np.where(pca.sd > 0, pca.sd, pca.scale)
+        self._count = 0
+        self._totals = np.zeros((len(contenders), 3))
+        self._waiting: list[Readings] = []
+        self._room = contenders[0][1].max_readings
+
+    def add(self, readings: Readings) -> None:
+        """Gathers up to a frame. Any more is passed over, which bounds the cost."""
+        if len(readings := readings.take(slice(self._room - sum(map(len, self._waiting))))):
+            self._waiting.append(readings)
+
+    def compare(self) -> None:
+        if not self._waiting:
+            return
+        readings, self._waiting = Readings.concatenate(self._waiting), []
+        self._count += len(readings)
+        for totals, (model, encoder) in zip(self._totals, self._contenders, strict=True):
+            projection = model.pca.project(readings.values)
+            # Capped, so that one absurd reading does not decide the comparison.
+            errors = np.minimum((projection.residual * model.pca.scale / self._yardstick) ** 2, 100).mean(axis=1)
+            frame = encoder.encode(readings, projection.scores, 0, 0)
+            totals += np.array([np.count_nonzero(projection.q > model.pca.q_limit), errors.sum(), len(frame)])
+
+    def marks(self) -> list[Marks]:
+        means = (self._totals / self._count).tolist() if self._count else []
+        return [
+            Marks(model.ref, self._count, over, squared**0.5, size)
+            for (model, _), (over, squared, size) in zip(self._contenders, means, strict=False)
+        ]

@@ -1,0 +1,95 @@
+"""From one model's messages to its readings: decodes them, drops repeats, and joins what arrives apart."""
+
+from collections.abc import Iterable, Sequence
+from itertools import compress
+
+import numpy as np
+
+from gateway.engine.join import Join
+from gateway.engine.repeats import Fingerprints, Repeats, fingerprints
+from gateway.records import Arrays, JoinRule, Readings, nest, part
+from gateway.wire.messages import Messages
+from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.decoder import Decoded, Decoder, Rejection
+from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.settings import PayloadSettings
+from gateway.wire.routing import Router
+
+Batch = tuple[Messages, int]  # and when they arrived
+
+
+class Inlet:
+    def __init__(self, channels: Sequence[str], roster: Roster) -> None:
+        self._channels, self._roster = channels, roster
+        self.repeated = 0
+        self._repeats, self._join, self._births = Repeats(), Join(len(channels), JoinRule()), Births()
+        self._prints: list[Fingerprints] = []  # since the last `news`
+        self._decoders: list[Decoder] = []
+        self._router = Router([])
+
+    def open(self, routes: Sequence[PayloadSettings]) -> None:
+        self._decoders = [Decoder(route, self._channels, self._roster, self._births) for route in routes]
+        self._router = Router([[route.pattern] for route in routes])
+        self._join.rule = next((route.join for route in routes if route.join), JoinRule())
+
+    def take(self, batches: Iterable[Batch]) -> tuple[list[Readings], list[Rejection]]:
+        parts, rejections = [], []
+        for messages, now in batches:
+            for route, own in self._router.split(messages).items():
+                decoded = self._decoders[route].decode(own, now)
+                rejections += decoded.rejections
+                if len(readings := self._admit(decoded)):
+                    parts.append(readings)
+        return parts, rejections
+
+    def end_rounds(self, clock: float | None) -> Readings:
+        """What has waited long enough in the join, or with no clock all of it."""
+        if clock is None:
+            self._join.finish()
+        else:
+            self._join.tick(clock)
+        return self._join.take(self._roster.names)
+
+    def news(self) -> Arrays:
+        """What has changed since the last call, for `load`. The join is restored, not replayed, so the journal
+        holds whole readings whatever their source."""
+        news: Arrays = {}
+        if self._prints:
+            news["prints"], self._prints = np.concatenate(self._prints), []
+        if self._join.changed:
+            news |= nest(join=self._join.dump(everything=False))
+        if self._births.changed:
+            news |= nest(births=self._births.dump(everything=False))
+        return news
+
+    def dump(self) -> Arrays:
+        return nest(
+            join=self._join.dump(everything=True),
+            births=self._births.dump(everything=True),
+            repeats=self._repeats.dump(),
+        )
+
+    def load(self, arrays: Arrays) -> None:
+        """Takes a dump, or the news after one."""
+        if "prints" in arrays:
+            self._repeats.remember(arrays["prints"])
+        for name, load in (("join", self._join.load), ("births", self._births.load), ("repeats", self._repeats.load)):
+            if own := part(arrays, name):
+                load(own)
+
+    def _admit(self, decoded: Decoded) -> Readings:
+        readings = decoded.readings
+        self._join.seed(decoded.retained)
+        if not len(readings):
+            return readings
+        prints = fingerprints(readings, decoded.identity)
+        repeat = self._repeats.seen(prints) & decoded.may_repeat
+        if repeat.any():
+            self.repeated += int(repeat.sum())
+            readings, prints = readings.take(~repeat), prints[~repeat]
+        self._repeats.remember(prints)
+        self._prints.append(prints)
+        if decoded.updates is None:
+            return readings
+        self._join.add(compress(decoded.updates, (~repeat).tolist()))
+        return self._join.take(self._roster.names)

@@ -1,0 +1,92 @@
+"""Requests from the command line to the running gateway, as files in its state folder.
+
+Only the folder's owner and root can make one, which keeps maintenance from anyone who can merely publish a
+reading or reach the HTTP port.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gateway.errors import UserError
+from gateway.store.state import in_use
+
+_FOLDER = "control"
+_PATIENCE = 20  # seconds
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    action: Literal["status", "shelve", "rebaseline"]
+    user: str
+    device: str = ""
+    channel: str | None = None
+    seconds: float = 0
+
+
+class Reply(BaseModel):
+    done: bool
+    text: str = ""
+    status: dict[str, Any] = {}
+
+
+class Desk:
+    """The gateway's side."""
+
+    def __init__(self, state: Path) -> None:
+        self._folder = state / _FOLDER
+        self._folder.mkdir(exist_ok=True)
+        self._folder.chmod(0o700)
+        for leftover in self._folder.iterdir():
+            leftover.unlink()
+
+    def requests(self) -> Iterator[tuple[str, Request]]:
+        """Each new one, with its ticket."""
+        for path in sorted(self._folder.glob("*.request")):
+            with suppress(OSError, ValidationError):  # its sender gives up, and says so
+                content = path.read_bytes()
+                path.unlink()
+                yield path.stem, Request.model_validate_json(content)
+
+    def reply(self, ticket: str, reply: Reply) -> None:
+        with suppress(OSError):
+            _post(self._folder / f"{ticket}.reply", reply)
+
+
+def ask(state: Path, request: Request) -> Reply:
+    if not in_use(state):
+        raise UserError(f"No gateway is running on {state}. Give the running one's folder with --state.")
+    path = state / _FOLDER / f"{time.time_ns()}-{secrets.token_hex(4)}.request"
+    answer, deadline = path.with_suffix(".reply"), time.monotonic() + _PATIENCE
+    try:
+        _post(path, request)
+    except PermissionError:
+        raise UserError(f"Only the gateway's own user may do this. Run it as the owner of {state}.") from None
+    try:
+        while not answer.exists():
+            if time.monotonic() > deadline:
+                raise UserError(f"The gateway has not answered in {_PATIENCE} seconds. See its log.")
+            time.sleep(0.02)
+        reply = Reply.model_validate_json(answer.read_bytes())
+    finally:
+        path.unlink(missing_ok=True)
+        answer.unlink(missing_ok=True)
+    if not reply.done:
+        raise UserError(reply.text)
+    return reply
+
+
+def _post(path: Path, message: BaseModel) -> None:
+    draft = path.with_suffix(".draft")
+    # Never through a link: root may be writing in a folder that the service's user controls.
+    with draft.open("x", encoding="utf-8") as file:
+        os.fchmod(file.fileno(), 0o644)  # so that the gateway can read what root has written
+        file.write(message.model_dump_json())
+    draft.replace(path)

@@ -1,0 +1,32 @@
+"""Sorts a batch of messages by the topic pattern that each matches."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gateway.wire.messages import Messages
+from gateway.wire.topics import TopicPattern
+
+
+class Router:
+    """Each destination has one pattern or more. What matches none goes to the first, which rejects it."""
+
+    def __init__(self, destinations: Sequence[Sequence[TopicPattern]]) -> None:
+        self._destinations = destinations
+        self._known = lru_cache(100_000)(self._find)
+
+    def split(self, messages: Messages) -> dict[int, Messages]:
+        if len(self._destinations) == 1:
+            return {0: messages}
+        parts: dict[int, Messages] = defaultdict(Messages)
+        for topic, payload, flags, packet_id in messages.rows():
+            parts[self.destination(topic)].append(topic, payload, flags, packet_id)
+        return parts
+
+    def destination(self, topic: bytes) -> int:
+        return self._known(topic) if len(topic) <= 256 else self._find(topic)
+
+    def _find(self, topic: bytes) -> int:
+        text = topic.decode(errors="replace")
+        found = (at for at, patterns in enumerate(self._destinations) if any(each.meets(text) for each in patterns))
+        return next(found, 0)
