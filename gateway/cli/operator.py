@@ -9,7 +9,9 @@ import typer
 from gateway.settings import Settings
 from gateway.store.requests import Reply, Request, ask
 
-Device = Annotated[str, typer.Argument(metavar="DEVICE", help="Its name, as `status --all` lists it.")]
+Device = Annotated[
+    str, typer.Argument(metavar="DEVICE", help="A name as `status --all` lists it, or a pattern like 'feed-*'.")
+]
 
 
 def request(settings: Settings, **fields: Any) -> Reply:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gateway.detect.monitor import Monitor
 from gateway.engine.stage import Scored
 from gateway.model import Model
 from gateway.records import Bools, Readings
@@ -12,8 +13,7 @@ from gateway.wire.frames.codec import FrameEncoder
 
 _LEAST_WINDOW, _PER_DEVICE, _MOST_WINDOW = 2000, 500, 200_000  # readings
 _WINDOWS = 2  # in a row, so that the last holds nothing from before the change
-# Alarms that may as well mean that the model no longer fits. The other kinds are one sensor's fault.
-WHOLE_PROCESS = frozenset({"process", "residual", "distance", "silent"})
+_WHOLE_PROCESS = {"process", "residual", "distance"}  # alarms that may as well mean that the model no longer fits
 
 
 class Staleness:
@@ -35,6 +35,13 @@ class Staleness:
             self.window, self.share = self._count, self._over / self._count
             self._bad_in_a_row = self._bad_in_a_row + 1 if self.share > 0.5 else 0
             self._count = self._over = 0
+
+
+def faulty_devices(monitor: Monitor) -> list[int]:
+    """Those whose alarms point at a sensor."""
+    return [
+        device for device, kinds in monitor.troubled().items() if kinds != {"silent"} and not kinds & _WHOLE_PROCESS
+    ]
 
 
 def representative(scored: Scored, running: Bools | None, faulty: Collection[int]) -> Bools:

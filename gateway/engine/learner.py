@@ -93,6 +93,7 @@ class Learner(Stage):
                     rejections.append(Rejection(topic, error.reason, str(error)))
                 else:
                     self._fresh.append(kept)
+                    self._keep([kept])
         return rejections
 
     def dump(self) -> Arrays:
@@ -122,13 +123,13 @@ class Learner(Stage):
         if len(heard):
             self.monitor.hear(self.roster.names, heard[:, 0], heard[:, 1])
         entry = _packed(self._fresh) | {"heard": heard}
-        self._keep(self._fresh)
         self._fresh, self._heard = [], []
         return entry, None
 
     def _repeat(self, entry: Arrays) -> None:
         if "heard" in entry:
             self._fresh, self._heard = _unpacked(entry), [(device, time) for device, time in entry["heard"].tolist()]
+            self._keep(self._fresh)
 
     def _keep(self, messages: list[Kept]) -> None:
         self.kept += messages

@@ -1,5 +1,6 @@
 """Carries out what an operator asks of the running gateway."""
 
+import fnmatch
 import logging
 from dataclasses import asdict
 
@@ -48,36 +49,42 @@ class Maintenance:
                 done=True,
                 status=status | {"models": list(map(asdict, stats.models)), "devices": self._announcer.states()},
             )
-        stage, device = self._find(request.device)
+        found = self._find(request.device)
         if request.action == "shelve":
             until = (now + round(request.seconds * SECOND)) // SECOND * SECOND
-            self._announcer.shelf.shelve(request.device, until)
-            text = f"The alarms of {request.device} are " + (
-                f"shelved until {rfc3339(until)}." if request.seconds else "no longer shelved."
+            for stage, device in found:
+                self._announcer.shelf.shelve(stage.roster.names[device], until)
+            outcome = (
+                f"alarms are shelved until {rfc3339(until)}" if request.seconds else "alarms are no longer shelved"
             )
         else:
-            text = _rebaseline(stage, device, request.channel)
-        log.warning("Maintenance by %r: %r", request.user, text)
+            # All are checked before any is changed.
+            for pipeline, device, channel in [_target(*each, request.channel) for each in found]:
+                pipeline.rebaseline(device, channel)
+            whole = "a new baseline is being learned from the next readings"
+            outcome = f"the latest readings of {request.channel} are its baseline" if request.channel else whole
+        text = f"{listed(stage.roster.names[device] for stage, device in found)}: {outcome}."
+        log.warning("Maintenance by %r on %r (%d matching): %r", request.user, request.device, len(found), outcome)
         return Reply(done=True, text=text)
 
-    def _find(self, name: str) -> tuple[Stage, int]:
-        for stage in self._fleet.stages.values():
-            if name in stage.roster.names:
-                return stage, stage.roster.names.index(name)
-        raise UserError(f"The gateway has not heard of a device named {name!r}. `pca-gateway status --all` lists them.")
+    def _find(self, wanted: str) -> list[tuple[Stage, int]]:
+        """The device of that name, or else those that it matches as a pattern."""
+        devices = {
+            name: (stage, at) for stage in self._fleet.stages.values() for at, name in enumerate(stage.roster.names)
+        }
+        names = [wanted] if wanted in devices else fnmatch.filter(devices, wanted)
+        if not names:
+            raise UserError(f"The gateway has not heard of a device {wanted!r}. `pca-gateway status --all` lists them.")
+        return [devices[name] for name in names]
 
 
-def _rebaseline(stage: Stage, device: int, channel: str | None) -> str:
+def _target(stage: Stage, device: int, channel: str | None) -> tuple[Pipeline, int, int | None]:
     name = stage.roster.names[device]
     if not isinstance(stage, Pipeline):
         raise UserError(f"{name} has no baseline yet, as its model is still being learned.")
-    channels = stage.engine.model.channels
     if stage.engine.settings.method == "textbook":
         raise UserError("The textbook method has no baselines. Fit and promote a new version of the model instead.")
-    if channel is None:
-        stage.rebaseline(device, None)
-        return f"{name} is learning a new baseline from its next readings."
-    if channel not in channels:
+    channels = stage.engine.model.channels
+    if channel and channel not in channels:
         raise UserError(f"{name} has no channel {channel!r}. It has {listed(channels)}.")
-    stage.rebaseline(device, channels.index(channel))
-    return f"{channel} of {name} now has its latest readings as its baseline."
+    return stage, device, channels.index(channel) if channel else None

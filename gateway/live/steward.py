@@ -8,7 +8,7 @@ from functools import partial
 
 from gateway.background import in_background
 from gateway.detect.running import Gate
-from gateway.engine.appraisal import WHOLE_PROCESS, Shadow, Staleness, representative
+from gateway.engine.appraisal import Shadow, Staleness, faulty_devices, representative
 from gateway.engine.engine import Engine
 from gateway.engine.learner import Learner
 from gateway.engine.pipeline import Pipeline
@@ -51,7 +51,7 @@ class Steward:
                 self._registry.load(self._plan.ref)  # says what is missing
             fits.check_can_learn(self._plan)
             return None
-        if self._settings.learn:
+        if self._settings.learn and running is None:
             log.info("The model %s exists, so there is nothing to learn. For a new one, give another --model.", name)
         try:
             return self._load(self._plan.ref)
@@ -85,7 +85,7 @@ class Steward:
     def observe(self, pipeline: Pipeline, scored: Scored) -> None:
         if pipeline.engine is not self._engine:
             self._engine, self._gate, self._staleness = pipeline.engine, pipeline.engine.new_gate(), Staleness()
-        rows = representative(scored, self._gate.running(scored.readings), _faulty(pipeline))
+        rows = representative(scored, self._gate.running(scored.readings), faulty_devices(pipeline.monitor))
         self._staleness.add(scored.q[rows] > pipeline.engine.model.pca.q_limit, len(pipeline.roster.names))
         if self._shadow:
             self._shadow.add(scored.readings.take(rows))
@@ -151,7 +151,7 @@ class Steward:
                 "%s is stale: %.0f%% of recent readings are over its Q limit.", model.ref, 100 * self._staleness.share
             )
             self._retry_at = now + _RETRY_AFTER
-            faulty = {pipeline.roster.names[device] for device in _faulty(pipeline)}
+            faulty = {pipeline.roster.names[device] for device in faulty_devices(pipeline.monitor)}
             self._fit = in_background(partial(fits.fit_candidate, self._plan, model, self._staleness.window, faulty))
 
     def _finish_fit(self, now: float) -> None:
@@ -175,7 +175,3 @@ class Steward:
         if problem != self._problem:
             log.error("%s", problem)
         self._problem = problem
-
-
-def _faulty(pipeline: Pipeline) -> list[int]:
-    return [device for device, kinds in pipeline.monitor.troubled().items() if kinds - WHOLE_PROCESS]

@@ -59,6 +59,15 @@ def test_a_fleets_model_gives_a_new_device_its_own_baseline(array):
     assert story(watch(model, values, devices=10)[1], advisories=True) == ["bias ch05"]
 
 
+@pytest.mark.parametrize(("spread", "first"), [(0, "normal"), (0.2, "learning"), (0.6, "learning")])
+def test_devices_learn_first_if_those_in_training_differed_even_slightly(array, spread, first):
+    offsets = np.random.default_rng(0).normal(0, spread, (4, 16))
+    model = fitted(array.sample(2400) + np.tile(offsets[:3], (800, 1)), devices=3)
+    values = array.sample(8000) + np.tile(offsets, (2000, 1))
+    assert watch(model, values[:4], devices=4)[0].monitor.condition(3) == first
+    assert story(watch(model, values, devices=4)[1], advisories=True) == []
+
+
 def test_a_drift_slow_enough_to_be_followed_is_an_advisory(model, array):
     engine, changes = watch(model, faulty(array.sample(20_000), Fault("drift", 4, 5e-5)))
     assert story(changes, advisories=True) == ["drift ch05"]

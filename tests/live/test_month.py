@@ -41,7 +41,7 @@ class Plant:
         self._client, self._random = client, np.random.default_rng(7)
         self._types = {kind: SensorArray(seed, 8) for seed, kind in enumerate(("feed", "cooling", "booster"), 1)}
         self.offsets, self.off = {}, set()
-        self.step, self.sent = 0, {}
+        self.step, self.warmth, self.sent = 0, 0.0, {}
         for kind in self._types:
             for number in (1, 2, 3):
                 self.install(f"{kind}-{number}")
@@ -54,13 +54,16 @@ class Plant:
         return START + self.step * PERIOD * SECOND
 
     def run(self, steps, season=0.0):
-        """`season` is how far the cooling pumps move meanwhile."""
+        """The cooling pumps feel the weather, by day and night; `season` is how much warmer it gets meanwhile."""
         messages = []
         for _ in range(steps):
+            self.warmth += season / steps
+            weather = (self.warmth + 0.4 * np.sin(self.step * PERIOD / 86_400 * 2 * np.pi)) * np.resize([1, -1, 0.5], 8)
             for pump, offset in self.offsets.items():
                 kind = pump.partition("-")[0]
-                offset += (kind == "cooling") * season / steps * np.resize([1, -1, 0.5], 8)
-                values = (self._types[kind].sample(1)[0] + offset) * (pump not in self.off)
+                values = (self._types[kind].sample(1)[0] + offset + (kind == "cooling") * weather) * (
+                    pump not in self.off
+                )
                 self.sent[pump, self.now] = values
                 reading = {"ts": self.now // SECOND, "hours": self.step / 12} | dict(zip(CHANNELS, values, strict=True))
                 messages.append((f"plant/{kind}/{pump}", json.dumps(reading)))
@@ -153,6 +156,7 @@ def test_a_month(broker, start_service, tmp_path):
     active, candidate = json.loads(command("status", "--json").stdout)["models"][1]["shadow"]
     assert all(candidate[mark] < active[mark] for mark in ("over_limit", "error", "bytes_per_reading"))
     before = alarms()
+    assert len(before) == 2
     command("models", "promote", "cooling", "v2")
     service.until(lambda: status("cooling")["model"] == "cooling@v2")
     run(700)

@@ -61,7 +61,7 @@ def test_while_learning_a_silent_device_is_reported_and_stays_so_once_scoring_st
 ):
     (tmp_path / "models").mkdir()
     client, service = broker.client("pca/#"), start_service("--broker", broker.url, "--learn", 300)
-    client.publish_all([("sensors/quiet/readings", json.dumps(row)) for row in array.sample(5).tolist()])
+    client.publish_all([("sensors/quiet/readings", json.dumps({"ts": n / 2, "values": [n] * 16})) for n in range(5)])
     service.until(lambda: client.latest("pca/gateway/alarms/quiet").get("kind") == "silent")
     client.publish_all(messages_of(readings_of(array.sample(300))))
     service.reaches("readings_scored_total", 305)
@@ -95,7 +95,7 @@ def test_a_shelved_alarm_that_is_still_active_is_published_when_the_time_is_up(b
     readings.values[400:, 7] += 3
     client.publish_all(messages_of(readings)[:50])
     service.reaches("readings_scored_total", 50)
-    run_command("shelve", "sim01", "--for", "1h", cwd=tmp_path)
+    run_command("shelve", "sim*", "--for", "1h", cwd=tmp_path)
     client.publish_all(messages_of(readings)[50:])
     service.reaches("readings_scored_total", 500)
     service.until(lambda: client.latest("pca/gateway/state/sim01")["alarms"])

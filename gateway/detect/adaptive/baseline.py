@@ -18,6 +18,7 @@ class Baseline:
     rows: int  # that it was learned from
     steady: bool  # no channel's residual strayed much further than white noise does
     fleet: bool  # learned from several devices, each about its own mean
+    unlike: bool  # those means differed, so no device can be expected to match and each learns first
     mean: Floats  # (channels,)
     scale: Floats  # (channels,) the unit of every other field
     resolution: Floats  # (channels,) the smallest change seen
@@ -45,9 +46,8 @@ class Baseline:
             arrays = {name: np.array(stored[name], np.float64).reshape(size) for name, size in sizes.items()}
             whitening = np.zeros((cells, cells))
             whitening[np.tril_indices(cells)] = np.frombuffer(base64.b64decode(stored["whitening"]), "<f4")
-            return cls(
-                int(stored["rows"]), bool(stored["steady"]), bool(stored["fleet"]), whitening=whitening, **arrays
-            )
+            steady, fleet, unlike = (bool(stored[name]) for name in ("steady", "fleet", "unlike"))
+            return cls(int(stored["rows"]), steady, fleet, unlike, whitening=whitening, **arrays)
         except (KeyError, TypeError, ValueError):
             raise UserError(
                 f"{ref} has no usable baseline. Use the file that `fit` wrote (a published copy leaves it out), "

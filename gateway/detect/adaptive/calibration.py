@@ -22,6 +22,7 @@ from gateway.detect.adaptive.training import Stream
 from gateway.pca.projection import Pca
 from gateway.records import Floats
 
+_UNLIKE = 4.5  # standard deviations
 _WANDERING = 2.0  # times the level's spread under white noise
 _SEASONAL_NOISE = 2.75  # where levels wander, so does the variance
 # The lowest limits, in standard deviations. Together they give white noise about one false alarm in a
@@ -44,6 +45,7 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
         rows=rows,
         steady=False,
         fleet=stream.fleet,
+        unlike=False,
         mean=mean + scale * centre,
         scale=scale,
         resolution=resolution,
@@ -88,10 +90,22 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
         surprise=_squares_limit(_SURPRISE_FLOOR, int(np.count_nonzero(pca.sd)), SURPRISE_RATE, rows),
         q=_squares_limit(_Q_FLOOR, covariance.freedom_of_q(), Q_RATE, rows),
     )
+<<<<<<< HEAD
     steady = bool((_rms(level) < _WANDERING * white).all())
     if not steady:
         floor[columns.noise] = np.maximum(floor[columns.noise], _SEASONAL_NOISE)
     return replace(baseline, steady=steady, floor=floor, usual=usual)
+=======
+    steady, unlike = bool((_rms(level) < _WANDERING * white).all()), stream.fleet and _differ(stream, baseline, pca)
+    return replace(baseline, steady=steady, unlike=unlike, floor=floor, usual=usual)
+
+
+def _differ(stream: Stream, baseline: Baseline, pca: Pca) -> bool:
+    """Whether the devices' mean residuals lie further apart, on some channel, than noise would put them."""
+    offsets = stream.offsets / baseline.scale
+    residuals = Checks(baseline, pca).relations.offsets(offsets, np.zeros(offsets.shape, bool)) / baseline.noise
+    return bool((np.mean(residuals**2, axis=0) > _squares_limit(_UNLIKE, len(offsets), 1, baseline.rows)).any())
+>>>>>>> 5cd8059 (Have a fleet's devices learn first where those in training differed)
 
 
 def _rms(rows: Floats) -> Floats:

@@ -27,6 +27,8 @@ class Adaptive:
         self._checks = Checks(baseline, pca)
         self._limits = Limits(self._checks, sensitivity)
         self._new = self._limits.new_device()
+        if baseline.unlike:
+            Case(self._checks, self._limits, self._new, 0, -1).relearn()
         self._state = self._new.copy(ONLY)
         self._changed: set[int] = set()
 

@@ -16,6 +16,7 @@ _STRETCH = 1024  # rows kept together when there are more
 class Stream:
     values: Floats  # device after device, with a row of NaN at every break
     fleet: bool
+    offsets: Floats  # (devices, channels) of a fleet's devices from its mean, times the root of their rows
     resolution: Floats  # (channels,) the smallest change; 0 for a constant
     longest_runs: Floats  # (2 * channels,) of missing values, then of repeats
 
@@ -29,8 +30,7 @@ def as_stream(readings: Readings, left_out: Bools) -> Stream:
     values[left_out[order]] = np.nan
     # With only a few readings each, devices cannot be told from noise.
     fleet = bool(1 < first.sum() <= len(values) / 4)
-    if fleet:
-        _remove_offsets(values, np.flatnonzero(first))
+    offsets = _remove_offsets(values, np.flatnonzero(first)) if fleet else values[:0]
     interval = np.abs(np.diff(time, prepend=time[0]))
     breaks = (first | after_gap(interval, np.roll(interval, 1))) & (fleet or first.sum() == 1)
     stretches = max(_MOST_CELLS // values.shape[1] // _STRETCH, 8)
@@ -38,7 +38,8 @@ def as_stream(readings: Readings, left_out: Bools) -> Stream:
         keep = (np.linspace(0, len(values) - _STRETCH, stretches).astype(int)[:, None] + np.arange(_STRETCH)).ravel()
         if not np.isnan(values[keep]).all(axis=0).any():
             values, breaks = values[keep], breaks[keep] | (np.diff(keep, prepend=0) > 1)
-    return Stream(np.insert(values, np.flatnonzero(breaks[1:]) + 1, np.nan, axis=0), fleet, resolution, longest_runs)
+    values = np.insert(values, np.flatnonzero(breaks[1:]) + 1, np.nan, axis=0)
+    return Stream(values, fleet, offsets, resolution, longest_runs)
 
 
 def _changes(series: Floats, first: Bools, held: Bools | None) -> tuple[Floats, Floats]:
@@ -65,8 +66,8 @@ def _longest(flags: Bools, first: Bools, rank: int = 1) -> int:
     return int(np.partition(runs, -rank)[-rank]) if len(runs) >= rank else 0
 
 
-def _remove_offsets(values: Floats, starts: Ints) -> None:
-    """Moves each device's mean to the fleet's."""
+def _remove_offsets(values: Floats, starts: Ints) -> Floats:
+    """Moves each device's mean to the fleet's, and returns `Stream.offsets`."""
     present = ~np.isnan(values)
     fleet = np.nanmean(values, axis=0)
     counts = np.add.reduceat(present, starts, dtype=np.int64)
@@ -76,3 +77,5 @@ def _remove_offsets(values: Floats, starts: Ints) -> None:
     # A mean taken from few readings has soaked up some of their variance.
     values *= np.repeat(np.sqrt(counts / np.maximum(counts - 1, 1)), lengths, axis=0)
     values += fleet
+    offsets: Floats = (means - fleet) * np.sqrt(counts)
+    return offsets
