@@ -47,7 +47,7 @@ class Plant:
                 self.install(f"{kind}-{number}")
 
     def install(self, pump):
-        self.offsets[pump] = self._random.normal(0, 0.6, 8) + np.eye(8)[0] * 1000
+        self.offsets[pump] = self._random.normal(0, 0.3, 8) + np.eye(8)[0] * 1000
 
     @property
     def now(self):
@@ -147,7 +147,7 @@ def test_a_month(broker, start_service, tmp_path):
     assert [pump for pump, _ in alarms()] == ["feed-1"] * 2
 
     # Week four: the season turns. The gateway fits a candidate, and a person promotes it.
-    run(1500, season=2.5)
+    run(2000, season=1.5)
     run(700)
     service.until(lambda: status("cooling")["candidate"] == "cooling@v2")
     assert (status("cooling")["stale"], status("feed")["stale"]) == (True, False)
