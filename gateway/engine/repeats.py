@@ -48,7 +48,8 @@ class Repeats:
 
 def fingerprints(readings: Readings, identity: Ints) -> Fingerprints:
     words = np.empty((len(readings), 2 + readings.values.shape[1]), np.uint64)
-    words[:, 0], words[:, 1], words[:, 2:] = readings.device, identity, readings.values.view(np.uint64)
+    # Devices count from 1, so that a reading of nothing but zeros does not match the blank that starts the memory.
+    words[:, 0], words[:, 1], words[:, 2:] = readings.device + 1, identity, readings.values.view(np.uint64)
     return _mix(words) @ _WEIGHTS[: words.shape[1]]
 
 

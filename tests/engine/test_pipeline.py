@@ -41,9 +41,9 @@ def reading(ts, value=1.0, device="p7"):
 
 def test_only_a_reading_equal_in_device_time_and_values_is_a_repeat(model):
     stream = Stream(model)
-    stream.feed([reading(1), reading(1, 2.0), reading(2), reading(1, device="p8"), reading(1)])
+    stream.feed([reading(0, 0), reading(1), reading(1, 2.0), reading(2), reading(1, device="p8"), reading(1)])
     stream.feed([reading(2), reading(3), reading(4, None), reading(4, None)])
-    assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (6, 3)
+    assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (7, 3)
 
 
 def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):

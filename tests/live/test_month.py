@@ -148,7 +148,7 @@ def test_a_month(broker, start_service, tmp_path):
 
     # Week four: the season turns. The gateway fits a candidate, and a person promotes it.
     run(2000, season=1.5)
-    run(700)
+    run(1500)
     service.until(lambda: status("cooling")["candidate"] == "cooling@v2")
     assert (status("cooling")["stale"], status("feed")["stale"]) == (True, False)
     run(100)
