@@ -90,13 +90,10 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
         surprise=_squares_limit(_SURPRISE_FLOOR, int(np.count_nonzero(pca.sd)), SURPRISE_RATE, rows),
         q=_squares_limit(_Q_FLOOR, covariance.freedom_of_q(), Q_RATE, rows),
     )
-<<<<<<< HEAD
     steady = bool((_rms(level) < _WANDERING * white).all())
     if not steady:
         floor[columns.noise] = np.maximum(floor[columns.noise], _SEASONAL_NOISE)
-    return replace(baseline, steady=steady, floor=floor, usual=usual)
-=======
-    steady, unlike = bool((_rms(level) < _WANDERING * white).all()), stream.fleet and _differ(stream, baseline, pca)
+    unlike = stream.fleet and _differ(stream, baseline, pca)
     return replace(baseline, steady=steady, unlike=unlike, floor=floor, usual=usual)
 
 
@@ -105,7 +102,6 @@ def _differ(stream: Stream, baseline: Baseline, pca: Pca) -> bool:
     offsets = stream.offsets / baseline.scale
     residuals = Checks(baseline, pca).relations.offsets(offsets, np.zeros(offsets.shape, bool)) / baseline.noise
     return bool((np.mean(residuals**2, axis=0) > _squares_limit(_UNLIKE, len(offsets), 1, baseline.rows)).any())
->>>>>>> 5cd8059 (Have a fleet's devices learn first where those in training differed)
 
 
 def _rms(rows: Floats) -> Floats:
