@@ -6,12 +6,13 @@ the system clock makes a device look silent.
 
 import numpy as np
 
-from gateway.records import SECOND, Arrays, Ints, grown
+from gateway.records import SECOND, Arrays, Floats, Ints, grown
 
 _PERIODS = 5  # missed before a device is silent
 _SHORTEST = 15.0  # seconds; anything less is a hiccup in the network
 _UNKNOWN = 7200.0  # seconds allowed to a device that has sent a single reading
 # The usual period is the longest recent gap, so that devices which send in bursts are not silent between them.
+# It fades by this factor at each reading, but no faster than once in _SHORTEST: a backlog says nothing of the pace.
 _FORGET = 0.9
 
 
@@ -32,8 +33,7 @@ class Silence:
             heard = self._note_heard(clock)
             back = heard[self._silent[heard]]
             self._silent[heard] = False
-        patience = np.where(np.isnan(self._usual), _UNKNOWN, np.maximum(_PERIODS * self._usual, _SHORTEST))
-        fallen = np.flatnonzero((clock - self._last > patience) & ~self._silent)
+        fallen = np.flatnonzero((clock - self._last > _patience(self._usual)) & ~self._silent)
         self._silent[fallen] = True
         return fallen, back
 
@@ -47,7 +47,8 @@ class Silence:
         size = int(heard[-1]) + 1
         self._last, self._usual = grown(self._last, size, np.nan), grown(self._usual, size, np.nan)
         self._silent = grown(self._silent, size)
-        gap = clock - self._last[heard]
+        # One long outage must not pass for the device's pace, or the next would go unnoticed.
+        gap = np.minimum(clock - self._last[heard], _PERIODS * _patience(self._usual[heard]))
         if np.isnan(gap).any():
             # At first contact the only clue is the stretch of time that the readings cover.
             first, last = np.full(size, np.inf), np.full(size, -np.inf)
@@ -55,7 +56,7 @@ class Silence:
             np.maximum.at(last, device, time.astype(float))
             span = (last - first)[heard] / SECOND
             gap = np.where(np.isnan(gap) & (span > 0), np.minimum(span, _UNKNOWN / _PERIODS), gap)
-        self._usual[heard] = np.fmax(gap, _FORGET * self._usual[heard])
+        self._usual[heard] = np.fmax(gap, _FORGET ** np.fmin(gap / _SHORTEST, 1) * self._usual[heard])
         self._last[heard] = clock
         return heard
 
@@ -65,3 +66,7 @@ class Silence:
 
     def load(self, arrays: Arrays) -> None:
         self._last, self._usual, self._silent = arrays["last"], arrays["usual"], arrays["silent"]
+
+
+def _patience(usual: Floats) -> Floats:
+    return np.where(np.isnan(usual), _UNKNOWN, np.maximum(_PERIODS * usual, _SHORTEST))

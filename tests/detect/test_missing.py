@@ -64,3 +64,21 @@ def test_silence_is_judged_against_the_devices_own_period(model, array, period):
     engine.process(readings_of(array.sample(1)))
     assert [(event.id, event.reason) for event in tick(11)] == [(raised.id, "recovered")]
     assert engine.monitor.condition(0) == "normal"
+
+
+def test_a_backlog_does_not_shorten_a_devices_period(model, array):
+    engine = Engine(model, DetectionSettings())
+    # A reading a minute, then what the broker kept during an outage, then a reading a minute again.
+    for clock in [0, 60, 120, *(130 + n / 20 for n in range(100)), 190, 250]:
+        assert engine.monitor.tick(clock, START) == []
+        engine.process(readings_of(array.sample(1)))
+        assert engine.monitor.tick(clock, START) == []
+
+
+def test_a_device_that_returns_from_a_long_silence_is_soon_missed_again(model, array):
+    engine = Engine(model, DetectionSettings())
+    for clock in [0, 1, 2, 86_400, 86_401]:
+        engine.monitor.tick(clock, START)
+        engine.process(readings_of(array.sample(1)))
+        engine.monitor.tick(clock, START)
+    assert [change.event.kind for change in engine.monitor.tick(87_000, START)] == ["silent"]
