@@ -24,6 +24,7 @@ _ALWAYS_FITS = 256  # bytes
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
 _SUSPICIOUS = 10.0  # a connection that ends this soon after a message may have ended because of it
 _GUESS_LASTS = 900.0  # then the size that was too large is tried again
+_RECEIPT_WITHIN = 600.0  # a throttling broker may drop a message unanswered, and still answer pings
 
 
 @dataclass(slots=True)
@@ -49,7 +50,8 @@ class Sender:
         self.lanes, self._on_connect = lanes, on_connect
         self.refusals = self.frames_sent = self.frame_bytes_sent = self.readings_sent = 0
         self._connection: Connection | None = None
-        self._retained: dict[str, bytes] = {}  # only the newest of each topic matters
+        self._newest: dict[str, bytes] = {}  # by retained topic; nothing older is ever sent again
+        self._retained: dict[str, bytes] = {}  # those of them that wait
         self._flying: dict[int, _Parcel] = {}  # by packet id, oldest first
         self._pieces: deque[_Parcel] = deque()  # of the frame being sent
         self._cursors = dict.fromkeys(lanes, 0)
@@ -61,7 +63,7 @@ class Sender:
         self._credit, self._credited_at, self._credited_frames = 0.0, 0.0, 0
 
     def retain(self, topic: str, payload: bytes) -> None:
-        self._retained[topic] = payload
+        self._retained[topic] = self._newest[topic] = payload
 
     @property
     def idle(self) -> bool:
@@ -73,12 +75,19 @@ class Sender:
     def retained_all(self) -> bool:
         return not (self._retained or any(parcel.retain for parcel in self._flying.values()))
 
+    @property
+    def _oldest(self) -> _Parcel | None:
+        return next(iter(self._flying.values()), None)
+
     def step(self, now: float) -> None:
         if self._connection:
             self._take_receipts(self._connection, now)
         if self.link.connection is not self._connection:
             self._change_connection(now)
         if (connection := self._connection) is None:
+            return
+        if self._oldest and now - self._oldest.sent_at > _RECEIPT_WITHIN:
+            connection.abandon("it does not confirm messages")
             return
         if self._refused and now >= self._retry_at:
             self._rewind()
@@ -177,13 +186,12 @@ class Sender:
         for parcel in reversed([*self._refused.values(), *self._flying.values()]):
             parcel.row = None  # its row will be sent anew, and must be removed only once
             if parcel.retain:
-                self._retained.setdefault(parcel.topic, parcel.payload)
+                self._retained[parcel.topic] = self._newest[parcel.topic]
         self._refused, self._drained, self._cursors = {}, {}, dict.fromkeys(self.lanes, 0)
         self._pieces.clear()
 
     def _change_connection(self, now: float) -> None:
-        oldest = next(iter(self._flying.values()), None)
-        resting = self._refused
+        oldest, resting = self._oldest, self._refused
         self._refused = {}
         self._rewind()
         self._flying, self._refused = {}, resting
