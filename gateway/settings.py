@@ -73,8 +73,8 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
         DEFAULT_BOUND_SD, ge=0, le=1e6, description="The other channels' bound, in residual standard deviations."
     )
     flush: float = Field(10, ge=0, le=86_400, description="The most seconds that a score waits for its frame.")
-    outbox_mb: float = Field(256, gt=0, description="Megabytes of unsent scores to keep; then the oldest go.")
-    history_mb: float = Field(128, ge=0, description="Megabytes of past readings to keep for fitting.")
+    outbox_mb: float = Field(256, gt=0, le=1e9, description="Megabytes of unsent scores to keep; then the oldest go.")
+    history_mb: float = Field(128, ge=0, le=1e9, description="Megabytes of past readings to keep for fitting.")
     backlog_rate: float = Field(100, ge=1, description="Frames a second at which a backlog is sent.")
 
     @field_validator("bound", mode="before")

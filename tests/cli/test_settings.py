@@ -29,6 +29,8 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch
         ("", "", {"PCA_GATEWAY_FLUHS": "1"}, "Did you mean PCA_GATEWAY_FLUSH?"),
         ("--flush soon", "", {}, "flush: Input should be a valid number"),
         ("--broker user:hunter2@host", "", {}, "must be a URL like"),
+        ("--outbox-mb 1e308", "", {}, "outbox_mb: Input should be less"),
+        ("--history-mb 1e20", "", {}, "history_mb: Input should be less"),
         ("--http 9883", "", {}, "must be HOST:PORT"),
         ("--http 127.0.0.1:{taken}", "", {}, "Choose another with --http"),
         ("--topic #", "", {}, "its own output"),
@@ -45,6 +47,8 @@ def test_a_mistake_exits_with_2_and_says_what_to_do(tmp_path, model, broker, fla
             "gateway.toml",
             "--broker",
             broker.url,
+            "--http",
+            "127.0.0.1:0",
             *flags.format(taken=taken.getsockname()[1]).split(),
         ]
         result = run_command("run", *arguments, cwd=tmp_path, env=os.environ | env, status=2)
