@@ -19,6 +19,7 @@ from gateway.live.plan import Plan
 from gateway.model import Model
 from gateway.names import listed
 from gateway.pca.fit import Components, Scale
+from gateway.records import MAX_CHANNELS
 from gateway.store.history import read_history
 from gateway.store.registry import Registry
 
@@ -30,6 +31,8 @@ def check_can_learn(plan: Plan) -> None:
     settings = plan.settings
     if plan.ref != plan.name:
         raise UserError(f"There is no {plan.ref}, and --learn makes a first version. Give --model {plan.name}.")
+    if settings.channels and not 2 <= len(set(settings.channels)) == len(settings.channels) <= MAX_CHANNELS:
+        raise UserError(f"--channels must name 2 to {MAX_CHANNELS} channels, each once, as in a,b,c.")
     if settings.running:
         Gate(settings.running, settings.settle, settings.channels or [channel_of(settings.running)])
     settings.models.mkdir(parents=True, exist_ok=True)
@@ -37,15 +40,19 @@ def check_can_learn(plan: Plan) -> None:
         raise UserError(f"--learn must write its model to {settings.models}. Make that folder writable.")
 
 
-def fit_first(plan: Plan, messages: Sequence[Kept], no_room: bool) -> int:
+def fit_first(plan: Plan, messages: Sequence[Kept], no_room: bool, newest: bool) -> int:
+    """Fits the first of the readings, or else the `newest`."""
     settings, wanted = plan.settings, plan.settings.learn or 0
     readings, channels, counters = first_training(messages, plan.routes, settings.channels)
+    if not len(readings):
+        raise UserError(f"No reading has the channels {listed(channels)}. Check --channels.")
     running = Gate(settings.running, settings.settle, channels).running(readings)
     counted = np.arange(len(readings)) if running is None else np.flatnonzero(running)
     # The learner only estimates the count, and must not wait for ever for the last few.
     if len(counted) < 0.95 * wanted and not no_room:
         return max(wanted - len(counted), len(readings) // 10)
-    readings = readings.take(slice(counted[:wanted][-1] + 1)) if len(counted) else readings
+    if len(counted) > wanted:
+        readings = readings.take(slice(counted[-wanted], None) if newest else slice(counted[wanted - 1] + 1))
     model = _add(plan, Training(readings, channels, "live readings", True, settings.running, settings.settle))
     left_out = f" Left out as counters: {listed(counters)}." if counters else ""
     log.info("Learned %s from %d readings of %s.%s", model.ref, model.fitted_on.rows, listed(channels), left_out)

@@ -62,6 +62,8 @@ class Health:
         ]
         if stats.scored and reporting:
             return "scoring", "Scoring readings."
+        if problem := next((each.problem for each in stats.models if each.learning and each.problem), None):
+            return "cannot_learn", problem
         if learning and reporting:
             return "learning", f"Learning, and not scoring yet: {', '.join(learning)} readings."
         if stats.rejected.total() > self._rejected_by_then:

@@ -1,7 +1,6 @@
 """Looks after one model while the service runs: learns the first version, follows promotions, tries candidates."""
 
 import logging
-import time
 from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -135,7 +134,8 @@ class Steward:
             log.info("Learning %s: %d of %d readings.", self._plan.name, min(learner.count, self._needed), self._needed)
         due = (learner.count >= self._needed or learner.full) and now >= self._retry_at
         if due and not self._fit and not self._registry.versions(self._plan.name):
-            self._fit = in_background(partial(fits.fit_first, self._plan, list(learner.kept), learner.full))
+            failed = self._retry_at > 0  # the same readings would fail again
+            self._fit = in_background(partial(fits.fit_first, self._plan, list(learner.kept), learner.full, failed))
             self._needed = max(self._needed, learner.count)
 
     def _appraise(self, pipeline: Pipeline, now: float) -> None:
@@ -160,9 +160,9 @@ class Steward:
         fit, self._fit = self._fit, None
         try:
             self._needed += fit.result()
-        except (UserError, OSError) as error:
-            self._report(f"Could not fit {self._plan.name}: {error} Trying again later.")
-            self._retry_at = time.monotonic() + _RETRY_AFTER
+        except Exception as error:  # whatever the data did to the fit, it would do again after a restart
+            self._report(f"Could not fit {self._plan.name}: {str(error).rstrip('.')}. Trying again later.")
+            self._retry_at = now + _RETRY_AFTER
 
     def _load(self, ref: str) -> Engine:
         return self._engine_of(self._registry.load(ref))
