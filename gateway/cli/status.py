@@ -25,6 +25,10 @@ def command(
         print(json.dumps(status, indent=2))
         return
     lines = [status["message"], *(f"Lost, {cause}: {count:,}" for cause, count in status["losses"].items() if count)]
+    if status["upstream_problem"]:
+        lines.append(f"Upstream: {status['upstream_problem']}")
+    if any(status["outbox"].values()):
+        lines.append("Waiting to be sent: {alarms:,} alarm events, {frames:,} frames.".format(**status["outbox"]))
     for model in status["models"]:
         lines += _model_lines(model)
     census = Counter(device["condition"] for device in status["devices"])

@@ -34,8 +34,10 @@ def session_for(settings: Settings, stats: Stats, suffix: str = "") -> Session:
 class Announcer:
     def __init__(self, links: list[Link], settings: Settings, state: State, fleet: Fleet, stats: Stats) -> None:
         self._settings, self._state, self._fleet, self._stats = settings, state, fleet, stats
-        # With one broker, it also takes whatever was queued for an upstream that is no longer set.
-        lanes = [list(Lane)] if len(links) == 1 else [[Lane.LOCAL_ALARMS], [Lane.UPSTREAM_ALARMS, Lane.FRAMES]]
+        # With one broker, it also takes whatever was queued for an upstream that is no longer set. Those alarms
+        # are the older ones, so they go first.
+        alone = [Lane.UPSTREAM_ALARMS, Lane.LOCAL_ALARMS, Lane.FRAMES]
+        lanes = [alone] if len(links) == 1 else [[Lane.LOCAL_ALARMS], [Lane.UPSTREAM_ALARMS, Lane.FRAMES]]
         self.senders = [
             Sender(link, state.outbox, own, topics.prefix(settings.id), settings.backlog_rate, self._greet)
             for link, own in zip(links, lanes, strict=True)

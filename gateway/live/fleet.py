@@ -42,7 +42,7 @@ class Fleet:
         stage = self.stages.get(name)
         return stage.engine.model if isinstance(stage, Pipeline) and stage.engine.model.name == name else None
 
-    def start(self, engines: dict[str, Engine | None], now: int) -> None:
+    def start(self, engines: dict[str, Engine | None], now: int) -> list[Rejection]:
         """Brings the last run's stages in line with this run's plans. An engine of None means learning."""
         gone = [name for name in self.stages if name not in engines]
         new = [name for name in engines if name not in self.stages]
@@ -50,9 +50,11 @@ class Fleet:
             self.stages[new[0]], self.altered = self.stages.pop(gone.pop()), True
         for name in gone:
             self._retire(name, now)
+        rejections = []
         for name, engine in engines.items():
-            self.adopt(name, engine, now)
+            rejections += self.adopt(name, engine, now)
             self.stages[name].open(self._plans[name].routes)
+        return rejections
 
     def adopt(self, name: str, engine: Engine | None, now: int) -> list[Rejection]:
         """Call when everything is settled and framed. Returns what a learner had kept that the model rejects."""
@@ -114,7 +116,8 @@ class Fleet:
             if isinstance(stage, Pipeline):
                 stage.end_rounds()
             results[stage] = settled = stage.settle(now)
-            entries[entry_key(stage.stream, replayed=not self.altered)] = settled.entry
+            # A departed stage's last readings follow from the old snapshot, which must account for their frames.
+            entries[entry_key(stage.stream, replayed=not self.altered or stage in self.departed)] = settled.entry
             if isinstance(stage, Pipeline):
                 for frame in stage.frames(everything=flush):
                     state.outbox.add(Lane.FRAMES, topics.SCORES, frame.payload, frame.readings)

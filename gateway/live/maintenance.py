@@ -44,7 +44,13 @@ class Maintenance:
     def _carry_out(self, request: Request, now: int) -> Reply:
         if request.action == "status":
             stats = self._stats
-            status = {"condition": stats.condition, "message": stats.message, "losses": stats.losses}
+            status = {
+                "condition": stats.condition,
+                "message": stats.message,
+                "losses": stats.losses,
+                "upstream_problem": next((each.link.problem for each in self._announcer.senders[1:]), None),
+                "outbox": {"alarms": stats.outbox_alarms, "frames": stats.outbox_frames},
+            }
             return Reply(
                 done=True,
                 status=status | {"models": list(map(asdict, stats.models)), "devices": self._announcer.states()},

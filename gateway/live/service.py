@@ -49,7 +49,7 @@ class Service:
         self._ignored: Connection | None = None  # some of its messages were not taken, so none may be acknowledged
 
         self._save(flush=True)  # the last run's work, under its own models
-        fleet.start(engines, _wall())
+        self._intake.count(Messages(), fleet.start(engines, _wall()), time.monotonic())
         self._commit(time.monotonic(), flush=True)
         if self._disk_error:
             raise DiskError(self._disk_error)
@@ -69,7 +69,7 @@ class Service:
         connection = self._local.connection
         if connection is not self._paced:
             self._paced, self._pacer = connection, Pacer(self._local.endpoint.mqtt5)
-        if was_ready and not self._disk_error:
+        if was_ready and connection and connection.responsive(now) and not self._disk_error:
             self._fleet.listen(min(now - self._ticked, 2 * COMMIT_EVERY))  # a pause of ours is nobody's silence
         self._ticked = now
         if messages:

@@ -25,6 +25,7 @@ TOO_LARGE = 0x95  # a reason code
 _FOR_EVER = 0xFFFF_FFFF
 _CHUNK = 1 << 16
 _BUDGET = 1 << 18  # bytes in one batch; the rest waits in the socket, which holds the broker back
+_PING_AFTER, _DOUBT_AFTER = 5.0, 8.0  # seconds without a byte from the broker
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Connection(paho.Client):
         self.bytes_in = self.bytes_out = 0  # of MQTT, without TLS and TCP
         self._splitter = Splitter(endpoint.mqtt5, session.max_packet)
         self._for_paho = bytearray()
+        self._heard_at = time.monotonic()
 
         self.max_inflight_messages = 0  # callers keep their own window
         self.connect_timeout = 15
@@ -101,7 +103,7 @@ class Connection(paho.Client):
         except MalformedStreamError:
             end = "what it sends is not MQTT"
         if self.bytes_in > start:
-            self._last_bytes_received = time.monotonic()
+            self._last_bytes_received = self._heard_at = time.monotonic()
         pending = getattr(self._sock, "pending", None)  # decrypted bytes, which `poll` cannot see
         self.more = self.bytes_in - start >= _BUDGET or bool(pending and pending())
         while self._for_paho and self._sock:
@@ -116,6 +118,12 @@ class Connection(paho.Client):
         if self.unacknowledged and self._sock:
             self._packet_queue(paho.PUBACK, pubacks(self.unacknowledged), 0, 1)
         self.unacknowledged = []
+
+    def responsive(self, now: float) -> bool:
+        """Whether the broker is known to be there. Pings a quiet one, as a dead link outlasts a whole keepalive."""
+        if now - self._heard_at > _PING_AFTER and not self._ping_t:
+            self._send_pingreq()
+        return now - self._heard_at < _DOUBT_AFTER
 
     def abandon(self, why: str | Exception) -> None:
         """Closes without a DISCONNECT."""

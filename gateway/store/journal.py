@@ -57,11 +57,14 @@ class Journal:
             return None
         try:
             with np.load(self._path) as archive:
+                # numpy parses an array's header before its checksum is known. The listings are written last.
+                if archive.zip.testzip() or "listings" not in archive:
+                    raise zipfile.BadZipFile("a part is missing or fails its checksum")
                 arrays = dict(archive)
             self._position = self._covered = int(arrays.pop("position"))
-        except PermissionError:
+        except (PermissionError, MemoryError):
             raise
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError) as error:
+        except Exception as error:  # zipfile and each of its decompressors have errors of their own
             raise DamagedStateError(f"{self._path.name}: {error}") from error
         self.snapshot_bytes = self._path.stat().st_size
         return arrays

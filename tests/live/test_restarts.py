@@ -181,3 +181,65 @@ def test_a_duplicate_id_is_explained(broker, start_service):
     first = start_service("--broker", broker.url)
     start_service("--broker", broker.url, "--state", "other", ready=False)
     first.logs("give each gateway its own --id")
+
+
+def test_a_dead_link_to_the_broker_makes_no_device_silent(broker, start_service, biased):
+    client = broker.client()
+    with Proxy(broker.port) as proxy:
+        service = start_service("--broker", proxy.url, "--keepalive", 13)
+        client.publish_all(messages_of(biased)[:2])
+        service.reaches("readings_scored_total", 2)
+        proxy.mode = "dead"
+        service.logs("Lost the connection")
+        assert "(silent)" not in service.log
+
+
+@pytest.mark.parametrize("damage", ["header", "directory"])
+def test_a_snapshot_damaged_in_its_bookkeeping_is_set_aside(broker, start_service, tmp_path, array, damage):
+    service, path = start_service("--broker", broker.url), tmp_path / "state" / "snapshot.npz"
+    broker.client().publish_all(messages_of(readings_of(array.sample(1000))))
+    service.reaches("readings_scored_total", 1000)
+    service.stop()
+    content = bytearray(path.read_bytes())
+    if damage == "header":  # of an array too long for its checksum to be checked first
+        content[content.index(b"}", content.index(b"repeats.prints.npy"))] = ord("(")
+    else:  # the first entry's comment becomes so long that it hides the others
+        content[content.rindex(b"PK\x01\x02", 0, content.rindex(b"position.npy")) + 33] = 0x40
+    path.write_bytes(content)
+    service.start()
+    service.logs("is damaged")
+
+
+def test_a_failed_snapshot_after_a_model_is_dropped_is_not_taken_for_damage(broker, start_service, tmp_path, array):
+    service = start_service("--broker", broker.url, "--topic", "p/{device}/{channel}", "--interval", 3600)
+    broker.client().publish_all([(f"p/7/ch{n:02}", "1.5") for n in range(1, 15)])
+    service.reaches("messages_received_total", 14)
+    service.stop()
+    Registry(tmp_path / "models").add(fitted(array.sample(500)[:, :8], name="fan"))
+    (obstacle := tmp_path / "state" / ".snapshot.npz.draft").mkdir()
+    service.start("--model", "fan", ready=False)
+    assert service.process.wait(60) == 2
+    obstacle.rmdir()
+    service.start("--model", "fan")
+    assert service.metric("losses_total") == 0
+
+
+def test_alarms_left_for_a_dropped_upstream_come_before_newer_ones(broker, start_service, tmp_path, array, biased):
+    client = broker.client("pca/gateway/alarms/#")
+    service = start_service("--broker", broker.url, "--upstream", f"mqtt://127.0.0.1:{free_port()}")
+    client.publish_all(messages_of(biased))
+    service.until(lambda: client.latest("#"))
+    service.stop()
+    Registry(tmp_path / "models").add(fitted(array.sample(500)[:, :8], name="fan"))
+    service.start("--model", "fan", "--upstream", broker.url)
+    service.until(lambda: len(client.documents("#")) >= 3)
+    assert client.latest("#")["state"] == "cleared"
+
+
+def test_status_says_that_the_upstream_is_down_and_what_waits(broker, start_service, tmp_path, biased):
+    service = start_service("--broker", broker.url, "--upstream", f"mqtt://127.0.0.1:{free_port()}")
+    broker.client().publish_all(messages_of(biased))
+    service.until(lambda: service.metric("outbox_alarms"))
+    text = run_command("status", cwd=tmp_path).stdout
+    assert "Cannot reach" in text
+    assert "Waiting to be sent" in text
