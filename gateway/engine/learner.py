@@ -74,7 +74,7 @@ class Learner(Stage):
         return self._bytes > 0.9 * MOST_BYTES
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
-        self._reader, self.count, self.dropped = RouteReader(routes), 0, 0
+        self._reader, self.count = RouteReader(routes), 0
         for kept in self.kept:
             try:
                 self._count(kept)
@@ -130,6 +130,7 @@ class Learner(Stage):
         if "heard" in entry:
             self._fresh, self._heard = _unpacked(entry), [(device, time) for device, time in entry["heard"].tolist()]
             self._keep(self._fresh)
+            self.dropped = 0  # they were counted with the entry
 
     def _keep(self, messages: list[Kept]) -> None:
         self.kept += messages

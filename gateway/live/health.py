@@ -47,8 +47,9 @@ class Health:
 
     def _condition(self, disk_error: str | None) -> tuple[str, str]:
         stats, link = self._stats, self._senders[0].link
+        rejected = stats.rejected.total() - stats.rejected["retained"]  # those come with every subscription
         if (accepted := stats.messages - stats.rejected.total()) > self._accepted:
-            self._accepted, self._rejected_by_then = accepted, stats.rejected.total()
+            self._accepted, self._rejected_by_then = accepted, rejected
         if disk_error:
             return "disk_full", (
                 f"Cannot write to the state folder ({disk_error}), so nothing is being scored. Readings wait at the "
@@ -66,7 +67,7 @@ class Health:
             return "cannot_learn", problem
         if learning and reporting:
             return "learning", f"Learning, and not scoring yet: {', '.join(learning)} readings."
-        if stats.rejected.total() > self._rejected_by_then:
+        if rejected > self._rejected_by_then:
             return "rejecting", f"Scoring nothing: every message is rejected, such as {self._intake.last_rejection}."
         return "waiting", f"Waiting for readings on {self._intake.topics}."
 

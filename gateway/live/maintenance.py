@@ -91,6 +91,6 @@ def _target(stage: Stage, device: int, channel: str | None) -> tuple[Pipeline, i
     if stage.engine.settings.method == "textbook":
         raise UserError("The textbook method has no baselines. Fit and promote a new version of the model instead.")
     channels = stage.engine.model.channels
-    if channel and channel not in channels:
+    if channel is not None and channel not in channels:
         raise UserError(f"{name} has no channel {channel!r}. It has {listed(channels)}.")
     return stage, device, channels.index(channel) if channel else None

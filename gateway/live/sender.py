@@ -209,7 +209,8 @@ class Sender:
         """
         earlier = self._suspect
         self._suspect = parcel.topic if parcel and (parcel.retain or parcel.topic == topics.SCORES) else None
-        if parcel and self._suspect and self._suspect == earlier:
+        # The status is the first message on every connection, so any flaky link would point at it.
+        if parcel and self._suspect == earlier and earlier not in (None, topics.STATUS):
             self._note_too_large(parcel, now)
 
     def _note_too_large(self, parcel: _Parcel, now: float) -> None:

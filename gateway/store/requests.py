@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from gateway.errors import UserError
 from gateway.store.state import in_use
@@ -69,6 +70,8 @@ def ask(state: Path, request: Request) -> Reply:
         _post(path, request)
     except PermissionError:
         raise UserError(f"Only the gateway's own user may do this. Run it as the owner of {state}.") from None
+    except PydanticSerializationError:
+        raise UserError("A name is not valid UTF-8. Write it as `pca-gateway status --all` does.") from None
     try:
         while not answer.exists():
             if time.monotonic() > deadline:
@@ -84,9 +87,9 @@ def ask(state: Path, request: Request) -> Reply:
 
 
 def _post(path: Path, message: BaseModel) -> None:
-    draft = path.with_suffix(".draft")
+    draft, text = path.with_suffix(".draft"), message.model_dump_json()
     # Never through a link: root may be writing in a folder that the service's user controls.
     with draft.open("x", encoding="utf-8") as file:
         os.fchmod(file.fileno(), 0o644)  # so that the gateway can read what root has written
-        file.write(message.model_dump_json())
+        file.write(text)
     draft.replace(path)

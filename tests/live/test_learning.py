@@ -60,3 +60,15 @@ def test_channels_that_can_never_be_fitted_are_refused_at_the_start(broker, star
     service = start_service("--broker", broker.url, "--learn", 50, "--channels", channels, ready=False)
     assert service.process.wait(60) == 2
     assert "--channels" in service.log
+
+
+def test_what_a_full_learner_dropped_is_not_counted_again_in_a_replay(monkeypatch):
+    monkeypatch.setattr("gateway.engine.learner.MOST_BYTES", 1000)
+    first, second, messages = Learner(1, Roster(10), "pump"), Learner(1, Roster(10), "pump"), Messages()
+    for _ in range(20):
+        messages.append(b"sensors/p7/readings", b"[1, 2, 3]")
+    first.open([Settings()])
+    first.take([(messages, START)])
+    second.replay(first.settle(START).entry)
+    assert first.dropped
+    assert (second.kept, second.dropped) == (first.kept, 0)

@@ -243,3 +243,11 @@ def test_status_says_that_the_upstream_is_down_and_what_waits(broker, start_serv
     text = run_command("status", cwd=tmp_path).stdout
     assert "Cannot reach" in text
     assert "Waiting to be sent" in text
+
+
+def test_retained_readings_at_a_start_are_no_sign_that_everything_is_rejected(broker, start_service, tmp_path, biased):
+    broker.client().publish(*messages_of(biased)[0], retain=True)
+    service = start_service("--broker", broker.url)
+    service.reaches("messages_rejected_total", 1, reason="retained")
+    run_command("status", cwd=tmp_path)  # answered after a commit, which sets the condition
+    assert service.metric("condition", condition="waiting")

@@ -59,3 +59,11 @@ def test_a_broker_that_stays_connected_and_confirms_nothing_is_dialled_again(sen
     sender.link.connection = again = Scripted()
     sender.step(3601)
     assert again.sent == [b"online"]
+
+
+def test_a_link_that_keeps_dropping_does_not_make_the_status_too_large(sender):
+    for now in range(3):
+        sender.link.connection = broker = Scripted()
+        sender.retain("status", bytes(400))
+        sender.step(now)
+    assert broker.sent

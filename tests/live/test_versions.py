@@ -143,3 +143,11 @@ def test_routes_that_cannot_work_are_refused(tmp_path, model, routes, message):
     Registry(tmp_path / "models").add(model)
     (tmp_path / "gateway.toml").write_text(f"route = [{routes}]")
     assert message in run_command("run", "--config", "gateway.toml", cwd=tmp_path, status=2).stderr
+
+
+def test_an_empty_or_garbled_name_changes_no_baseline(broker, start_service, tmp_path, array):
+    service = start_service("--broker", broker.url)
+    broker.client().publish_all(messages_of(readings_of(array.sample(1))))
+    service.reaches("readings_scored_total", 1)
+    assert "has no channel" in run_command("rebaseline", "sim01", "--channel", "", cwd=tmp_path, status=2).stderr
+    assert "UTF-8" in run_command("rebaseline", "sim\udcff", cwd=tmp_path, status=2).stderr
