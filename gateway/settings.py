@@ -30,7 +30,11 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
         env_prefix=ENV_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
     )
 
-    broker: str = Field("mqtt://localhost:1883", description="The broker's URL: mqtt, mqtts, ws or wss.", repr=False)
+    broker: str = Field(
+        "mqtt://localhost:1883",
+        description="The broker's URL: mqtt, mqtts, ws or wss. A cluster's hosts go between commas.",
+        repr=False,
+    )
     mqtt_version: MqttVersion = Field("5", description="The protocol spoken to the broker.")
     username: str | None = Field(None, description="User name at the broker.")
     password: SecretStr | None = Field(None, description="Password at the broker.")
@@ -49,6 +53,12 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
     upstream_key_file: Path | None = Field(None, description="Its private key, if not in the same file.")
 
     keepalive: int = Field(60, ge=1, le=65535, description="Seconds between pings; a dead link shows after two.")
+    reorder: float = Field(
+        0, ge=0, le=600, description="Seconds to hold and sort readings after a reconnect, if the broker mixes them up."
+    )
+    escape: str = Field(
+        "", pattern=r"^[ !\"$&-.:-@]*$", description="Punctuation that the broker refuses in topics; it is sent as %XX."
+    )
 
     models: Path = Field(Path("models"), description="The folder of models.")
     model: str | None = Field(None, description="NAME or NAME@vN. Needed if the folder has several names.")

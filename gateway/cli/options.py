@@ -15,7 +15,17 @@ from gateway.wire.payloads.settings import ReadingSettings, TableSettings
 
 Command = Callable[..., None]
 
-BROKER = ("broker", "mqtt_version", "username", "password_file", "ca_file", "cert_file", "key_file", "keepalive")
+BROKER = (
+    "broker",
+    "mqtt_version",
+    "username",
+    "password_file",
+    "ca_file",
+    "cert_file",
+    "key_file",
+    "keepalive",
+    "escape",
+)
 DETECTION = tuple(DetectionSettings.model_fields)
 TABLES = (*ReadingSettings.model_fields, *TableSettings.model_fields, "max_devices")
 # Other users of a machine can read a command line, so a password is never a flag.

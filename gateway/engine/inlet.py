@@ -1,6 +1,7 @@
 """From one model's messages to its readings: decodes them, drops repeats, and joins what arrives apart."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from gateway.engine.join import Join
 from gateway.engine.repeats import Fingerprints, Repeats, fingerprints
 from gateway.records import Arrays, JoinRule, Readings, nest, part
-from gateway.wire.messages import Messages
+from gateway.wire.messages import UNORDERED, Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Decoded, Decoder, Rejection
 from gateway.wire.payloads.roster import Roster
@@ -38,6 +39,8 @@ class Inlet:
             for route, own in self._router.split(messages).items():
                 decoded = self._decoders[route].decode(own, now)
                 rejections += decoded.rejections
+                if own and own.flags[0] & UNORDERED:
+                    decoded = _by_time(decoded)
                 if len(readings := self._admit(decoded)):
                     parts.append(readings)
         return parts, rejections
@@ -93,3 +96,14 @@ class Inlet:
             return readings
         self._join.add(compress(decoded.updates, (~repeat).tolist()))
         return self._join.take(self._roster.names)
+
+
+def _by_time(decoded: Decoded) -> Decoded:
+    order = np.argsort(decoded.readings.time, kind="stable")
+    return replace(
+        decoded,
+        readings=decoded.readings.take(order),
+        identity=decoded.identity[order],
+        may_repeat=decoded.may_repeat[order],
+        updates=decoded.updates and [decoded.updates[row] for row in order],
+    )

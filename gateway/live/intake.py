@@ -1,7 +1,9 @@
 """The input side of the local broker: the subscription, bad messages, and loss that happens at the broker."""
 
 import logging
+import time
 
+from gateway.live.hold import Hold
 from gateway.mqtt.client import Connection
 from gateway.mqtt.link import Link
 from gateway.store.state import Notes
@@ -17,11 +19,12 @@ _BROKER_DROPS = topics.BROKER_DROPS.encode()
 
 
 class Intake:
-    def __init__(self, link: Link, notes: Notes, stats: Stats) -> None:
+    def __init__(self, link: Link, notes: Notes, stats: Stats, reorder: float) -> None:
         self._link, self._filters, self._notes, self._stats = link, link.filters, notes, stats
         self.topics = " and ".join(link.filters)
         self._logged: dict[str, float] = {}
         self._connection: Connection | None = None
+        self._hold = Hold(reorder)
         self.last_rejection = ""
         link.optional_filter = topics.BROKER_DROPS
         link.stale_filters = [each for each in notes.filters if each not in link.filters]
@@ -38,7 +41,7 @@ class Intake:
         for count in messages.extract(_BROKER_DROPS):
             if count.isdigit() and len(count) < 20:
                 self._check_drops(int(count))
-        return messages
+        return self._hold.step(connection, messages, time.monotonic())
 
     def count(self, messages: Messages, rejections: list[Rejection], now: float) -> None:
         stats = self._stats

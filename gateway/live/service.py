@@ -35,7 +35,7 @@ class Service:
         self._fleet = fleet = Fleet(plans, settings, state)
         self._stewards = {plan.name: Steward(plan) for plan in plans}
         engines = {name: steward.first_engine(fleet.running(name)) for name, steward in self._stewards.items()}
-        self._intake = Intake(self._local, state.notes, stats)
+        self._intake = Intake(self._local, state.notes, stats, settings.reorder)
         self._announcer = Announcer(links, settings, state, fleet, stats)
         self._health = Health(stats, self._intake, self._announcer.senders, state, fleet)
         self._maintenance = Maintenance(Desk(settings.state), fleet, self._announcer, stats)

@@ -18,6 +18,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.packets import MalformedStreamError, Splitter, pubacks
 from gateway.wire.messages import MAX_PAYLOAD, Messages
+from gateway.wire.topics import escaped
 
 # Messages that the broker may send ahead of our acknowledgements. They do not count towards its queue.
 RECEIVE_MAXIMUM = 20_000
@@ -69,12 +70,13 @@ class Connection(paho.Client):
         if endpoint.tls:
             self.tls_set_context(endpoint.tls)
         if session.will:
-            self.will_set(*session.will, qos=1, retain=True)
+            topic, payload = session.will
+            self.will_set(escaped(topic, endpoint.escape), payload, qos=1, retain=True)
         self.on_connect, self.on_disconnect = _note_connack, _note_end
         self.on_subscribe = self.on_unsubscribe = _note_grant
         self.on_publish = _note_receipt
 
-    def dial(self) -> None:
+    def dial(self, host: str, port: int) -> None:
         """Blocks for the name lookup and the handshakes, then sends CONNECT."""
         options: dict[str, Any] = {}
         if self.endpoint.mqtt5:
@@ -83,7 +85,10 @@ class Connection(paho.Client):
             # No Maximum Packet Size: Mosquitto leaks a slot of the window for each message over it.
             properties.ReceiveMaximum = RECEIVE_MAXIMUM
             options = {"clean_start": not self.session.persistent, "properties": properties}
-        self.connect(self.endpoint.host, self.endpoint.port, self.endpoint.keepalive, **options)
+        self.connect(host, port, self.endpoint.keepalive, **options)
+
+    def publish(self, topic: str, *arguments: Any, **options: Any) -> paho.MQTTMessageInfo:
+        return super().publish(escaped(topic, self.endpoint.escape), *arguments, **options)
 
     def receive(self) -> Messages:
         """Whatever has arrived, without blocking."""

@@ -1,10 +1,11 @@
 """Where a broker is and how to get in: its URL, credentials and TLS."""
 
+import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from gateway.errors import UserError
 from gateway.settings import Settings
@@ -15,8 +16,7 @@ _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 @dataclass(frozen=True)
 class Endpoint:
     scheme: str
-    host: str
-    port: int
+    nodes: tuple[tuple[str, int], ...]  # hosts and ports; several if the broker is a cluster
     path: str  # of a WebSocket
     mqtt5: bool
     keepalive: int
@@ -24,11 +24,12 @@ class Endpoint:
     password: str | None = field(repr=False)
     tls: ssl.SSLContext | None
     flags: str  # how this broker's flags begin, for advice in messages
+    escape: str  # characters that the broker does not take in a topic
 
     def __str__(self) -> str:
         """The URL without credentials."""
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}:{self.port}"
+        nodes = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in self.nodes)
+        return f"{self.scheme}://{','.join(nodes)}"
 
     @classmethod
     def of(cls, settings: Settings, upstream: bool = False) -> Self:
@@ -38,14 +39,13 @@ class Endpoint:
             return getattr(settings, f"upstream_{name}" if upstream else name)
 
         try:
-            url = urlsplit(settings.upstream or "" if upstream else settings.broker)
-            port = url.port or _PORTS.get(url.scheme)
-            valid = url.scheme in _PORTS and (url.hostname or "").encode("idna")
-        except ValueError:
-            valid = False
-        # The URL is not repeated, since it may hold a password.
-        if not valid or not url.hostname or not port:
-            raise UserError(f"{flag} must be a URL like mqtt://host:1883, starting with {', '.join(_PORTS)}.")
+            url, nodes = _parse(settings.upstream or "" if upstream else settings.broker)
+        except (KeyError, ValueError):
+            # The URL is not repeated, since it may hold a password.
+            raise UserError(
+                f"{flag} must be a URL like mqtt://host:1883, starting with {', '.join(_PORTS)}. "
+                "For a cluster, write mqtt://host1:1883,host2:1883."
+            ) from None
 
         username = setting("username") or (url.username and unquote(url.username)) or None
         password = url.password and unquote(url.password)
@@ -63,7 +63,18 @@ class Endpoint:
         tls = _tls_context(flags, *files) if secure else None
         path = (url.path or "/mqtt") + (f"?{url.query}" if url.query else "")
         mqtt5 = setting("mqtt_version") == "5"
-        return cls(url.scheme, url.hostname, port, path, mqtt5, settings.keepalive, username, password, tls, flags)
+        return cls(url.scheme, nodes, path, mqtt5, settings.keepalive, username, password, tls, flags, settings.escape)
+
+
+def _parse(text: str) -> tuple[SplitResult, tuple[tuple[str, int], ...]]:
+    """The URL as far as its first node, and every node."""
+    if not (parts := re.fullmatch(r"([^/]*//(?:[^/?#]*@)?)([^/?#]*)(.*)", text)):
+        raise ValueError
+    urls = [urlsplit(parts[1] + node.strip() + parts[3]) for node in parts[2].split(",")]
+    if not all((url.hostname or "").encode("idna") and not url.netloc.endswith(":") for url in urls):
+        raise ValueError
+    usual_port = _PORTS[urls[0].scheme]
+    return urls[0], tuple((url.hostname or "", url.port or usual_port) for url in urls)
 
 
 def _tls_context(

@@ -1,11 +1,13 @@
 """A broker that stays within reach: connects, subscribes and reconnects, without ever blocking its caller."""
 
+import itertools
 import logging
 import random
 import select
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from functools import partial
 
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
@@ -38,6 +40,7 @@ class Link:
         self.connection: Connection | None = None
         self.ready = False  # connected and subscribed
         self.problem: str | None = None
+        self._nodes = itertools.cycle(endpoint.nodes)  # each attempt goes to the next
         self._attempt: Connection | None = None
         self._dialling: Future[None] | None = None
         self._requests: dict[str, int | None] = {}  # packet ids that await an answer
@@ -92,12 +95,13 @@ class Link:
 
     def _dial(self) -> None:
         self._attempt = Connection(self.endpoint, self._session)
-        self._dialling = in_background(self._attempt.dial)
+        self._dialling = in_background(partial(self._attempt.dial, *next(self._nodes)))
 
     def _begin(self, connection: Connection) -> None:
         self.connection, self.problem, self.ready = connection, None, not self.filters
         if self._brief_in_a_row < 3:
-            log.info("Connected to %s.", self.endpoint)
+            node = f", at {connection.host}:{connection.port}" if len(self.endpoint.nodes) > 1 else ""
+            log.info("Connected to %s%s.", self.endpoint, node)
         if self.stale_filters:
             self._requests["stale"] = connection.unsubscribe(self.stale_filters)[1]
         if self.filters:

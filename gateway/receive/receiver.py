@@ -58,9 +58,10 @@ class _StoppedError(Exception):
 class Receiver:
     def __init__(self, settings: Settings, wishes: Wishes, inbox: Inbox, stop: threading.Event) -> None:
         self._wishes, self._inbox, self._stop = wishes, inbox, stop
-        self._arrivals = Arrivals(inbox, Registry(settings.models), wishes.gateway, settings.model)
+        gateway = wishes.gateway and topics.escaped(wishes.gateway, settings.escape)
+        self._arrivals = Arrivals(inbox, Registry(settings.models), gateway, settings.model)
         # Models first, so that they arrive before the frames that need them.
-        self._filters = [topics.prefix(wishes.gateway or "+") + each for each in (topics.EVERY_MODEL, topics.SCORES)]
+        self._filters = [topics.prefix(gateway or "+") + each for each in (topics.EVERY_MODEL, topics.SCORES)]
         session = Session(inbox.client_id, max_packet=MAX_BYTES + 2**16)
         self._link = Link(Endpoint.of(settings), session, self._filters)
         self._link.stale_filters = [each for each in inbox.filters if each not in self._filters]

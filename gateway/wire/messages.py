@@ -9,6 +9,7 @@ RETAINED = 0x01
 QOS = 0x06
 REDELIVERED = 0x08
 OVERSIZED = 0x100  # the payload was skipped unread
+UNORDERED = 0x200  # set on a whole batch, whose order of arrival means nothing
 
 MAX_PAYLOAD = 1 << 20  # bytes in a message of readings
 

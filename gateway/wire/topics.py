@@ -50,6 +50,11 @@ def model(name: str, version: int) -> str:
     return f"models/{name}/v{version}"
 
 
+def escaped(topic: str, characters: str) -> str:
+    """With each of `characters`, which are ASCII, as %XX."""
+    return topic.translate({ord(each): f"%{ord(each):02X}" for each in characters}) if characters else topic
+
+
 def _level(name: str) -> str:
     return _UNSAFE.sub(lambda match: quote(match[0], safe=""), name)
 

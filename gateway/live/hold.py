@@ -1,0 +1,48 @@
+"""Holds a resumed session's first messages until those that the broker still owes have come too.
+
+MQTT has a broker send unacknowledged messages again before any others. NATS sends them when a timer runs out,
+behind newer ones, and detection depends on the order of a device's readings.
+"""
+
+from gateway.mqtt.client import Connection
+from gateway.wire.messages import UNORDERED, Messages
+
+_MOST = 100_000  # messages; the broker's window does not limit those at QoS 0
+
+
+class Hold:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._connection: Connection | None = None
+        self._holding = False
+        self._since: float | None = None  # the first arrival: a cluster may be silent for long while it elects
+        self._held = Messages()
+        self._owed: dict[int, None] = {}  # packet ids, in order of arrival
+
+    def step(self, connection: Connection | None, messages: Messages, now: float) -> Messages:
+        """The messages to take now. Those that are held cannot be acknowledged meanwhile."""
+        if connection is not self._connection:
+            # The broker sends again what it is owed for, so only QoS 0 must be kept.
+            kept = Messages()
+            for topic, payload, flags, packet_id in self._held.rows():
+                if not packet_id:
+                    kept.append(topic, payload, flags)
+            self._connection, self._held, self._owed, self._since = connection, kept, {}, None
+            resumed = connection is None or connection.session_present
+            self._holding = self._seconds > 0 and (resumed or bool(kept))
+        if not self._holding:
+            return messages
+        for topic, payload, flags, packet_id in messages.rows():
+            if packet_id not in self._owed:  # the same timer repeats what is being held
+                self._held.append(topic, payload, flags | UNORDERED, packet_id)
+                if packet_id:
+                    self._owed[packet_id] = None
+        if connection is None or not self._held:
+            return Messages()
+        self._since = now if self._since is None else self._since
+        if now - self._since < self._seconds and len(self._held) < _MOST:
+            connection.unacknowledged = []
+            return Messages()
+        connection.unacknowledged = list(self._owed)
+        released, self._held, self._owed, self._holding = self._held, Messages(), {}, False
+        return released
