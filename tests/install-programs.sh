@@ -3,7 +3,7 @@
 set -eu
 
 missing=""
-for program in mosquitto git prometheus; do
+for program in mosquitto git prometheus nats-server; do
     command -v "$program" >/dev/null || missing="$missing $program"
 done
 command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null ||

@@ -89,9 +89,12 @@ class Mosquitto:
 class Client:
     """Publishes, and keeps what it hears. Its session outlives a restart of the broker."""
 
-    def __init__(self, port, filters, username=None, password=None):
+    def __init__(self, port, filters, username=None, password=None, protocol=paho.MQTTv5):
         self.heard, self._published = [], set()
-        self.paho = paho.Client(paho.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, protocol=paho.MQTTv5)
+        mqtt5 = protocol == paho.MQTTv5
+        self.paho = paho.Client(
+            paho.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, None if mqtt5 else False, protocol=protocol
+        )
         self.paho.max_inflight_messages = 500
         self.paho.reconnect_delay_set(0.05, 0.2)
         if username:
@@ -105,7 +108,7 @@ class Client:
         )
         properties = Properties(PacketTypes.CONNECT)
         properties.SessionExpiryInterval, properties.ReceiveMaximum = 3600, 1000
-        self.paho.connect("127.0.0.1", port, properties=properties)
+        self.paho.connect("127.0.0.1", port, properties=properties if mqtt5 else None)
         self.paho.loop_start()
         until(lambda: subscribed if filters else self.paho.is_connected())
 
