@@ -49,6 +49,7 @@ class Announcer:
         self._models: set[str] = set()  # topics
         self._said: tuple[object, dict[str, int]] = (None, {})
         self._said_at = 0.0
+        self._swept = False  # whether this run has queued the removal of departed devices' states
         self._goodbye: bytes | None = None
 
     def queue(self, event: Event) -> None:
@@ -73,9 +74,7 @@ class Announcer:
         for topic in self._state.models.keys() - self._models:
             self._models.add(topic)
             self.senders[-1].retain(topic, self._state.models[topic])
-        while self._fleet.departed:
-            for name in self._fleet.departed.pop().roster.names:
-                self._set_state(name, None, b"")  # an empty payload removes a retained message
+        self._remove_departed()
         shelved, self.shelf.changed = self.shelf.changed, set()
         for stage in self._fleet.stages.values():
             changed, names = stage.monitor.take_changed(), stage.roster.names
@@ -119,6 +118,17 @@ class Announcer:
             for name, (_, payload) in self._states.items():
                 sender.retain(topics.state(name), payload)
         self._greeted.add(sender)
+
+    def _remove_departed(self) -> None:
+        """Models are dropped only at a start. Their devices are remembered until every broker has been told."""
+        notes = self._state.notes
+        self._fleet.departed.clear()
+        if not self._swept:
+            self._swept = True
+            for name in notes.departed:
+                self._set_state(name, None, b"")  # an empty payload removes a retained message
+        elif notes.departed and all(sender.retained_all for sender in self.senders):
+            notes.departed = []
 
     def _update_state(self, stage: Stage, device: int) -> None:
         name, monitor = stage.roster.names[device], stage.monitor

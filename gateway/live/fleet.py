@@ -179,6 +179,7 @@ class Fleet:
             stage.dropped += len(stage.kept)
         stage.changes += stage.monitor.tick(stage.clock, now) + stage.monitor.retire(now)
         self.departed.append(stage)
+        self._state.notes.departed = sorted({*self._state.notes.departed, *stage.roster.names})
 
     def _publish(self, model: Model) -> None:
         self._state.models[topics.model(model.name, model.version)] = model.published()

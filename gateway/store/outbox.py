@@ -77,8 +77,8 @@ class Outbox:
                     lost += row.readings
         return lost
 
-    def salvage(self, damaged: sqlite3.Connection) -> None:
-        """Adds the rows that can still be read from a damaged database."""
+    def salvage(self, damaged: sqlite3.Connection, *lanes: Lane) -> None:
+        """Adds the rows of `lanes` that can still be read from a damaged database."""
         query = "SELECT id, lane, readings, checksum, topic, payload FROM outbox WHERE id >= ? ORDER BY id"
         cursor, leap = 0, 1
         while leap < 1 << 32:
@@ -87,7 +87,7 @@ class Outbox:
                     if not isinstance(row_id, int) or row_id < cursor:
                         raise sqlite3.DatabaseError("rows out of order")
                     cursor, leap = row_id + 1, 1
-                    if lane in tuple(Lane) and isinstance(readings, int) and _intact(checksum, topic, payload):
+                    if lane in lanes and isinstance(readings, int) and _intact(checksum, topic, payload):
                         self.add(Lane(lane), topic.decode(), payload, readings)
                 return
             except sqlite3.DatabaseError:  # leap ever further to get past the bad page

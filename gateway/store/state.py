@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from gateway.detect.alarms import Event
 from gateway.errors import UserError
-from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, connect, translated
+from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskError, connect, translated
 from gateway.store.journal import Journal
 from gateway.store.outbox import Lane, Outbox
 
@@ -37,6 +37,7 @@ class Notes(BaseModel):
     framed: dict[int, int] = {}  # by stream, the readings that are in frames
     shelves: dict[str, int] = {}  # by device, until when
     withheld: dict[str, Event] = {}  # by id, the active alarms that a shelf keeps back
+    departed: list[str] = []  # devices whose retained state a broker may still hold
     filters: list[str] = []  # that the broker's session may hold
     session: str | None = None  # the broker and client id at which there should be one
     broker_drops: int | None = None  # the broker's own count, when last seen
@@ -142,8 +143,11 @@ def start_afresh(folder: Path, quota: int) -> Path:
                 state.notes = Notes(**Notes.model_validate_json(text).model_dump(exclude={"framed", "withheld"}))
             state.models = _read_models(damaged)
         state.notes.losses.state_damaged += 1
-        state.outbox.salvage(damaged)
+        state.outbox.salvage(damaged, Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS)
         state.commit()
+        with suppress(DiskError):  # the alarms must not depend on room for a copy of every frame
+            state.outbox.salvage(damaged, Lane.FRAMES)
+            state.commit()
     return aside
 
 

@@ -1,10 +1,12 @@
 """A file system that really is full."""
 
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
+from gateway.store.outbox import Lane
+from gateway.store.state import State, start_afresh
 from tests.support.outcome import assert_undisturbed, eventful
 from tests.support.service import messages_of
 
@@ -48,3 +50,16 @@ def test_a_disk_that_is_full_at_start_gives_a_clear_message(card, broker, start_
     service = start_service("--broker", broker.url, "--state", card, ready=False)
     assert service.process.wait(60) == 2
     assert "Free some space" in service.log
+
+
+def test_unsent_alarms_outlive_damage_when_there_is_no_room_to_copy_the_frames(card):
+    with closing(State(card, 1 << 30)) as state:
+        for _ in range(3):
+            state.outbox.add(Lane.FRAMES, "scores", bytes(1 << 20), 1)
+        state.outbox.add(Lane.UPSTREAM_ALARMS, "alarms/p7", b"raised")
+        state.commit()
+    (card / "filler").write_bytes(bytes(3 << 20))
+    start_afresh(card, 1 << 30)
+    with closing(State(card, 1 << 30)) as state:
+        assert state.outbox.next_after(Lane.UPSTREAM_ALARMS, 0).payload == b"raised"
+        assert state.notes.losses.state_damaged == 1

@@ -251,3 +251,19 @@ def test_retained_readings_at_a_start_are_no_sign_that_everything_is_rejected(br
     service.reaches("messages_rejected_total", 1, reason="retained")
     run_command("status", cwd=tmp_path)  # answered after a commit, which sets the condition
     assert service.metric("condition", condition="waiting")
+
+
+def test_a_dropped_models_states_are_removed_upstream_after_a_further_restart(
+    start_broker, start_service, tmp_path, array, biased
+):
+    local, upstream = start_broker(), start_broker()
+    listener = upstream.client("pca/gateway/#")
+    service = start_service("--broker", local.url, "--upstream", upstream.url)
+    local.client().publish_all(messages_of(biased))
+    service.until(lambda: listener.latest("pca/gateway/state/sim01").get("condition") == "alarm")
+    service.stop()
+    Registry(tmp_path / "models").add(fitted(array.sample(500)[:, :8], name="fan"))
+    service.start("--model", "fan", "--upstream", f"mqtt://127.0.0.1:{free_port()}")
+    service.stop()
+    service.start("--model", "fan")
+    service.until(lambda: listener.payloads("pca/gateway/state/sim01")[-1] == b"")
