@@ -1,0 +1,1 @@
+"""The running service behind a real Mosquitto, beside what a user might pick instead. Linux only."""

@@ -1,0 +1,126 @@
+"""Run: python -m bench.live [peers] [shapes] [latency] [quiet] [soak]
+
+With no argument it runs all but `soak`. `peers` needs Node.js and npm.
+"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import trustme
+
+from bench.live.load import Source, encoded, publish
+from bench.live.measures import alarm_delays, feed, median_run, row, share_of_core, table, timed
+from bench.live.subjects import gateway, install_peers, megabytes, peer, stage
+from tests.support.mqtt import free_port
+
+RATE = 15_000
+
+
+def peers():
+    install_peers()
+    results = {}
+    for name in ("pca-gateway", "Node-RED", "Node.js script", "paho and numpy", "counter"):
+        with stage() as place, gateway(*place) if name == "pca-gateway" else peer(name, *place) as subject:
+            source, broker = Source(), place[1]
+            count = 1_000_000 if name in ("pca-gateway", "counter") else 300_000
+            results[name] = (
+                median_run(subject, broker, source, 10 * RATE, RATE),
+                median_run(subject, broker, source, count),
+            )
+    table(
+        "CPU for each reading, medians of 3 (targets: 4x Node-RED, 2x the script, 80% of the counter's rate)",
+        *("", "µs at 15,000/s", "ratio", "µs flat out", "ratio", "readings/s flat out", "peak MB"),
+    )
+    ours = results["pca-gateway"]
+    for name, runs in results.items():
+        costs = [
+            text
+            for run, own in zip(runs, ours, strict=True)
+            for text in (f"{run.micros:.1f}", f"{run.micros / own.micros:.1f}x")
+        ]
+        row(name, *costs, f"{runs[1].per_second:,.0f}", f"{runs[0].megabytes:.0f}")
+
+
+def wander(values, device, step):
+    """Slow swings off the model's plane, which the baselines must follow."""
+    values += np.sin(step[:, None] / (150 + 40 * np.arange(16)) + device[:, None] + np.arange(16)) * 0.5
+
+
+def shapes():
+    table("Other shapes, at 15,000 messages a second", "", "µs a reading", "peak MB", "scrape, ms", "live page, ms")
+
+    def measure(label, source, *flags, count=10 * RATE, rate=RATE, lines=(), training=None):
+        with stage(*lines, training=training) as (folder, broker), gateway(folder, broker, *flags) as service:
+            run = median_run(service, broker, source, count, rate)
+            pages = [
+                statistics.median(timed(lambda p=path: service.get(p)) for _ in range(5))
+                for path in ("/metrics", "/live.json")
+            ]
+            row(label, f"{run.micros:.1f}", f"{run.megabytes:.0f}", *(f"{1e3 * each:.0f}" for each in pages))
+
+    for devices in (1, 100, 1000, 10_000):
+        measure(f"{devices:,} devices", Source(devices))
+    measure("drifting data", Source(change=wander), training=Source(1, change=wander, seed=0))
+    measure("float32", Source(form="float32"), "--format", "float32")
+    measure("MQTT 3.1.1", Source(), "--mqtt-version", "3.1.1")
+    with TemporaryDirectory() as folder:
+        authority, port = trustme.CA(), free_port()
+        authority.cert_pem.write_to_path(ca := Path(folder, "ca.pem"))
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+            pem := Path(folder, "server.pem")
+        )
+        listener = (f"listener {port} 127.0.0.1", f"certfile {pem}", f"keyfile {pem}")
+        measure("TLS", Source(), "--broker", f"mqtts://127.0.0.1:{port}", "--ca-file", ca, lines=listener)
+    joined = ("--topic", "sensors/{device}/readings/{channel}")
+    measure("a topic for each sensor (16 messages)", Source(form="sensors"), *joined, count=10_000)
+    measure(
+        "224 channels, at 1,500 a second",
+        Source(channels=224),
+        count=10_000,
+        rate=1500,
+        training=Source(1, 224, seed=0),
+    )
+
+
+def latency():
+    table("From the deciding reading to its event (target: p99 25 ms)", "readings/s", "events", "median", "p99", "most")
+    delays = alarm_delays(5000, 60)
+    row("5,000", len(delays), *(f"{each:.1f} ms" for each in np.percentile(delays, [50, 99, 100])))
+
+
+def quiet():
+    table("Light load (targets: 3% of a core, 0.5% idle, ready in 1 s)", "measure", "result")
+    with stage() as (folder, broker), gateway(folder, broker) as service:
+        source = Source()
+        feed(service, broker, source, 1000)
+        row(
+            "200 readings a second",
+            f"{share_of_core(service.process, lambda: feed(service, broker, source, 6000, 200)):.2%}",
+        )
+        row("idle", f"{share_of_core(service.process, lambda: time.sleep(10)):.2%}")
+        starts = []
+        for _ in range(5):
+            service.stop()
+            starts.append(timed(service.start))
+        row("start to ready", f"{statistics.median(starts):.2f} s")
+
+
+def soak():
+    table("Memory over 20 million readings, 100 devices", "readings", "MB")
+    with stage() as (folder, broker), gateway(folder, broker) as service:
+        source = Source()
+        for done in range(1, 21):
+            publish(broker.port, encoded(source.packets(1_000_000, time.time(), 1e5)))
+            service.reaches("readings_scored_total", done * 1_000_000)
+            if done in (1, 2, 5, 10, 15, 20):
+                row(f"{done} million", f"{megabytes(service.process):.0f}")
+        row("peak", f"{megabytes(service.process, 'VmHWM'):.0f}")
+        row("alarms raised", f"{service.metric('alarms_raised_total'):.0f}")
+
+
+for part in sys.argv[1:] or ("peers", "shapes", "latency", "quiet"):
+    {each.__name__: each for each in (peers, shapes, latency, quiet, soak)}[part]()

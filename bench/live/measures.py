@@ -1,0 +1,70 @@
+"""What is measured of a running subject."""
+
+import json
+import time
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from bench.live.load import Source, encoded, publish
+from bench.live.subjects import cpu_seconds, gateway, megabytes, stage
+from tests.support.mqtt import until
+
+
+class Run(NamedTuple):
+    micros: float  # of CPU for each reading
+    per_second: float
+    megabytes: float  # at the peak
+
+
+def feed(subject, broker, source, count, rate=None):
+    """Sends `count` readings at `rate` messages a second, and waits until the subject has dealt with every one."""
+    packets = list(encoded(source.packets(count, time.time(), rate or 1e5)))
+    wanted, cpu, began = subject.count() + count, cpu_seconds(subject.process), time.monotonic()
+    publish(broker.port, packets, rate)
+    until(lambda: subject.count() >= wanted, 600, pause=0.1)
+    used, took = cpu_seconds(subject.process) - cpu, time.monotonic() - began
+    return Run(1e6 * used / count, count / took, megabytes(subject.process, "VmHWM"))
+
+
+def median_run(subject, broker, source, count, rate=None, runs=3):
+    feed(subject, broker, source, max(count // 5, 3 * source.devices))  # warms caches and compilers
+    return Run(*np.median([feed(subject, broker, source, count, rate) for _ in range(runs)], axis=0))
+
+
+def alarm_delays(rate, seconds):
+    """Milliseconds from when a deciding reading was due to be sent until its event reached a subscriber."""
+
+    def biases(values, device, step):
+        values[(step > 100) & ((step + 7 * device) % 700 < 60), 3] += 3
+
+    with stage() as (folder, broker), gateway(folder, broker):
+        listener, arrivals = broker.client("pca/+/alarms/#"), []
+        listener.paho.on_message = lambda _, __, message: arrivals.append((time.time(), message.payload))
+        begin = time.time() + 3
+        publish(broker.port, list(encoded(Source(change=biases).packets(rate * seconds, begin, rate))), rate, begin)
+        time.sleep(1)
+    return np.array(
+        [1e3 * (at - datetime.fromisoformat(json.loads(event)["time"]).timestamp()) for at, event in arrivals]
+    )
+
+
+def share_of_core(process, work):
+    cpu, began = cpu_seconds(process), time.monotonic()
+    work()
+    return (cpu_seconds(process) - cpu) / (time.monotonic() - began)
+
+
+def timed(work):
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
+def table(title, *headings):
+    print(f"\n{title}\n\n| {' | '.join(headings)} |\n|{' --- |' * len(headings)}", flush=True)
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

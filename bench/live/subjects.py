@@ -1,0 +1,124 @@
+"""The programs under test, each started on a broker with the shipped configuration and measured through /proc."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench.live.load import Source
+from gateway.store.registry import Registry
+from tests.support.data import fitted
+from tests.support.mqtt import Mosquitto, until
+from tests.support.service import Service
+
+ROOT = Path(__file__).parents[2]
+PEERS = Path(__file__).with_name("peers")
+
+
+def cpu_seconds(process):
+    """Of all its threads that are still running, to the nanosecond."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+
+
+def proc_field(process, file, field):
+    return int(Path(f"/proc/{process.pid}/{file}").read_text().split(f"\n{field}:")[1].split()[0])
+
+
+def megabytes(process, field="VmRSS"):
+    return proc_field(process, "status", field) * 1024 / 1e6
+
+
+@contextmanager
+def stage(*lines, training=None):
+    """A folder with a model, and a broker whose queue is long enough for a slow subject to lose nothing."""
+    shipped = (ROOT / "deploy/mosquitto/mosquitto.conf").read_text().splitlines()
+    own = ["max_queued_messages 3000000", "max_queued_bytes 0", "autosave_interval 0", *lines]
+    kept = [line for line in shipped if line[:1].isalpha() and line.split()[0] not in {each.split()[0] for each in own}]
+    with tempfile.TemporaryDirectory() as name, Mosquitto(folder := Path(name), *kept, *own) as broker:
+        Registry(folder / "models").add(fitted((training or Source(1, seed=0)).values(4000)[1]))
+        yield folder, broker
+
+
+@contextmanager
+def gateway(folder, broker, *flags):
+    with Service(folder, "--broker", broker.url, *flags) as service:
+        service.count = lambda: service.metric("readings_scored_total")
+        yield service
+
+
+class Peer:
+    def __init__(self, process, listener):
+        self.process, self._listener = process, listener
+
+    def count(self):
+        return int(self._listener.heard[-1].payload)
+
+
+@contextmanager
+def peer(name, folder, broker):
+    model = folder / "models/pump/v1.json"
+    command = {
+        "Node-RED": lambda: _node_red(folder, broker, model),
+        "Node.js script": lambda: ["node", PEERS / "script.js", broker.port, model],
+        "paho and numpy": lambda: [sys.executable, PEERS / "plain.py", broker.port, model],
+        "counter": lambda: [sys.executable, PEERS / "counter.py", broker.port],
+    }[name]()
+    listener = broker.client("peer/count")
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=environment) as process:
+        try:
+            until(lambda: len(listener.heard) > 2)
+            yield Peer(process, listener)
+        finally:
+            process.kill()
+
+
+def install_peers():
+    if not (PEERS / "node_modules").exists():
+        subprocess.run([shutil.which("npm"), "install", "--silent", "--no-package-lock"], cwd=PEERS, check=True)
+
+
+def _node_red(folder, broker, model):
+    """MQTT in, one function that projects and batches, MQTT out."""
+    start = f"""
+        const project = global.get("project")({json.dumps(json.loads(model.read_text())["parameters"])});
+        const state = {{ project, batch: [], count: 0 }};
+        context.set("state", state);
+        setInterval(() => {{
+            state.count += state.batch.length;
+            if (state.batch.length) node.send({{ topic: "peer/scores", qos: 1, payload: JSON.stringify(state.batch) }});
+            node.send({{ topic: "peer/count", qos: 0, payload: String(state.count) }});
+            state.batch = [];
+        }}, 250);"""
+    each = """
+        const state = context.get("state");
+        const { scores, q } = state.project(msg.payload.values);
+        state.batch.push([msg.topic.split("/")[1], msg.payload.ts, scores, q]);"""
+    linked = {"z": "tab", "broker": "broker"}
+    flow = [
+        {"id": "tab", "type": "tab"},
+        {"id": "broker", "type": "mqtt-broker", "broker": "127.0.0.1", "port": broker.port, "protocolVersion": 4},
+        {"id": "in", "type": "mqtt in", "topic": "sensors/+/readings", "qos": "1", "datatype": "json", "wires": [["f"]]}
+        | linked,
+        {
+            "id": "f",
+            "type": "function",
+            "z": "tab",
+            "initialize": start,
+            "func": each,
+            "outputs": 1,
+            "wires": [["out"]],
+        },
+        {"id": "out", "type": "mqtt out", "topic": "", "qos": "", "wires": []} | linked,
+    ]
+    (folder / "flows.json").write_text(json.dumps(flow))
+    project = json.dumps(str(PEERS / "project.js"))
+    (folder / "settings.js").write_text(
+        f'module.exports = {{ httpAdminRoot: false, httpNodeRoot: false, uiHost: "127.0.0.1", flowFile: "flows.json", '
+        f"telemetry: {{ enabled: false }}, functionGlobalContext: {{ project: require({project}) }} }};"
+    )
+    return ["node", PEERS / "node_modules/node-red/red.js", "--userDir", folder]
