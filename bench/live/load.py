@@ -76,4 +76,4 @@ def publish(port, packets, rate=None, begin=None):
             if rate:
                 time.sleep(0.001)
             if select.select([link], [], [], 0 if rate else 0.01)[0]:
-                confirmed += len(link.recv(1 << 20))
+                confirmed += len(link.recv(1 << 16))

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from gateway.engine.join import Join
-from gateway.engine.repeats import Fingerprints, Repeats, fingerprints
+from gateway.engine.repeats import Fingerprints, Repeats
 from gateway.records import Arrays, JoinRule, Readings, nest, part
 from gateway.wire.messages import UNORDERED, Messages
 from gateway.wire.payloads.births import Births
@@ -58,7 +58,7 @@ class Inlet:
         holds whole readings whatever their source."""
         news: Arrays = {}
         if self._prints:
-            news["prints"], self._prints = np.concatenate(self._prints), []
+            news, self._prints = nest(repeats={"prints": np.concatenate(self._prints)}), []
         if self._join.changed:
             news |= nest(join=self._join.dump(everything=False))
         if self._births.changed:
@@ -74,8 +74,6 @@ class Inlet:
 
     def load(self, arrays: Arrays) -> None:
         """Takes a dump, or the news after one."""
-        if "prints" in arrays:
-            self._repeats.remember(arrays["prints"])
         for name, load in (("join", self._join.load), ("births", self._births.load), ("repeats", self._repeats.load)):
             if own := part(arrays, name):
                 load(own)
@@ -85,16 +83,14 @@ class Inlet:
         self._join.seed(decoded.retained)
         if not len(readings):
             return readings
-        prints = fingerprints(readings, decoded.identity)
-        repeat = self._repeats.seen(prints) & decoded.may_repeat
-        if repeat.any():
-            self.repeated += int(repeat.sum())
-            readings, prints = readings.take(~repeat), prints[~repeat]
-        self._repeats.remember(prints)
+        new, prints = self._repeats.admit(readings, decoded.identity, decoded.may_repeat)
         self._prints.append(prints)
+        if len(prints) < len(readings):
+            self.repeated += len(readings) - len(prints)
+            readings = readings.take(new)
         if decoded.updates is None:
             return readings
-        self._join.add(compress(decoded.updates, (~repeat).tolist()))
+        self._join.add(compress(decoded.updates, new.tolist()))
         return self._join.take(self._roster.names)
 
 

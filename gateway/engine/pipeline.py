@@ -15,6 +15,8 @@ from gateway.wire.payloads.decoder import Rejection
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 
+_USUAL_FRAME = 2500  # readings
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:
@@ -57,7 +59,9 @@ class Pipeline(Stage):
 
     def frames(self, everything: bool) -> list[Frame]:
         """Encodes the settled readings that fill whole frames, or else all of them."""
-        size, waiting = self.encoder.max_readings, self.scored - self.framed
+        # Small frames stay in the processor's cache, but each must repeat the names of its devices.
+        size = min(self.encoder.max_readings, max(_USUAL_FRAME, 10 * len(self.roster.names)))
+        waiting = self.scored - self.framed
         count = waiting if everything else waiting - waiting % size
         if count <= 0:
             self.framed = min(self.framed, self.scored)

@@ -1,62 +1,91 @@
 """Recognises readings that have been taken before.
 
 A reading's fingerprint covers its device, time and values, so different readings with one timestamp all pass.
+A reading later than all of its device's others is news without a search, which is nearly every one.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.records import MAX_CHANNELS, Arrays, Bools, Ints, Readings
+from gateway.records import MAX_CHANNELS, Arrays, Bools, Ints, Readings, grown
 
 Fingerprints = NDArray[np.uint64]
 
 # More than a broker can deliver again: its window, plus its queue if it returns to an older save.
 REMEMBERED = 1 << 18
-_GENERATION = 1 << 14
+_UNSORTED = 1 << 14  # fingerprints in a set, before all are sorted again
 
 
 class Repeats:
     def __init__(self) -> None:
+        self._ring: Fingerprints = np.zeros(REMEMBERED, np.uint64)
+        self._count = 0  # ever remembered
+        self._newest: Ints = np.zeros(0, np.int64)  # each device's latest identity in this run
+        self._inherited = 0  # the count at which the ring holds nothing from an earlier run
+        # The ring up to `_indexed`, made ready for searching only when a search comes.
+        self._sorted: Fingerprints = self._ring[:0]
         self._recent: set[int] = set()
-        # A sorted array takes a tenth of a set's memory.
-        self._older: Fingerprints = np.zeros(1, np.uint64)  # oldest first
-        self._sorted = self._older
+        self._indexed = 0
 
-    def seen(self, prints: Fingerprints) -> Bools:
-        """Which are remembered, or stand earlier in `prints`."""
-        found: Bools = self._sorted.take(self._sorted.searchsorted(prints), mode="clip") == prints
-        listed = prints.tolist()
-        if len(set(listed)) < len(listed) or not self._recent.isdisjoint(listed):
-            batch = set()
-            for row, fingerprint in enumerate(listed):
-                found[row] |= fingerprint in self._recent or fingerprint in batch
-                batch.add(fingerprint)
-        return found
-
-    def remember(self, prints: Fingerprints) -> None:
-        self._recent.update(prints.tolist())
-        if len(self._recent) >= _GENERATION:
-            self.load(self.dump())
+    def admit(self, readings: Readings, identity: Ints, may_repeat: Bools) -> tuple[Bools, Fingerprints]:
+        """Which readings are new, and their fingerprints. Those are remembered."""
+        prints = _fingerprints(readings, identity)
+        self._newest = grown(self._newest, len(readings.names), -1)
+        doubtful = may_repeat & ((identity <= self._newest[readings.device]) | (self._count < self._inherited))
+        np.maximum.at(self._newest, readings.device, identity)
+        new = ~doubtful
+        if doubtful.any():
+            new[doubtful] = ~self._contains(prints[doubtful])
+        ordered = np.sort(prints)
+        if (ordered[1:] == ordered[:-1]).any():
+            first = np.zeros(len(prints), bool)
+            first[np.unique(prints, return_index=True)[1]] = True
+            new &= first | ~may_repeat
+        self._add(prints := prints[new])
+        return new, prints
 
     def dump(self) -> Arrays:
-        return {"prints": np.concatenate([self._older, np.fromiter(self._recent, np.uint64)])[-REMEMBERED:]}
+        return {"prints": self._since(0)}
 
     def load(self, arrays: Arrays) -> None:
-        self._recent, self._older = set(), arrays["prints"]
-        self._sorted = np.sort(self._older)
+        """Takes a dump, or the fingerprints admitted after one."""
+        self._add(arrays["prints"])
+        self._inherited = self._count and self._count + REMEMBERED
+
+    def _add(self, prints: Fingerprints) -> None:
+        self._ring.put(np.arange(self._count, self._count + len(prints)), prints, mode="wrap")
+        self._count += len(prints)
+
+    def _since(self, count: int) -> Fingerprints:
+        start = max(count, self._count - REMEMBERED)
+        at, length = start % REMEMBERED, self._count - start
+        return np.concatenate([self._ring[at : at + length], self._ring[: max(at + length - REMEMBERED, 0)]])
+
+    def _contains(self, prints: Fingerprints) -> Bools:
+        if len(self._recent) + self._count - self._indexed > _UNSORTED:
+            self._sorted, self._recent = np.sort(self._ring[: self._count]), set()
+        else:
+            self._recent.update(self._since(self._indexed).tolist())
+        self._indexed = self._count
+        found = np.fromiter(map(self._recent.__contains__, prints.tolist()), bool, len(prints))
+        if len(self._sorted):
+            found |= self._sorted.take(self._sorted.searchsorted(prints), mode="clip") == prints
+        return found
 
 
-def fingerprints(readings: Readings, identity: Ints) -> Fingerprints:
+def _fingerprints(readings: Readings, identity: Ints) -> Fingerprints:
     words = np.empty((len(readings), 2 + readings.values.shape[1]), np.uint64)
-    # Devices count from 1, so that a reading of nothing but zeros does not match the blank that starts the memory.
-    words[:, 0], words[:, 1], words[:, 2:] = readings.device + 1, identity, readings.values.view(np.uint64)
-    return _mix(words) @ _WEIGHTS[: words.shape[1]]
+    words[:, 0], words[:, 1], words[:, 2:] = readings.device, identity, readings.values.view(np.uint64)
+    prints: Fingerprints = np.vecdot(_mix(words), _WEIGHTS[: words.shape[1]])
+    return prints
 
 
 def _mix(words: Fingerprints) -> Fingerprints:
-    """Spreads each word's bits, since round numbers differ only in their highest ones."""
-    words = (words ^ words >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
-    return words ^ words >> np.uint64(32)
+    """Spreads each word's bits, in place, since round numbers differ only in their highest ones."""
+    words ^= words >> np.uint64(32)
+    words *= np.uint64(0xD6E8FEB86659FD93)
+    words ^= words >> np.uint64(32)
+    return words
 
 
 # Odd multipliers from a fixed formula: fingerprints are stored, so they must never change.

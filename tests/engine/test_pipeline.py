@@ -13,6 +13,7 @@ from gateway.engine.engine import Engine
 from gateway.engine.pipeline import Pipeline
 from gateway.engine.repeats import REMEMBERED, Repeats
 from gateway.offline.synthetic import SensorArray
+from gateway.records import Readings
 from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.messages import REDELIVERED
 from gateway.wire.payloads.roster import Roster
@@ -53,11 +54,27 @@ def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
     assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (5, 2)
 
 
+def admitted(repeats, devices, times):
+    readings = Readings("abc", np.array(devices), np.array(times), np.zeros((len(times), 2)))
+    return repeats.admit(readings, readings.time, np.ones(len(times), bool))[0].tolist()
+
+
 def test_the_memory_of_repeats_is_bounded():
-    repeats, prints = Repeats(), np.arange(1, 2 * REMEMBERED + 1, dtype=np.uint64)
-    for part in np.split(prints, 64):
-        repeats.remember(part)
-    assert repeats.seen(prints).tolist() == [False] * REMEMBERED + [True] * REMEMBERED
+    repeats, times = Repeats(), np.arange(2 * REMEMBERED + 640)
+    for part in np.split(times, 64):
+        assert all(admitted(repeats, part * 0, part))
+    assert admitted(repeats, times * 0, times) == [True] * (REMEMBERED + 640) + [False] * REMEMBERED
+
+
+@given(st.lists(st.tuples(st.booleans(), st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), min_size=1))))
+def test_repeats_are_found_as_a_set_would_find_them_across_restarts(batches):
+    repeats, seen = Repeats(), set()
+    for restart, rows in batches:
+        if restart:
+            dump, repeats = repeats.dump(), Repeats()
+            repeats.load(dump)
+        expected = [row not in seen and not seen.add(row) for row in rows]
+        assert admitted(repeats, *zip(*rows, strict=True)) == expected
 
 
 @pytest.mark.parametrize(

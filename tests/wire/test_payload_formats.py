@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from gateway.records import SECOND
 from tests.support.data import START
-from tests.support.payloads import ARRIVAL, FOLDER, JUNK, SAMPLES, read, sample_messages
+from tests.support.payloads import ARRIVAL, FOLDER, JUNK, SAMPLES, batch, decoder_for, read, sample_messages
 
 SETTINGS = tomllib.loads((FOLDER / "settings.toml").read_text())
 MANUAL = FOLDER.parents[2] / "docs" / "payloads.md"
@@ -155,3 +155,22 @@ def test_each_example_in_the_manual_reads_a_sample(text):
     renamed = {"zigbee2mqtt": [("zigbee2mqtt/wall", payload) for _, payload in sample_messages("zigbee2mqtt")]}
     results = (read(renamed.get(name) or sample_messages(name), channels_of(name), **settings) for name in SAMPLES)
     assert any(len(readings) for readings, _ in results)
+
+
+_NUMBERS = st.floats(-1e9, 1e9) | st.integers(-(2**70), 2**70)
+_CELLS = _NUMBERS | _NUMBERS | st.sampled_from([None, True, "1.5", [], float("nan")])
+_STAMPS = st.floats(-1, 1e15) | st.integers(0, 2 * 10**18) | st.sampled_from([None, True, "2026-03-10T08:00:00Z"])
+_PAIRS = st.lists(_CELLS, min_size=2, max_size=2)
+_DOCUMENTS = _PAIRS | st.fixed_dictionaries(
+    {}, optional={"ts": _STAMPS, "time": _STAMPS, "values": _PAIRS, "a": _CELLS, "b": _CELLS}
+)
+
+
+@given(st.lists(_DOCUMENTS, min_size=1, max_size=3))
+def test_the_quick_way_reads_what_the_general_way_reads(documents):
+    messages = [(f"sensors/d{number}/readings", json.dumps(each)) for number, each in enumerate(documents)]
+    general, quick = decoder_for(["a", "b"]), decoder_for(["a", "b"])
+    quick.decode(batch([(topic, "[1, 2]") for topic, _ in messages]), 0)  # it serves known topics only
+    one, other = (decoder.decode(batch(messages), 0) for decoder in (general, quick))
+    assert (one.rejections, one.identity.tolist()) == (other.rejections, other.identity.tolist())
+    np.testing.assert_array_equal(one.readings.values, other.readings.values)

@@ -1,28 +1,25 @@
 """A batch of messages to a batch of readings, or of updates for the join. A bad message costs only itself."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from zlib import crc32
 
 import numpy as np
-from pydantic_core import from_json
 
 from gateway.errors import BadMessageError
 from gateway.records import Bools, Ints, Readings, Update, usable
 from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, REDELIVERED, RETAINED, Messages
-from gateway.wire.payloads.binding import PICK_ERRORS, Binding
+from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.documents import TIME_KEYS
-from gateway.wire.payloads.positional import BINARY, layout
 from gateway.wire.payloads.reader import MessageReader
 from gateway.wire.payloads.roster import Roster
-from gateway.wire.payloads.settings import Mapping, PayloadSettings
-from gateway.wire.payloads.times import parse_time
+from gateway.wire.payloads.settings import PayloadSettings
+from gateway.wire.payloads.shortcut import shortcut_for
 
 _REMEMBERED_TOPICS = 100_000
-# One payload's time and packed row, or None if it needs the general way.
-Shortcut = Callable[[bytes], tuple[int | None, bytes] | None]
+_ORDINARY = frozenset(flags for flags in range(16) if not flags & RETAINED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,35 +61,52 @@ class Decoder:
         self._binding = Binding(channels, settings.mapping.channels)
         self._joined = settings.join is not None
         self._settings = settings
-        self._shortcut = _shortcut(settings, self._binding, channels)
+        self._shortcut = shortcut_for(settings, self._binding, len(channels))
         self._devices: dict[bytes, int] = {}  # by topic, for the shortcut
 
     def decode(self, messages: Messages, now: int) -> Decoded:
-        batch, shortcut, known = _Batch(now), self._shortcut, self._devices
-        devices, marks, rows = batch.devices, batch.marks, batch.rows
-        for topic, payload, flags, packet_id in messages.rows():
-            try:
-                device = known.get(topic)
-                if device is None or flags & (RETAINED | OVERSIZED) or not (shortcut and (quick := shortcut(payload))):
-                    self._read(batch, topic, payload, flags, packet_id)
-                    continue
-            except BadMessageError as error:
-                batch.rejections.append(Rejection(topic, error.reason, str(error)))
-                continue
-            time, row = quick
-            devices.append(device)
-            marks.append(_mark(0, packet_id, flags) if time is None else time)
-            rows.append(row)
+        batch = _Batch(now)
+        if not self._take_quickly(batch, messages.topics, messages.payloads, messages.flags, messages.packet_ids):
+            for topic, payload, flags, packet_id in messages.rows():
+                if not (
+                    topic in self._devices and self._take_quickly(batch, (topic,), (payload,), (flags,), (packet_id,))
+                ):
+                    try:
+                        self._read(batch, topic, payload, flags, packet_id)
+                    except BadMessageError as error:
+                        batch.rejections.append(Rejection(topic, error.reason, str(error)))
 
-        mark = np.array(marks, np.int64)
+        mark = np.array(batch.marks, np.int64)
         timed = mark >= 0
-        values = np.frombuffer(b"".join(rows)).reshape(-1, 1 if self._joined else self._width)
+        values = np.frombuffer(b"".join(batch.rows)).reshape(-1, 1 if self._joined else self._width)
         if not self._joined:
             values = usable(values, self._missing)
-        readings = Readings(self._roster.names, np.array(devices, np.int64), np.where(timed, mark, now), values)
+        readings = Readings(self._roster.names, np.array(batch.devices, np.int64), np.where(timed, mark, now), values)
         identity, may_repeat = np.where(timed, mark, mark >> 4), timed | (mark & REDELIVERED == 0)
         updates = batch.updates if self._joined else None
         return Decoded(readings, identity, may_repeat, batch.rejections, updates, batch.retained)
+
+    def _take_quickly(
+        self,
+        batch: _Batch,
+        topics: Sequence[bytes],
+        payloads: Sequence[bytes],
+        flags: Sequence[int],
+        packet_ids: Sequence[int],
+    ) -> bool:
+        """Takes all of these messages, or none."""
+        if not (self._shortcut and topics and _ORDINARY.issuperset(flags)):
+            return False
+        try:
+            devices = list(map(self._devices.__getitem__, topics))
+        except KeyError:
+            return False
+        if not (quick := self._shortcut(payloads)):
+            return False
+        batch.devices += devices
+        batch.marks += quick[0] or map(_mark, repeat(0), packet_ids, flags)
+        batch.rows.append(quick[1])
+        return True
 
     def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, packet_id: int) -> None:
         refuse_unread(flags, self._settings)
@@ -145,32 +159,3 @@ _CHECKSUM = struct.Struct("d").pack
 def _mark(number: int, packet_id: int, flags: int) -> int:
     """Stands in for the time of a reading that has none: its place in the message, and how that was delivered."""
     return ~(number << 20 | packet_id << 4 | flags & REDELIVERED)
-
-
-def _shortcut(settings: PayloadSettings, binding: Binding, channels: Sequence[str]) -> Shortcut | None:
-    """A quick way through the commonest payloads: one complete reading, from the device that the topic names."""
-    pack, pick, zone = binding.pack, binding.pick, settings.zone
-
-    def from_binary(payload: bytes) -> tuple[None, bytes] | None:
-        return (None, pack(*form.unpack(payload))) if len(payload) == form.size else None
-
-    def from_plain_json(payload: bytes) -> tuple[int | None, bytes] | None:
-        try:
-            document = from_json(payload)
-            if type(document) is list:
-                return None, pack(*document)
-            values = document.get("values")
-            row = pack(*(values if type(values) is list else pick(values or document)))
-        except (ValueError, AttributeError, struct.error, *PICK_ERRORS):
-            return None
-        for key in TIME_KEYS:
-            if (stamp := document.get(key)) is not None:
-                return parse_time(stamp, zone), row
-        return None, row
-
-    if settings.join:
-        return None
-    if settings.format in BINARY:
-        form = struct.Struct(layout(settings.format, settings.byte_order, len(channels)))
-        return from_binary
-    return from_plain_json if settings.format == "json" and settings.mapping == Mapping() else None

@@ -2,12 +2,14 @@
 
 import re
 from datetime import datetime, timedelta, tzinfo
+from typing import Any
 
 from gateway.errors import BadMessageError
 from gateway.records import EPOCH, SECOND
 
 _MICROSECOND = timedelta(microseconds=1)
 _EPOCH_IN_QUOTES = re.compile(r"(\d{10}|\d{13}|\d{16}|\d{19})(\.\d{1,9})?")
+_FIRST_MS, _FIRST_US = 1e11, 1e14
 _END = 253_402_300_800 * SECOND  # of the year 9999
 _EXPECTED = "epoch seconds, ms, µs or ns, or RFC 3339 such as 2026-03-10T08:00:00Z"
 
@@ -15,9 +17,9 @@ _EXPECTED = "epoch seconds, ms, µs or ns, or RFC 3339 such as 2026-03-10T08:00:
 def parse_time(stamp: object, zone: tzinfo | None = None) -> int:
     """Microseconds since the epoch. A number's size gives its unit: 1e11 is the year 5138 in seconds, 1973 in ms."""
     if (type(stamp) is float or type(stamp) is int) and 0 <= stamp < 1e20:
-        if stamp < 1e11:
+        if stamp < _FIRST_MS:
             return round(stamp * SECOND)
-        if stamp < 1e14:
+        if stamp < _FIRST_US:
             return round(stamp * 1000)
         return round(stamp) if stamp < 1e17 else int(stamp) // 1000
     if isinstance(stamp, str):
@@ -35,3 +37,13 @@ def parse_time(stamp: object, zone: tzinfo | None = None) -> int:
             if 0 <= (time := (moment - EPOCH) // _MICROSECOND) < _END:
                 return time
     raise BadMessageError("time", f"cannot read the time {stamp!r:.60}; expected {_EXPECTED}")
+
+
+def parse_times(stamps: list[Any], zone: tzinfo | None) -> list[int]:
+    """`parse_time` of each, but quicker where all are seconds or all are milliseconds."""
+    if {int, float}.issuperset(map(type, stamps)):
+        low, high = min(stamps), max(stamps)
+        unit = SECOND if high < _FIRST_MS else 1000 if low >= _FIRST_MS and high < _FIRST_US else 0
+        if unit and low >= 0:
+            return [round(stamp * unit) for stamp in stamps]
+    return [parse_time(stamp, zone) for stamp in stamps]
