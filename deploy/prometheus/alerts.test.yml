@@ -50,7 +50,14 @@ tests:
     input_series:
       - { series: 'pca_gateway_model_stale{instance="a",model="pump"}', values: "1" }
       - { series: 'pca_gateway_model_stale{instance="a",model="fan"}', values: "0" }
+      - { series: 'pca_gateway_model_problem{instance="a",model="pump"}', values: "0" }
+      - { series: 'pca_gateway_model_problem{instance="a",model="fan"}', values: "1" }
     alert_rule_test:
+      - alertname: PcaGatewayModelProblem
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: { instance: a, model: fan, severity: warning }
+            exp_annotations: { summary: A version of fan on a cannot be loaded or fitted. }
       - alertname: PcaGatewayModelStale
         eval_time: 0m
         exp_alerts:

@@ -30,6 +30,12 @@ groups:
         annotations:
           summary: "The model {{ $labels.model }} on {{ $labels.instance }} is stale. Review its candidate."
 
+      - alert: PcaGatewayModelProblem
+        expr: pca_gateway_model_problem == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "A version of {{ $labels.model }} on {{ $labels.instance }} cannot be loaded or fitted."
+
   - name: pca-gateway-service
     rules:
       - alert: PcaGatewayDown

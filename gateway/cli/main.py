@@ -23,6 +23,7 @@ COMMANDS = (
     "status",
     "shelve",
     "rebaseline",
+    "forget",
 )
 
 

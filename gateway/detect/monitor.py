@@ -46,6 +46,7 @@ class Monitor:
         self._names: Sequence[str] = ()
         self._changed: set[int] = set()
         self._known = 0
+        self.forgotten: set[int] = set()  # until they report again
 
     def hear(self, names: Sequence[str], device: Ints, time: Ints) -> None:
         """Notes that devices have reported. `observe` does this too."""
@@ -54,6 +55,9 @@ class Monitor:
         if newest > self._known:
             self._changed.update(range(self._known, newest))
             self._known = newest
+        if self.forgotten and (back := self.forgotten.intersection(device.tolist())):
+            self.forgotten -= back
+            self._changed |= back
         self._silence.hear(device, time)
 
     def observe(self, readings: Readings, projection: Projection) -> list[Change]:
@@ -93,13 +97,14 @@ class Monitor:
     @contextmanager
     def past(self) -> Iterator[None]:
         """Readings observed meanwhile were heard when they came, and do not show that a device is back."""
-        silence, self._silence = self._silence, Silence()
+        silence, forgotten, self._silence = self._silence, set(self.forgotten), Silence()
         yield
-        self._silence = silence
+        self._silence, self.forgotten = silence, forgotten
 
     def take_over(self, old: "Monitor", now: int) -> list[Change]:
         """Continues from a monitor of the same channels, or from one that had no model."""
         self._names, self._known, self._silence, self._ledger = old._names, old._known, old._silence, old._ledger
+        self.forgotten = old.forgotten
         self._gate.load(old._gate.dump())
         self._changed.update(range(self._known))
         return self._write_off(self.methods.follow(old.methods, self._known), now)
@@ -112,6 +117,14 @@ class Monitor:
             return self._write_off([device], now)
         ended = self.methods.keeper(device).accept(device, channel)
         return [Change(-1, device, self._clear(device, each.slot, "rebaselined", now, None)) for each in ended]
+
+    def forget(self, device: int, now: int) -> list[Change]:
+        """Stops expecting a device. Call right after `tick`."""
+        self.forgotten.add(device)
+        self._changed.add(device)
+        self._silence.forget(device)
+        self.methods.relearn(device)
+        return self._write_off([device], now, keep=None)
 
     def retire(self, now: int) -> list[Change]:
         """Clears every alarm, since nothing will watch these devices with this model again."""
@@ -143,7 +156,7 @@ class Monitor:
 
     def dump(self) -> Arrays:
         """Call right after `tick`."""
-        return nest(
+        return {"forgotten": np.array(sorted(self.forgotten), np.int64)} | nest(
             methods=self.methods.dump(),
             gate=self._gate.dump(),
             silence=self._silence.dump(),
@@ -153,6 +166,7 @@ class Monitor:
     def load(self, arrays: Arrays, names: Sequence[str]) -> None:
         """Restores a dump made with the same model and settings, and with these devices."""
         self._names, self._known, self._changed = names, len(names), set(range(len(names)))
+        self.forgotten = set(arrays["forgotten"].tolist())
         self.methods.load(part(arrays, "methods"))
         self._gate.load(part(arrays, "gate"))
         self._silence.load(part(arrays, "silence"))

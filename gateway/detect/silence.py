@@ -37,6 +37,11 @@ class Silence:
         self._silent[fallen] = True
         return fallen, back
 
+    def forget(self, device: int) -> None:
+        """Call right after `check`."""
+        self._last[device : device + 1] = self._usual[device : device + 1] = np.nan
+        self._silent[device : device + 1] = False
+
     def quiet_for(self, device: int, clock: float) -> float:
         return clock - float(self._last[device])
 

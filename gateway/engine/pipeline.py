@@ -33,7 +33,6 @@ class Pipeline(Stage):
         self.framed = framed  # how many are in frames; in a replay it is ahead of `scored`
         self._unsettled: list[Scored] = []
         self._unframed: list[tuple[Readings, Floats]] = []
-        self._rebaselines: list[tuple[int, int]] = []  # device and channel, or -1 for every channel
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
         self.inlet.open(routes)
@@ -47,10 +46,6 @@ class Pipeline(Stage):
     def end_rounds(self, everything: bool = False) -> None:
         """Scores what has waited long enough in the join, or all of it."""
         self._score(self.inlet.end_rounds(None if everything else self.clock))
-
-    def rebaseline(self, device: int, channel: int | None) -> None:
-        """Takes effect at the next `settle`, where a replay can repeat it."""
-        self._rebaselines.append((device, -1 if channel is None else channel))
 
     def switch(self, engine: Engine, encoder: FrameEncoder, now: int) -> None:
         """Goes on with another version or other settings. Frame everything first, and dump afterwards."""
@@ -88,10 +83,6 @@ class Pipeline(Stage):
 
     def _close_entry(self, now: int) -> tuple[Arrays, Scored | None]:
         entry = self.inlet.news()
-        if self._rebaselines:
-            for device, channel in self._rebaselines:
-                self.changes += self.monitor.rebaseline(device, None if channel < 0 else channel, now)
-            entry["rebaselines"], self._rebaselines = np.array(self._rebaselines), []
         if not self._unsettled:
             return entry, None
         scored, self._unsettled = Scored.concatenate(self._unsettled), []
@@ -107,8 +98,6 @@ class Pipeline(Stage):
         self.inlet.load(entry)
         if "values" in entry:
             self._score(Readings.of_arrays(entry, self.roster.names))
-        if "rebaselines" in entry:
-            self._rebaselines = [(device, channel) for device, channel in entry["rebaselines"].tolist()]
 
     def _score(self, readings: Readings) -> None:
         if len(readings):

@@ -18,6 +18,8 @@ from gateway.wire.payloads.decoder import Rejection
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 
+EVERY_CHANNEL, FORGET = -1, -2
+
 
 @dataclass(frozen=True, slots=True)
 class Scored:
@@ -50,6 +52,8 @@ class Stage(ABC):
         self.stream, self.roster, self.monitor = stream, roster, monitor
         self.clock = 0.0  # seconds spent listening
         self.changes: list[Change] = []  # since the last `settle`
+        # Device, and a channel to re-baseline or one of the codes. `settle` carries them out, so a replay can too.
+        self.orders: list[tuple[int, int]] = []
         self._named = 0  # devices whose names are in the journal or the dump
 
     @abstractmethod
@@ -63,6 +67,13 @@ class Stage(ABC):
         """Checks for silent devices, and closes a journal entry."""
         entry, scored = self._close_entry(now)
         changes, self.changes = self.changes + self.monitor.tick(self.clock, now), []
+        if self.orders:
+            for device, order in self.orders:
+                if order == FORGET:
+                    changes += self.monitor.forget(device, now)
+                else:
+                    changes += self.monitor.rebaseline(device, None if order == EVERY_CHANNEL else order, now)
+            entry["orders"], self.orders = np.array(self.orders), []
         if fresh := self.roster.names[self._named :]:
             entry["names"], self._named = pack_texts(fresh), len(self.roster.names)
         if entry or changes:
@@ -74,6 +85,7 @@ class Stage(ABC):
         if "names" in entry:
             self.roster.restore(unpack_texts(entry["names"]))
         self.clock, now = entry["clocks"].tolist()
+        self.orders = [(device, order) for device, order in entry.get("orders", np.zeros(0)).tolist()]
         self._repeat(entry)
         self.settle(int(now))
 

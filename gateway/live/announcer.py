@@ -132,6 +132,10 @@ class Announcer:
 
     def _update_state(self, stage: Stage, device: int) -> None:
         name, monitor = stage.roster.names[device], stage.monitor
+        if device in monitor.forgotten:
+            self._stats.board.remove(name)
+            self._set_state(name, None, b"")
+            return
         condition, active, until = monitor.condition(device), monitor.alarms(device), self.shelf.until(name)
         self._stats.board.update(name, monitor.ref, condition, active, until is not None)
         alarms = [event.model_dump(exclude={"reason"}) for event in active]

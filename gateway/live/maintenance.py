@@ -5,7 +5,7 @@ import logging
 from dataclasses import asdict
 
 from gateway.engine.pipeline import Pipeline
-from gateway.engine.stage import Stage
+from gateway.engine.stage import EVERY_CHANNEL, FORGET, Stage
 from gateway.errors import UserError
 from gateway.live.announcer import Announcer
 from gateway.live.fleet import Fleet
@@ -63,10 +63,15 @@ class Maintenance:
             outcome = (
                 f"alarms are shelved until {rfc3339(until)}" if request.seconds else "alarms are no longer shelved"
             )
+        elif request.action == "forget":
+            for stage, device in found:
+                stage.orders.append((device, FORGET))
+            outcome = "forgotten"
         else:
             # All are checked before any is changed.
-            for pipeline, device, channel in [_target(*each, request.channel) for each in found]:
-                pipeline.rebaseline(device, channel)
+            orders = [_rebaseline_order(stage, device, request.channel) for stage, device in found]
+            for (stage, device), order in zip(found, orders, strict=True):
+                stage.orders.append((device, order))
             whole = "a new baseline is being learned from the next readings"
             outcome = f"the latest readings of {request.channel} are its baseline" if request.channel else whole
         text = f"{listed(stage.roster.names[device] for stage, device in found)}: {outcome}."
@@ -84,7 +89,7 @@ class Maintenance:
         return [devices[name] for name in names]
 
 
-def _target(stage: Stage, device: int, channel: str | None) -> tuple[Pipeline, int, int | None]:
+def _rebaseline_order(stage: Stage, device: int, channel: str | None) -> int:
     name = stage.roster.names[device]
     if not isinstance(stage, Pipeline):
         raise UserError(f"{name} has no baseline yet, as its model is still being learned.")
@@ -93,4 +98,4 @@ def _target(stage: Stage, device: int, channel: str | None) -> tuple[Pipeline, i
     channels = stage.engine.model.channels
     if channel is not None and channel not in channels:
         raise UserError(f"{name} has no channel {channel!r}. It has {listed(channels)}.")
-    return stage, device, channels.index(channel) if channel else None
+    return channels.index(channel) if channel else EVERY_CHANNEL

@@ -25,7 +25,7 @@ _PATIENCE = 20  # seconds
 class Request(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    action: Literal["status", "shelve", "rebaseline"]
+    action: Literal["status", "shelve", "rebaseline", "forget"]
     user: str
     device: str = ""
     channel: str | None = None

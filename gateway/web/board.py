@@ -94,6 +94,9 @@ class Board:
         sort_name = _DIGITS.sub(lambda digits: digits[0].zfill(8), name.casefold())
         self._devices[name] = Device(name, model, condition, active, shelved, rank, sort_name)
 
+    def remove(self, name: str) -> None:
+        self._devices.pop(name, None)
+
     def models(self) -> list[Model]:
         return [traces.model for traces in list(self._traces.values())]
 

@@ -111,6 +111,22 @@ def test_a_shelved_alarm_that_is_still_active_is_published_when_the_time_is_up(b
     assert "No gateway is running" in run_command("status", cwd=tmp_path, status=2).stderr
 
 
+def test_a_forgotten_device_is_cleared_and_stays_away_until_it_reports(broker, start_service, tmp_path, array):
+    client, service = broker.client("pca/#"), start_service("--broker", broker.url)
+    readings = readings_of(array.sample(404), devices=2)
+    readings.values[201::2, 2] += 3
+    client.publish_all(messages_of(readings)[:400])
+    service.reaches("readings_scored_total", 400)
+    run_command("forget", "sim02", cwd=tmp_path)
+    service.kill()
+    service.start()
+    service.until(lambda: client.payloads("pca/gateway/state/sim02")[-1] == b"")
+    service.until(lambda: client.latest("pca/gateway/alarms/sim02")["state"] == "cleared")
+    assert service.metric("devices") == 1
+    client.publish_all(messages_of(readings)[400:])
+    service.reaches("devices", 1, condition="learning")
+
+
 def test_devices_of_two_models_may_share_a_name(broker, start_service, tmp_path, model, array):
     for each in (model, fitted(array.sample(300)[:, :4], "fan")):
         Registry(tmp_path / "models").add(each)
