@@ -13,7 +13,8 @@ from pathlib import Path
 
 import polars as pl
 
-from bench.uplink import row, synthetic, table
+from bench.markdown import row, table
+from bench.uplink import synthetic
 from gateway.store.registry import Registry
 from tests.support.command import run_command
 from tests.support.mqtt import Client, Mosquitto

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 import zstandard
 
+from bench.markdown import row, table
 from gateway.offline.synthetic import SensorArray, device_names
 from gateway.records import SECOND, Readings
 from gateway.wire.frames.codec import FrameEncoder, decode
@@ -54,16 +55,6 @@ def synthetic(seed, rows, devices, jitter=0, unit=1):
         times = readings.time + np.rint(offset / unit).astype(np.int64) * unit
         readings = Readings(readings.names, readings.device, times, readings.values).take(np.argsort(times))
     return model, readings
-
-
-def table(title, *columns):
-    print(f"\n{title}\n")
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def row(*cells):
-    print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |")
 
 
 CLOCKS = {"regular": (0, 1), "2 ms jitter, in ms": (2000, 1000), "2 ms jitter, in µs": (2000, 1)}

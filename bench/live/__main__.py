@@ -13,8 +13,9 @@ import numpy as np
 import trustme
 
 from bench.live.load import Source, encoded, publish
-from bench.live.measures import alarm_delays, feed, median_run, row, share_of_core, table, timed
+from bench.live.measures import alarm_delays, feed, median_run, share_of_core, timed
 from bench.live.subjects import gateway, install_peers, megabytes, peer, stage
+from bench.markdown import row, table
 from tests.support.mqtt import free_port
 
 RATE = 15_000

@@ -60,11 +60,3 @@ def timed(work):
     began = time.monotonic()
     work()
     return time.monotonic() - began
-
-
-def table(title, *headings):
-    print(f"\n{title}\n\n| {' | '.join(headings)} |\n|{' --- |' * len(headings)}", flush=True)
-
-
-def row(*cells):
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)

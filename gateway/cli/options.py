@@ -8,6 +8,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 import typer
 from pydantic import SecretStr
+from pydantic.fields import FieldInfo
 
 from gateway.detect.settings import DetectionSettings
 from gateway.settings import Settings, load_settings
@@ -55,17 +56,26 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
+def default_of(field: FieldInfo) -> str:
+    return str(field.default) if isinstance(field.default, str | int | float | Path) else ""
+
+
+def choices_of(field: FieldInfo) -> list[str]:
+    kinds = (field.annotation, *get_args(field.annotation))
+    return [choice for kind in kinds for choice in get_args(kind) if isinstance(choice, str)]
+
+
 def _flag(name: str) -> Any:
     """Flags stay text, and default to None, so that pydantic alone converts them and supplies defaults."""
     field = Settings.model_fields[name]
     kinds = (field.annotation, *get_args(field.annotation))
-    choices = [choice for kind in kinds for choice in get_args(kind) if isinstance(choice, str)]
-    paths = Path in kinds
+    paths, default = Path in kinds, default_of(field)
     option = typer.Option(
         "--" + name.replace("_", "-"),
-        metavar="|".join(choices) or ("PATH" if paths else "NUMBER" if int in kinds or float in kinds else "TEXT"),
-        help=field.description,
-        show_default=str(field.default) if isinstance(field.default, str | int | float | Path) else False,
+        metavar="|".join(choices_of(field))
+        or ("PATH" if paths else "NUMBER" if int in kinds or float in kinds else "TEXT"),
+        help=f"{field.description}  [default: {default}]" if default else field.description,
+        show_default=False,
     )
     repeats = get_origin(field.annotation) in (list, dict) and name != "channels"
     return Annotated[list[str] | None if repeats else str | None, option]

@@ -63,3 +63,4 @@ def assert_undisturbed(service, client, model, readings):
     assert list(devices) == [readings.names[device] for device in readings.device]
     assert list(times) == readings.time.tolist()
     assert (np.abs(np.array(values) - readings.values) <= FrameEncoder(model, "packed").bounds).all()
+    return heard

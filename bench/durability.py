@@ -1,0 +1,94 @@
+"""The delivery promise under stress, through the real command and Mosquitto. Linux only.
+
+Run: python -m bench.durability [kills] [writes] [restart] [overload]
+"""
+
+import signal
+import sys
+import threading
+import time
+
+from bench.live.load import Source, encoded, publish
+from bench.live.measures import feed, timed
+from bench.live.subjects import gateway, megabytes, proc_field, stage
+from bench.markdown import row, table
+from gateway.offline.synthetic import SensorArray
+from gateway.store.registry import Registry
+from tests.support.crashes import kill_while_publishing
+from tests.support.mqtt import until
+from tests.support.outcome import assert_undisturbed, eventful
+from tests.support.service import messages_of
+
+KILLS = 200
+WRITE_SECONDS = 900  # long enough to include snapshots
+
+
+def kills():
+    table("kill -9 at random moments", "kills", "readings", "alarm events", "output")
+    with stage() as (folder, broker), gateway(folder, broker, "--flush", 0.7) as service:
+        client, readings = broker.client("pca/#"), eventful(SensorArray(0), 1000 * KILLS, devices=20)
+        kill_while_publishing(service, client, messages_of(readings), KILLS, seed=0)
+        heard = assert_undisturbed(service, client, Registry(folder / "models").load(None), readings)
+        row(f"{KILLS} or more", f"{len(readings):,}", len(heard.events), "equal to an undisturbed run")
+
+
+def writes():
+    """The bytes that reach the block layer, so the state folder must not be on tmpfs."""
+    table("Disk writes at 200 readings a second from 200 devices (target: 10 GB a day)", "seconds", "GB a day")
+    with stage() as (folder, broker), gateway(folder, broker) as service:
+        before = proc_field(service.process, "io", "write_bytes")
+        took = timed(lambda: feed(service, broker, Source(200), 200 * WRITE_SECONDS, 200))
+        written = proc_field(service.process, "io", "write_bytes") - before
+        row(f"{took:.0f}", f"{written / took * 86_400 / 1e9:.1f}")
+
+
+def restart():
+    table("Start to ready with 1,000 devices (target: 5 s)", "after", "seconds")
+    with stage() as (folder, broker), gateway(folder, broker) as service:
+        source, times = Source(1000), []
+        feed(service, broker, source, 300_000)
+        service.stop()
+        row("SIGTERM", f"{timed(service.start):.1f}")
+        for _ in range(8):  # the journal grows by each, until a snapshot empties it
+            feed(service, broker, source, 30_000)
+            service.kill()
+            times.append(timed(service.start))
+        row("kill -9, the slowest of 8 lengths of journal", f"{max(times):.1f}")
+
+
+def overload():
+    """The gateway is held to a sliver of a core, as a stand-in for a small box, since nothing here can outrun it."""
+    table("Overload, with a queue of 20,000", "offered", "scored meanwhile", "lost", "reported", "MB before", "peak MB")
+    with stage("max_queued_messages 20000", "sys_interval 1") as (folder, broker), gateway(folder, broker) as service:
+        source, done = Source(), threading.Event()
+        feed(service, broker, source, 300_000, 15_000)
+        before, scored = megabytes(service.process, "VmHWM"), service.count()
+
+        def throttle():
+            while not done.is_set():
+                service.process.send_signal(signal.SIGSTOP)
+                time.sleep(0.5)
+                service.process.send_signal(signal.SIGCONT)
+                time.sleep(0.005)
+
+        throttler, count = threading.Thread(target=throttle), 1_500_000
+        throttler.start()
+        publish(broker.port, encoded(source.packets(count, time.time(), 1e5)))
+        done.set()
+        throttler.join()
+        meanwhile = service.count() - scored
+        until(lambda: service.count() - scored + service.metric("losses_total") >= count, 60, pause=0.5)
+        time.sleep(3)
+        lost, reported = count - service.count() + scored, service.metric("losses_total", cause="broker_queue")
+        feed(service, broker, source, 10_000, 15_000)  # it has recovered, or this never ends
+        row(
+            *(
+                f"{each:,.0f}"
+                for each in (count, meanwhile, lost, reported, before, megabytes(service.process, "VmHWM"))
+            )
+        )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("kills", "writes", "restart", "overload"):
+        {each.__name__: each for each in (kills, writes, restart, overload)}[part]()
