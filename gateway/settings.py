@@ -54,7 +54,7 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
 
     keepalive: int = Field(60, ge=1, le=65535, description="Seconds between pings; a dead link shows after two.")
     reorder: float = Field(
-        0, ge=0, le=600, description="Seconds to hold and sort readings after a reconnect, if the broker mixes them up."
+        0, ge=0, le=600, description="Seconds to hold and sort readings after a break, if the broker mixes them up."
     )
     escape: str = Field(
         "", pattern=r"^[ !\"$&-.:-@]*$", description="Punctuation that the broker refuses in topics; it is sent as %XX."

@@ -1,13 +1,17 @@
-"""Holds a resumed session's first messages until those that the broker still owes have come too.
+"""Holds the first messages after a break until those that the broker still owes have come too.
 
 MQTT has a broker send unacknowledged messages again before any others. NATS sends them when a timer runs out,
-behind newer ones, and detection depends on the order of a device's readings.
+behind newer ones, and detection depends on the order of a device's readings. A break is a reconnect, or a
+silence: that is all a client sees when another node dies with its messages on their way.
 """
+
+from math import inf
 
 from gateway.mqtt.client import Connection
 from gateway.wire.messages import UNORDERED, Messages
 
 _MOST = 100_000  # messages; the broker's window does not limit those at QoS 0
+_SILENCE = 2.0  # seconds; NATS takes longer than this to replace a dead leader
 
 
 class Hold:
@@ -16,6 +20,7 @@ class Hold:
         self._connection: Connection | None = None
         self._holding = False
         self._since: float | None = None  # the first arrival: a cluster may be silent for long while it elects
+        self._passed_at = inf  # when messages were last passed on
         self._held = Messages()
         self._owed: dict[int, None] = {}  # packet ids, in order of arrival
 
@@ -30,7 +35,12 @@ class Hold:
             self._connection, self._held, self._owed, self._since = connection, kept, {}, None
             resumed = connection is None or connection.session_present
             self._holding = self._seconds > 0 and (resumed or bool(kept))
+            self._passed_at = inf
         if not self._holding:
+            if messages:
+                self._passed_at = now
+            elif self._seconds and now - self._passed_at > _SILENCE and connection and not connection.unacknowledged:
+                self._holding = True
             return messages
         for topic, payload, flags, packet_id in messages.rows():
             if packet_id not in self._owed:  # the same timer repeats what is being held
@@ -45,4 +55,5 @@ class Hold:
             return Messages()
         connection.unacknowledged = list(self._owed)
         released, self._held, self._owed, self._holding = self._held, Messages(), {}, False
+        self._since, self._passed_at = None, now
         return released

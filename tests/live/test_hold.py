@@ -1,4 +1,4 @@
-"""The wait after a reconnect, for a broker that sends unacknowledged messages again behind newer ones."""
+"""The wait after a break, for a broker that sends unacknowledged messages again behind newer ones."""
 
 from types import SimpleNamespace
 
@@ -34,6 +34,15 @@ def test_a_connection_lost_during_the_wait_passes_on_only_what_will_not_come_aga
     assert deliver(hold, None, 10) == deliver(hold, second, 20, 7) == []
     assert deliver(hold, second, 25) == [0, 7]
     assert second.unacknowledged == [7]
+
+
+def test_a_silence_starts_a_wait_and_a_pause_of_our_own_does_not():
+    hold, connection = Hold(5), connected(resumed=False)
+    assert deliver(hold, connection, 0, 1) == [1]
+    assert deliver(hold, connection, 10, 2) == [2]
+    connection.unacknowledged = []
+    assert deliver(hold, connection, 13) == deliver(hold, connection, 14, 4) == deliver(hold, connection, 15, 3) == []
+    assert deliver(hold, connection, 19) == [4, 3]
 
 
 def test_nothing_waits_in_a_new_session_or_by_default():
