@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import DETECTION, TABLES, with_settings
+from gateway.detect.alarms import Event
 from gateway.offline.score import score_table
 from gateway.settings import Settings
 from gateway.store.registry import Registry
@@ -31,7 +32,19 @@ def command(
     scorer = score_table(table, model, settings.detection, out)
 
     report = [*table.notes, f"Scored {scorer.rows:,} readings with {model.ref} into {out}."]
-    report.append(f"Alarms raised: {len(scorer.raised):,}.")
-    report += [f"  {event.time + '  ' if table.timed else ''}{event.message}" for event in scorer.raised[:_SHOWN]]
-    report += ["  ..."] * (len(scorer.raised) > _SHOWN)
+    report += _listed("Alarms raised", scorer.raised, table.timed)
+    if scorer.advised:
+        report += _listed("Advisories", scorer.advised, table.timed)
+    for condition, count in scorer.unjudged().items():
+        report.append(f"Devices {condition} when the file ends, and so not fully monitored: {count:,}.")
+    if 2 * scorer.over_limit > scorer.rows:
+        report.append(
+            f"Warning: Q is over its limit in {scorer.over_limit / scorer.rows:.0%} of the readings, against 1% in "
+            f"training. Unless a fault explains that, check that {model.ref} is for this machine and these units."
+        )
     print("\n".join(report), file=sys.stderr if is_stream(out) else sys.stdout)
+
+
+def _listed(heading: str, events: list[Event], timed: bool) -> list[str]:
+    lines = [f"  {event.time + '  ' if timed else ''}{event.message}" for event in events[:_SHOWN]]
+    return [f"{heading}: {len(events):,}.", *lines, *["  ..."] * (len(events) > _SHOWN)]

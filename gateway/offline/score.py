@@ -1,5 +1,6 @@
 """Running a table through the engine, to a row of scores and alarm state for each reading."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from gateway.detect.alarms import Event
-from gateway.detect.monitor import Change
+from gateway.detect.monitor import Change, Condition
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.model import Model
@@ -74,14 +75,26 @@ class Scorer:
         self._alarms = _AlarmColumns()
         self.rows = 0
         self.raised: list[Event] = []  # advisories aside
+        self.advised: list[Event] = []
+        self.over_limit = 0  # readings, by Q
+        self._devices = 0
+
+    def unjudged(self) -> Counter[Condition]:
+        """How many devices are now in each condition in which faults go unseen."""
+        conditions = map(self._engine.monitor.condition, range(self._devices))
+        return Counter(each for each in conditions if each in ("learning", "stopped"))
 
     def score(self, readings: Readings) -> pl.DataFrame:
         outcome = self._engine.process(readings)
         self._engine.monitor.tick(0.0, 0)
         changes = [change for change in outcome.changes if change.event.severity != "advisory"]
         self.rows += len(readings)
-        self.raised += [change.event for change in changes if change.event.state == "raised"]
+        self._devices = max(self._devices, int(readings.device.max(initial=-1)) + 1)
+        for change in outcome.changes:
+            if change.event.state == "raised":
+                (self.advised if change.event.severity == "advisory" else self.raised).append(change.event)
         projection, pca = outcome.projection, self._engine.model.pca
+        self.over_limit += int(np.count_nonzero(projection.q > pca.q_limit))
         return pl.select(
             time_column(readings.time) if self._timed else pl.lit(None, TIME).alias("time"),
             pl.Series("device", readings.names, pl.String).gather(readings.device),

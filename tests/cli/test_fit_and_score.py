@@ -54,6 +54,15 @@ def test_score_names_the_sensor_and_keeps_the_inputs_order_when_rows_are_shuffle
     assert scored(folder, rows[order]).equals(table[order])
 
 
+@pytest.mark.parametrize(("count", "message"), [(100, "Devices learning when the file ends"), (400, "Advisories: 1.")])
+def test_a_file_in_other_units_does_not_look_healthy(plant, count, message):
+    folder, rows, _ = plant
+    rows[:count].with_columns(pl.col(pl.Float64) * 1.8 + 32).write_csv(folder / "in.csv")
+    output = run_command("score", "in.csv", "--out", "out.csv", cwd=folder).stdout
+    assert message in output
+    assert "Q is over its limit in 100% of the readings" in output
+
+
 def test_a_file_with_no_times_is_written_with_none(plant):
     folder, rows, _ = plant
     table = scored(folder, rows.drop("time", "device"))
