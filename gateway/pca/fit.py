@@ -117,9 +117,13 @@ def _with_limits(pca: Pca, rows: Floats, missing: Bools) -> Pca:
         raise UserError(f"No row has more than {pca.k} channels. Keep fewer components, or add fuller rows.")
     # Channels that depend on each other exactly leave only rounding, which must not count as a fault.
     floor = 1e-12 * float(pca.variances.sum())
+    # A channel with a component to itself, or with a copy, leaves next to no residual. Frames are as fine as the
+    # smallest residual, so they would spend their bytes on digits that no sensor measured.
+    typical = float(np.median(pca.residual_sd[pca.sd > 0] / pca.sd[pca.sd > 0]))
+    residual_sd = np.maximum(pca.residual_sd, min(typical / 10, 0.01) * pca.sd)
     return replace(
         pca,
-        residual_sd=np.maximum(pca.residual_sd, pca.scale * np.sqrt(floor / rows.shape[1])),
+        residual_sd=np.maximum(residual_sd, pca.scale * np.sqrt(floor / rows.shape[1])),
         q_limit=max(float(np.nanpercentile(q, LIMIT_PERCENTILE)), floor),
         t2_limit=float(np.percentile(projection.t2, LIMIT_PERCENTILE)),
     )

@@ -145,3 +145,14 @@ def test_bounds_come_from_flags_or_a_table(tmp_path):
     for flag in ("0.5", "a=-1", "a=nan", "a=wide"):
         with pytest.raises(UserError, match="bound"):
             load_settings(None, {"bound": [flag]})
+
+
+@pytest.mark.parametrize("extra", ["status", "copy"])
+def test_a_channel_that_the_scores_hold_exactly_does_not_inflate_frames(extra):
+    def size(values, components):
+        model, later = fitted(values[:2000], components=components), values[2000:]
+        return len(FrameEncoder(model, "packed").encode(readings_of(later), model.pca.project(later).scores, 0, 0))
+
+    values = SensorArray(seed=0, channels=8).sample(3000)
+    channel = np.arange(3000) // 170 % 2 if extra == "status" else values[:, 0]
+    assert size(np.column_stack([values, channel]), 3 + (extra == "status")) < 1.7 * size(values, 3)
