@@ -127,3 +127,13 @@ def test_the_jump_across_a_long_gap_is_not_a_fault(outdoors):
     later = replace(readings, time=readings.time + 400 * SECOND * (np.arange(1000) >= 500))
     assert story(Engine(model, DetectionSettings()).process(readings).changes) != []
     assert story(Engine(model, DetectionSettings()).process(later).changes) == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_switching_between_two_modes_seen_in_training_is_no_fault(seed):
+    random = np.random.default_rng(seed)
+    causes = np.column_stack([np.convolve(random.normal(0, 0.3, 5099), 0.95 ** np.arange(100), "valid") for _ in "ab"])
+    values = causes @ random.normal(size=(2, 8)) + random.normal(0, 0.1, (5000, 8))
+    values += np.outer(np.arange(5000) // 400 % 2, random.normal(0, 5, 8))
+    values[4900:, 2] += 3
+    assert story(watch(fitted(values[:2000]), values[2000:])[1]) == ["bias ch03"]

@@ -22,6 +22,7 @@ _LONG_RUN = 16  # repeats after which a channel that is off is stuck, whatever i
 _MOST_FAULTS = 3  # with more sensors off than this, it is the process
 _SAME_EVENT = 64  # readings
 _LATELY = 8  # readings
+_BORNE_OUT = 0.5  # of a step, that a bias leaves in the channel's level
 
 Cause = Literal["spike", "step", "surprise", "noise", "level", "q"]
 _QUICKEST_FIRST: tuple[Cause, ...] = ("spike", "step", "surprise", "noise", "level", "q")
@@ -71,6 +72,8 @@ class Diagnosis:
 
         # The live averages remember further back than a replay does.
         first = trial = self._try(self._aside, averages=self._checks.averages(state, device))
+        if self._is_change_of_mode(first):
+            return []
         known = int(np.count_nonzero(state.raised[device, columns.level.start : columns.noise.stop]))
         room = min(_MOST_FAULTS, columns.width // 2) - known
         faults: list[Fault] = []
@@ -111,6 +114,19 @@ class Diagnosis:
             for aside in (self._aside, self._aside & ~fresh)
         )
         return bool(together < without / 2 and not fault.origin)
+
+    def _is_change_of_mode(self, trial: _Trial) -> bool:
+        """Whether only steps have tripped, and each left its channel as close to the others as it was.
+
+        Switches between modes are too rare for the changes to expect them, but the levels know both modes.
+        """
+        columns, measured = self._columns, trial.measured
+        stepped = np.flatnonzero(trial.strain[columns.step] >= 1)
+        if not len(stepped) or len(stepped) < np.count_nonzero(trial.strain >= 1):
+            return False
+        onset = RECENT - self._age - STEP + np.abs(measured.step[-self._age :, 0, stepped]).argmax(axis=0)
+        moved = measured.static[onset, 0, stepped] - measured.static[onset - 1, 0, stepped]
+        return bool((moved / measured.change[onset, 0, stepped] < _BORNE_OUT).all())
 
     def _try(self, aside: Bools, skip: slice = slice(0), averages: Floats | None = None) -> _Trial:
         columns, neutral = self._columns, self._checks.neutral
