@@ -12,6 +12,7 @@ from gateway.tables.numbers import tidy
 from gateway.tables.progress import Progress
 
 _ALIGNED = 0.8  # the share of channels that the average time has, in a table of whole readings
+_HABIT = 5  # gaps; fewer may be dropouts
 _STEP = 200_000  # values joined at a time
 _GOOD = r"^(good|ok|true|valid|normal|(19[2-9]|2[01]\d)(\.0)?$)"  # 192 to 219 are OPC's codes for good
 _BAD = r"^(bad|false|uncertain|invalid|error|fail)"
@@ -35,7 +36,19 @@ def is_good(quality: pl.Series) -> pl.Series:
 
 def is_aligned(values: Values) -> bool:
     instants = values.rows.select(pl.struct("device", "time").n_unique()).item()
-    return bool(len(values.rows) >= _ALIGNED * instants * values.width)
+    return bool(len(values.rows) >= _ALIGNED * instants * values.width) and not _has_slow_channel(values, instants)
+
+
+def _has_slow_channel(values: Values, instants: int) -> bool:
+    """Whether a channel usually skips times. One that only starts late or dies does not."""
+    counts = np.bincount(values.rows["channel"].to_numpy())
+    scarce = np.flatnonzero(counts < _ALIGNED * instants).tolist()
+    if not scarce:
+        return False
+    rows = values.rows.with_columns(instant=pl.col("time").rank("dense").over("device").cast(pl.Int64))
+    series = rows.filter(pl.col("channel").is_in(scarce)).group_by("device", "channel")
+    gaps = pl.col("instant").sort().diff()
+    return bool(series.agg(slow=(gaps.median() > 1) & (gaps.count() >= _HABIT))["slow"].any())
 
 
 def pivot(values: Values) -> Readings:

@@ -248,3 +248,13 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, t
     path.write_bytes(text[:start].encode() + damage + text[start + length :].encode())
     with suppress(UserError):
         Table(path, Settings()).whole()
+
+
+def test_a_slow_tag_among_fast_ones_is_held_but_one_that_dies_is_missing(read):
+    def last_tag(times):
+        cells = [(n, tag) for n in range(60) for tag in "abcdefgh" if tag != "h" or n in times]
+        rows = [f"{1773129600 + n},{tag},{n % 7}\n" for n, tag in cells]
+        return read("time,tag,value\n" + "".join(rows))[1].values[:, 7]
+
+    assert last_tag(range(0, 60, 10)).tolist() == [n // 10 * 10 % 7 for n in range(60)]
+    assert np.isnan(last_tag(range(6))[6:]).all()
