@@ -9,6 +9,7 @@ from gateway.detect.adaptive.tiles import after_gap
 from gateway.records import Bools, Floats, Ints, Readings
 
 _MOST_CELLS = 2**20  # more would add time and nothing else
+_HABIT = 5  # gaps
 _STRETCH = 1024  # rows kept together when there are more
 
 
@@ -48,9 +49,13 @@ def _changes(series: Floats, first: Bools, held: Bools | None) -> tuple[Floats, 
     for channel, column in enumerate(series):
         present = ~np.isnan(column)
         # One dropout is a fault, not a habit. A channel that reports seldom has many gaps.
-        missing[channel] = _longest(~present, first, rank=5)
+        missing[channel] = _longest(~present, first, rank=_HABIT)
         if held is not None:
             present &= ~held[:, channel]
+            # A slow channel has no value to hold until it first reports, so its usual wait is no fault.
+            waits = _runs(held[:, channel], first)
+            if np.count_nonzero(waits) >= _HABIT:
+                missing[channel] = max(missing[channel], np.median(waits[waits > 0]))
         change = np.abs(np.diff(column[present], prepend=np.nan))
         repeats[channel] = _longest(change == 0, first[present])
         change = change[(change > 0) & ~first[present]]
@@ -59,11 +64,16 @@ def _changes(series: Floats, first: Bools, held: Bools | None) -> tuple[Floats, 
 
 
 def _longest(flags: Bools, first: Bools, rank: int = 1) -> int:
-    """The length of the `rank`th longest run of flags. No run goes on into another device."""
+    """The length of the `rank`th longest run of flags."""
     if not flags.any():
         return 0
-    runs = np.diff(np.flatnonzero(np.concatenate([[True], ~flags | first, [True]]))) - 1
+    runs = _runs(flags, first)
     return int(np.partition(runs, -rank)[-rank]) if len(runs) >= rank else 0
+
+
+def _runs(flags: Bools, first: Bools) -> Ints:
+    """The number of flags between each row that has none and the next. No run goes on into another device."""
+    return np.diff(np.flatnonzero(np.concatenate([[True], ~flags | first, [True]]))) - 1
 
 
 def _remove_offsets(values: Floats, starts: Ints) -> Floats:
