@@ -41,6 +41,9 @@ class Readings:
         return len(self.device)
 
     def take(self, rows: slice | Bools | Ints) -> Self:
+        """May share its arrays with this record."""
+        if not isinstance(rows, slice) and rows.dtype == bool and rows.all():
+            return self
         held = None if self.held is None else self.held[rows]
         return type(self)(self.names, self.device[rows], self.time[rows], self.values[rows], held)
 
@@ -81,12 +84,15 @@ class JoinRule:
 
 
 def usable(values: Floats, sentinels: Sequence[float] = ()) -> Floats:
-    """`values` with NaN in place of infinities, anything past MAX_VALUE, and the numbers that mean no value."""
-    good = np.abs(values) <= MAX_VALUE
+    """`values` with NaN in place of infinities, anything past MAX_VALUE, and the numbers that mean no value.
+
+    It is the same array if there are none.
+    """
+    good = (values <= MAX_VALUE) & (values >= -MAX_VALUE)
     for sentinel in sentinels:
         if abs(sentinel) <= MAX_VALUE:
             good &= (values != sentinel) & (values != np.float32(sentinel))  # it may have been stored as float32
-    return np.where(good, values, np.nan)
+    return values if good.all() else np.where(good, values, np.nan)
 
 
 def numbered_channels(count: int) -> list[str]:

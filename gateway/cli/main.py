@@ -1,5 +1,6 @@
 """The `pca-gateway` command: loads the subcommand, and turns a user's mistake into a message."""
 
+import gc
 import logging
 import os
 import sys
@@ -32,10 +33,13 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gateway").setLevel(logging.INFO)
+    gc.disable()  # imports make many objects and no garbage
     from gateway.errors import UserError
 
     try:
-        _application(sys.argv[1:2])(prog_name="pca-gateway")
+        application = _application(sys.argv[1:2])
+        _tune_memory()
+        application(prog_name="pca-gateway")
     except UserError as error:
         _fail(str(error))
     except OSError as error:
@@ -54,6 +58,16 @@ def _application(asked: list[str]) -> typer.Typer:
         else:
             app.command(name)(command)
     return app
+
+
+def _tune_memory() -> None:
+    # A batch holds thousands of short-lived objects with no cycles, which would set off collections for nothing.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse instead of handing them back to the
+    # kernel, so the arrays of each batch stop costing page faults (see M_MMAP_THRESHOLD in mallopt(3)).
+    bytes(4 << 20)
 
 
 def _show_version(asked: bool) -> None:

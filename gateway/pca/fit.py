@@ -19,6 +19,7 @@ DEFAULT_COMPONENTS = 3
 LIMIT_PERCENTILE = 99
 _NOISE_ROUNDS = 5
 _FILL_ROUNDS = 12
+_CHUNK = 4096  # rows that fit in the processor's cache
 
 
 def fit(
@@ -33,7 +34,7 @@ def fit(
     missing = np.isnan(rows)
     filled = np.where(missing, np.nanmean(rows, axis=0), rows) if missing.any() else rows
     varies: Bools = np.nanmax(rows, axis=0) > np.nanmin(rows, axis=0)
-    k = _choose_rank(filled[:, varies], components, variance, scale)
+    k = _choose_rank(filled, varies, components, variance, scale)
     if len(rows) < k + 2:
         raise UserError(f"{k} components need at least {k + 2} rows, and there are {len(rows)}. Add rows.")
 
@@ -60,7 +61,8 @@ def _training_rows(values: ArrayLike) -> Floats:
     rows = usable(np.asarray(values, dtype=np.float64))
     if rows.ndim != 2 or not 2 <= rows.shape[1] <= MAX_CHANNELS:
         raise UserError(f"A model takes rows of 2 to {MAX_CHANNELS} channels; this data has shape {rows.shape}.")
-    rows = rows[enough_channels(rows)]
+    if not (enough := enough_channels(rows)).all():
+        rows = rows[enough]
     if len(rows) < 3:
         raise UserError(f"Only {len(rows)} rows have at least half of their channels. Add rows.")
     empty = np.flatnonzero(np.isnan(rows).all(axis=0))
@@ -69,8 +71,8 @@ def _training_rows(values: ArrayLike) -> Floats:
     return rows
 
 
-def _choose_rank(varying: Floats, components: Components, variance: float | None, scale: Scale) -> int:
-    most = varying.shape[1] - 1
+def _choose_rank(rows: Floats, varies: Bools, components: Components, variance: float | None, scale: Scale) -> int:
+    most = int(varies.sum()) - 1
     if most < 1:
         raise UserError(f"A model needs at least 2 channels that vary, and this data has {most + 1}.")
     if components is not None and variance is not None:
@@ -83,6 +85,7 @@ def _choose_rank(varying: Floats, components: Components, variance: float | None
                 f"Choose from 1 to {most}."
             )
         return k
+    varying = rows[:, varies]
     # The noise scale itself depends on k, so k is chosen on z-scores.
     scaled = varying if scale == "none" else varying / varying.std(axis=0)
     return cross_validated_rank(scaled) if variance is None else min(rank_for_share(scaled, variance), most)
@@ -90,7 +93,9 @@ def _choose_rank(varying: Floats, components: Components, variance: float | None
 
 def _fit_complete(rows: Floats, varies: Bools, k: int, scaling: Scale) -> Pca:
     mean = np.where(varies, rows.mean(axis=0), rows[0])
-    factor = triangle(np.where(varies, rows - mean, 0.0)) / np.sqrt(len(rows) - 1)
+    centred = rows - mean
+    centred[:, ~varies] = 0.0
+    factor = triangle(centred) / np.sqrt(len(rows) - 1)
     sd = np.linalg.norm(factor, axis=0)
     # A constant has no spread to divide by. A hundredth of its size keeps the model free of units.
     constant_scale = np.where(mean == 0, 1.0, 0.01 * np.abs(mean))
@@ -109,10 +114,11 @@ def _fit_complete(rows: Floats, varies: Bools, k: int, scaling: Scale) -> Pca:
 
 
 def _with_limits(pca: Pca, rows: Floats, missing: Bools) -> Pca:
-    projection = pca.project(rows)
+    parts = (pca.project(rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK))
+    q, t2 = np.hstack([(part.q, part.t2) for part in parts])
     # A row with missing cells has fewer terms in its Q.
     spare = rows.shape[1] - pca.k
-    q = projection.q * spare / np.maximum(spare - missing.sum(axis=1), 1)
+    q = q * spare / np.maximum(spare - missing.sum(axis=1), 1)
     if np.isnan(q).all():
         raise UserError(f"No row has more than {pca.k} channels. Keep fewer components, or add fuller rows.")
     # Channels that depend on each other exactly leave only rounding, which must not count as a fault.
@@ -125,5 +131,5 @@ def _with_limits(pca: Pca, rows: Floats, missing: Bools) -> Pca:
         pca,
         residual_sd=np.maximum(residual_sd, pca.scale * np.sqrt(floor / rows.shape[1])),
         q_limit=max(float(np.nanpercentile(q, LIMIT_PERCENTILE)), floor),
-        t2_limit=float(np.percentile(projection.t2, LIMIT_PERCENTILE)),
+        t2_limit=float(np.percentile(t2, LIMIT_PERCENTILE)),
     )

@@ -2,10 +2,10 @@
 
 import sys
 from time import monotonic
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import rich.progress
-from rich.console import Console
+if TYPE_CHECKING:
+    import rich.progress
 
 _QUIET = 1.0  # seconds; shorter work shows nothing
 _BETWEEN_LINES = 10.0
@@ -14,22 +14,31 @@ _BETWEEN_LINES = 10.0
 class Progress:
     def __init__(self, label: str) -> None:
         self._label, self._last = label, monotonic()
-        self._bar = rich.progress.Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-        self._task = self._bar.add_task(label, total=1)
+        self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar.live.is_started:
+        if self._bar:
             self._bar.stop()
 
     def show(self, share: float) -> None:
-        self._bar.update(self._task, completed=share)
         waited = monotonic() - self._last
-        if self._bar.console.is_terminal:
+        if sys.stderr.isatty():
             if waited > _QUIET:
-                self._bar.start()
+                self._bar = self._bar or _started_bar(self._label)
+                self._bar.update(self._bar.task_ids[0], completed=share)
         elif waited > _BETWEEN_LINES:
             self._last = monotonic()
             print(f"{self._label}: {min(share, 1):.0%}", file=sys.stderr)
+
+
+def _started_bar(label: str) -> "rich.progress.Progress":
+    import rich.console  # slow to load
+    import rich.progress
+
+    bar = rich.progress.Progress(console=rich.console.Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task(label, total=1)
+    bar.start()
+    return bar

@@ -209,10 +209,11 @@ class Table:
         try:
             if "device" not in rows.columns:
                 return np.full(len(rows), self._roster.index(SOLE_DEVICE))
-            index = {name: self._roster.index(plain_name(name)) for name in rows["device"].unique(maintain_order=True)}
+            names = rows["device"].unique(maintain_order=True)
+            index = np.array([self._roster.index(plain_name(name)) for name in names], np.int64)
         except BadMessageError as error:
             raise UserError(f"{self.path}: {error}. Check its column of devices.") from None
-        return rows["device"].replace_strict(index, return_dtype=pl.Int64).to_numpy()
+        return index.take(rows["device"].cast(pl.Enum(names)).to_physical().to_numpy())
 
     def _usable(self, values: Floats) -> Floats:
         return usable(values, self._settings.missing)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-import clevercsv
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -61,8 +60,12 @@ def _delimited(text: TextFile, wanted: Collection[str]) -> Source:
     lines = list(islice(io.StringIO(text.start), ROWS_SEARCHED))
     sample = "".join(line for line in lines[:60] if line[0] != "#")[:_SNIFFED].replace("\0", "")
     candidates = [each for each in ",;\t|" if each in sample] or [" "]
-    dialect = clevercsv.Sniffer().sniff(sample.replace('"', ""), candidates) if len(candidates) > 1 else None
-    separator = (dialect and dialect.delimiter) or candidates[0]
+    separator = candidates[0]
+    if len(candidates) > 1:
+        import clevercsv  # slow to load, and most files leave no doubt
+
+        dialect = clevercsv.Sniffer().sniff(sample.replace('"', ""), candidates)
+        separator = (dialect and dialect.delimiter) or separator
 
     def split(block: str) -> Iterator[list[str]]:
         try:

@@ -6,8 +6,6 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import chardet
-
 from gateway.errors import UserError
 
 _BLOCK = 1 << 22  # characters
@@ -31,8 +29,7 @@ class TextFile:
             with self.path.open("rb") as raw:
                 file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
                 if not self.encoding:
-                    found = chardet.detect(file.read(_START), max_bytes=_START, include_encodings=_ENCODINGS)
-                    self.encoding = "utf-8" if found["encoding"] in ("ascii", None) else str(found["encoding"])
+                    self.encoding = _encoding_of(file.read(_START))
                     file.seek(0)
                 text = io.TextIOWrapper(file, self.encoding)
                 while block := text.read(size):
@@ -55,3 +52,12 @@ class TextFile:
                 break
             rest, quotes = rest + line, quotes + line.count('"')
         return rest
+
+
+def _encoding_of(start: bytes) -> str:
+    if start.isascii() and b"\0" not in start:  # UTF-16 has a zero beside each digit
+        return "utf-8"
+    import chardet  # slow to load and to run
+
+    found = chardet.detect(start, max_bytes=_START, include_encodings=_ENCODINGS)["encoding"]
+    return "utf-8" if found in ("ascii", None) else str(found)

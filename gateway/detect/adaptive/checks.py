@@ -146,20 +146,24 @@ class Checks:
         row, place = np.nonzero((depth < taken) & (depth >= taken - RECENT))
         device, number, source = devices[place], count[place] + row, row * len(devices) + place
         for ring, rows in ((state.recent, values), (state.changes, measured.change)):
-            ring[device, number % RECENT] = rows.reshape(-1, rows.shape[2]).take(source, axis=0)
-        final = (taken - 1, np.arange(len(devices)))
-        state.smooth[devices] = measured.scaled[final]
-        state.runs[devices] = measured.runs[final]
-        state.last[devices] = measured.last[final]
+            ring[device, number % RECENT] = _rows(rows, source)
+        final = (taken - 1) * len(devices) + np.arange(len(devices))
+        state.smooth[devices] = _rows(measured.scaled, final)
+        state.runs[devices] = _rows(measured.runs, final)
+        state.last[devices] = _rows(measured.last, final)
         state.count[devices] = count + taken
 
 
 def _ring(ring: NDArray[Any], devices: Ints, count: Ints, rows: int) -> NDArray[Any]:
     """(rows, devices, channels) the newest rows of each device's ring, oldest first."""
     size = ring.shape[1]
-    places = devices * size + (count + np.arange(-rows, 0)[:, None]) % size
-    newest: NDArray[Any] = ring.reshape(-1, ring.shape[2]).take(places, axis=0)
-    return newest
+    return _rows(ring, devices * size + (count + np.arange(-rows, 0)[:, None]) % size)
+
+
+def _rows(array: NDArray[Any], places: Ints) -> NDArray[Any]:
+    """Rows by their place in the first two axes as one, which is quicker than a pair of indexes."""
+    rows: NDArray[Any] = array.reshape(-1, array.shape[2]).take(places, axis=0)
+    return rows
 
 
 def _step(changes: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -177,7 +181,10 @@ def _runs(state: State, devices: Ints, values: Floats, absent: Bools | None, hel
     runs = np.zeros((*values.shape[:2], 2 * width), np.int64)
     last = np.concatenate([state.last.take(devices, axis=0)[None], values])
     if absent is None and held is None:
-        runs[..., width:] = streak(start[:, width:], values == last[:-1])
+        repeated = values == last[:-1]
+        if repeated.any():
+            some = repeated.any(axis=0)
+            runs[..., width:][:, some] = streak(start[:, width:][some], repeated[:, some])
         return runs, values
     absent = np.zeros(values.shape, bool) if absent is None else absent
     source = np.where(absent, 0, np.arange(1, len(last))[:, None, None])

@@ -26,6 +26,8 @@ def advise(checks: Checks, state: State, devices: Ints, rows: Ints) -> Iterator[
     known = state.drifted[devices] >= 0
     named: Bools = known | (alone > 1)
     offsets = relations.offsets(shift, named)
+    if not (named | (np.abs(offsets) > allowed)).any():
+        return
     # One channel's drift shows in its neighbours' residuals too, so name the worst and look again.
     for turn in range(_SINGLED_OUT + 1):
         over = (np.abs(offsets) > allowed) & ~named

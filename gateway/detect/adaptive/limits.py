@@ -3,7 +3,7 @@
 import numpy as np
 
 from gateway.detect.adaptive.checks import LEVEL_RATE, ROUGHEST, Checks, Measured
-from gateway.detect.adaptive.scans import accumulate
+from gateway.detect.adaptive.scans import total
 from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, WATCHING, State
 from gateway.records import Bools, Floats, Ints
 
@@ -66,21 +66,23 @@ class Limits:
         state.limit[devices] = limit
 
     def gather(self, state: State, devices: Ints, measured: Measured, taken: Bools, calm: Bools) -> None:
-        """Adds to the block those of the (depth, devices) readings `taken` that are `calm`."""
-        counted, roughness, statistics = taken & calm, np.minimum(measured.roughness, _WILDEST), measured.statistics
-        if state.alarmed[devices].any():
+        """Adds to the block those of the (depth, devices) readings `taken` that are `calm`. Spoils `measured`."""
+        width, counted, statistics = self._columns.width, taken & calm, measured.statistics
+        terms = np.concatenate([measured.centred, np.minimum(measured.roughness, _WILDEST)], axis=2)
+        troubled, alarmed = taken & ~calm, state.alarmed[devices]
+        if alarmed.any():
             # A channel that is aside must not teach the baseline its fault.
-            roughness[:, state.aside[devices]] = 1.0
+            terms[..., width:][:, state.aside[devices]] = 1.0
             statistics = statistics * state.armed[devices]
-        terms = np.concatenate([measured.centred, roughness], axis=2)
-        terms[~counted] = 0.0
-        state.sums[devices] = accumulate(np.add, state.sums.take(devices, axis=0), terms)[-1]
-        state.calm[devices] += counted.sum(axis=0)
-        _raise_peaks(state.peak, devices, statistics, counted)
-        troubled = taken & (~calm | state.alarmed[devices])
+            troubled |= taken & alarmed
         if troubled.any():
             these = np.flatnonzero(troubled.any(axis=0))
-            _raise_peaks(state.lesson, devices[these], measured.statistics[:, these], troubled[:, these])
+            _raise_peaks(state.lesson, devices[these], measured.statistics[:, these] * troubled[:, these, None])
+        uncounted = np.nonzero(~counted)
+        terms[uncounted] = statistics[uncounted] = 0.0
+        state.sums[devices] = total(state.sums.take(devices, axis=0), terms)
+        state.calm[devices] += counted.sum(axis=0)
+        _raise_peaks(state.peak, devices, statistics)
 
     def learn_from_alarm(self, state: State, device: int, column: int, lasted: int) -> None:
         """Widens the limits after an alarm that passed by itself, if it looks like ordinary behaviour."""
@@ -138,5 +140,5 @@ class Limits:
         self._checks.next_block(state, devices)
 
 
-def _raise_peaks(peaks: Floats, devices: Ints, statistics: Floats, counted: Bools) -> None:
-    peaks[devices] = np.maximum(peaks.take(devices, axis=0), (statistics * counted[..., None]).max(axis=0))
+def _raise_peaks(peaks: Floats, devices: Ints, statistics: Floats) -> None:
+    peaks[devices] = np.maximum(peaks.take(devices, axis=0), statistics.max(axis=0))

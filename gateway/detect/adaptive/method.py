@@ -13,7 +13,7 @@ import numpy as np
 from gateway.detect.adaptive import drift, recovery
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.cases import Case, overdue
-from gateway.detect.adaptive.checks import Checks
+from gateway.detect.adaptive.checks import Checks, Measured
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, SETTLING, WATCHING
 from gateway.detect.adaptive.tiles import work_off
@@ -69,26 +69,15 @@ class Adaptive:
         values = readings.values.take(rows, axis=0)
         held = None if readings.held is None else readings.held.take(rows, axis=0)
         measured = checks.measure(state, devices, values, held)
-        depth = np.arange(len(rows))[:, None]
-        armed = state.armed.take(devices, axis=0)
-        tripped = (measured.statistics > state.limit.take(devices, axis=0)) & armed
-        stop: Bools = np.asarray(tripped.any(axis=2))
-        calm = armed[:, columns.q] & ~stop
-        stage = state.stage[devices]
-        if stage.any():
+        depth, stage = np.arange(len(rows))[:, None], state.stage[devices]
+        tripped = measured.statistics > state.limit.take(devices, axis=0)
+        tripped[depth >= room] = False
+        taken, stopped, calm = room, np.zeros(len(devices), bool), state.armed[devices, columns.q]
+        if tripped.any() or state.alarmed[devices].any():
+            tripped &= state.armed.take(devices, axis=0)
+            calm = calm & ~tripped.any(axis=2)
             tripped[:, stage != WATCHING, columns.residual] = False
-            stop = np.asarray(tripped.any(axis=2))
-
-        alarms = recovery.weigh(checks, state, devices, measured) if state.alarmed[devices].any() else None
-        if alarms:
-            row, alarm = np.nonzero(alarms.evidence >= recovery.PROOF)
-            stop[row, alarms.place[alarm]] = True
-        stop &= depth < room
-        stopped = stop.any(axis=0)
-        taken = np.where(stopped, stop.argmax(axis=0) + 1, room)
-        if alarms:
-            reached = alarms.evidence[taken[alarms.place] - 1, np.arange(len(alarms.place))]
-            state.evidence[devices[alarms.place], alarms.column] = reached
+            taken, stopped = self._first_stops(devices, measured, np.asarray(tripped.any(axis=2)), room)
         self._limits.gather(state, devices, measured, depth < taken, calm)
         checks.advance(state, devices, values, measured, taken)
 
@@ -102,6 +91,21 @@ class Adaptive:
                 findings += self._end_blocks(devices[due], last[due])
             self._changed.update(devices[(state.stage[devices] == WATCHING) != (stage == WATCHING)].tolist())
         return taken
+
+    def _first_stops(self, devices: Ints, measured: Measured, stop: Bools, room: Ints) -> tuple[Ints, Bools]:
+        """How many rows each device takes, and whether a `stop` or a recovery ends them. Keeps the evidence so far."""
+        state = self._state
+        alarms = recovery.weigh(self._checks, state, devices, measured) if state.alarmed[devices].any() else None
+        if alarms:
+            row, alarm = np.nonzero(alarms.evidence >= recovery.PROOF)
+            stop[row, alarms.place[alarm]] = True
+        stop &= np.arange(len(stop))[:, None] < room
+        stopped = np.asarray(stop.any(axis=0))
+        taken = np.where(stopped, stop.argmax(axis=0) + 1, room)
+        if alarms:
+            reached = alarms.evidence[taken[alarms.place] - 1, np.arange(len(alarms.place))]
+            state.evidence[devices[alarms.place], alarms.column] = reached
+        return taken, stopped
 
     def _end_blocks(self, devices: Ints, rows: Ints) -> Iterator[Finding]:
         checks, state, baseline = self._checks, self._state, self._checks.baseline
@@ -117,15 +121,8 @@ class Adaptive:
             return
 
         self._limits.follow(state, devices)
-        learned = devices[stage == MEASURING]
-        state.stage[learned] = WATCHING
-        state.smooth[learned] = self._new.smooth
-        if baseline.fleet:
-            # A fleet has no one centre, so a new device drifts from the one that it first learned.
-            newcomers = learned[state.count[learned] < 3 * BLOCK]
-            state.home[newcomers] = state.centre[newcomers]
-        housed = learned[state.homeless[learned]]
-        state.home[housed], state.homeless[housed] = state.centre[housed], False
+        if len(learned := devices[stage == MEASURING]):
+            self._start_watching(learned)
         self._limits.set(state, devices)
         # An alarm that has stayed away is trusted again.
         state.patience[devices] = np.where(
@@ -136,6 +133,17 @@ class Adaptive:
             for place in np.flatnonzero(late.any(axis=1)):
                 yield from self._case(devices[place], rows[place]).give_up(late[place])
         yield from drift.advise(checks, state, devices, rows)
+
+    def _start_watching(self, devices: Ints) -> None:
+        state = self._state
+        state.stage[devices] = WATCHING
+        state.smooth[devices] = self._new.smooth
+        if self._checks.baseline.fleet:
+            # A fleet has no one centre, so a new device drifts from the one that it first learned.
+            newcomers = devices[state.count[devices] < 3 * BLOCK]
+            state.home[newcomers] = state.centre[newcomers]
+        housed = devices[state.homeless[devices]]
+        state.home[housed], state.homeless[housed] = state.centre[housed], False
 
     def _case(self, device: int | np.integer, row: int | np.integer) -> Case:
         return Case(self._checks, self._limits, self._state, int(device), int(row))

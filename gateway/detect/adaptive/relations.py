@@ -4,6 +4,7 @@ A window is three consecutive readings side by side, oldest first, centred and s
 is a PCA with every component kept; the inverse, the precision, predicts any cells of a window from the rest.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,9 @@ from gateway.records import Bools, Floats, Ints
 LAGS = 2
 _FEW_CELLS = 24  # up to here, solving each row afresh is quicker than looking up its pattern
 _CACHE_CELLS = 2**22
+# Rows in every matrix product. BLAS picks its order of sums by the shape and treats leftover rows apart, so the shape
+# is fixed, and a multiple of the 4, 6, 8, 12, 16 or 24 rows that its kernels take at once.
+_PANEL = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,23 +54,33 @@ class Relations:
         self._sudden = np.ascontiguousarray(whitening[-width:, -width:].T) / self.sudden_weight[:, None] ** 2
         self._change = change / self.change_weight[:, None] ** 2
         self._off_plane = (np.eye(width) - pca.components.T @ pca.components) * (scale / pca.scale)
-        self._static_and_off_plane = np.vstack([self._static, self._off_plane])  # one product is quicker than two
+        # A product is quickest with its right side in C order.
+        self._static_t, self._off_plane_t, self._innovation_t, self._sudden_t, self._change_t = (
+            each.T.copy() for each in (self._static, self._off_plane, self._innovation, self._sudden, self._change)
+        )
         self._visible = pca.visible
         self._inverses: dict[bytes, Floats] = {}
 
     def residuals(self, window: Floats) -> Residuals:
-        """Takes complete windows. Row-wise products give the same bits however the rows are batched."""
-        newest = window[..., -self.width :]
-        innovation = np.matvec(self._innovation, window)
-        both = np.matvec(self._static_and_off_plane, newest)
-        off_plane = both[..., self.width :]
-        return Residuals(
-            both[..., : self.width],
-            np.matvec(self._sudden, innovation),
-            np.matvec(self._change, newest - window[..., self.width : -self.width]),
-            np.vecdot(innovation, innovation),
-            np.vecdot(off_plane, off_plane),
+        """Takes complete windows, and gives the same bits however they are batched."""
+        width, shape = self.width, window.shape[:-1]
+        count = math.prod(shape)
+        panels = np.empty((-(-count // _PANEL), _PANEL, window.shape[-1]))
+        rows = panels.reshape(-1, window.shape[-1])
+        rows[:count], rows[count:] = window.reshape(count, -1), 0.0
+
+        def unpadded(product: Floats) -> Floats:
+            return product.reshape(-1, width)[:count].reshape(*shape, width)
+
+        newest = panels[..., -width:]
+        static, off_plane, innovation = (
+            newest @ self._static_t,
+            newest @ self._off_plane_t,
+            panels @ self._innovation_t,
         )
+        sudden, change = innovation @ self._sudden_t, (newest - panels[..., width:-width]) @ self._change_t
+        surprise, q = (np.vecdot(each, each) for each in map(unpadded, (innovation, off_plane)))
+        return Residuals(unpadded(static), unpadded(sudden), unpadded(change), surprise, q)
 
     def offsets(self, shift: Floats, aside: Bools) -> Floats:
         """(n, channels) how far a lasting shift puts each channel from what the channels not `aside` imply."""

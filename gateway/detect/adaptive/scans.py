@@ -1,11 +1,12 @@
 """Recursions along time (axis 0) that give the same bits wherever a stream is cut."""
 
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.records import Bools, Ints
+from gateway.records import Bools, Floats, Ints
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
@@ -17,15 +18,22 @@ def accumulate(operation: np.ufunc, start: _Array, steps: _Array) -> _Array:
     if steps[0].size < 200:
         operation.accumulate(steps, axis=0, out=steps)
     else:
-        for row in range(1, len(steps)):
-            operation(steps[row - 1], steps[row], out=steps[row])
+        for before, row in pairwise(steps):
+            operation(before, row, out=row)
     return steps
+
+
+def total(start: Floats, steps: Floats) -> Floats:
+    """The last row of a running sum, for rows of several cells, which numpy adds in order. It overwrites `steps`."""
+    steps[0] += start
+    sums: Floats = steps.sum(axis=0)
+    return sums
 
 
 def cusum(start: Ints, steps: Ints) -> Ints:
     """s = max(0, s + step) at each row (Page 1954). Whole numbers keep it exact. It overwrites `steps`."""
-    total = accumulate(np.add, start, steps)
-    return total - accumulate(np.minimum, np.zeros_like(start), total.copy())
+    sums = accumulate(np.add, start, steps)
+    return sums - accumulate(np.minimum, np.zeros_like(start), sums.copy())
 
 
 def streak(start: Ints, flags: Bools) -> Ints:

@@ -22,7 +22,7 @@ def spikes(readings: Readings) -> Bools:
         known = values[present]
         changes = np.abs(np.diff(known))
         # A constant with a spike or two has no grain.
-        grain[channel] = changes.min(where=changes > 0, initial=np.inf) if np.count_nonzero(changes) > 4 else 0
+        grain[channel] = changes[changes > 0].min() if np.count_nonzero(changes) > 4 else 0
         found[present] |= _leaps(known, grain[channel])
 
     # A spike that is small beside a channel's own movement still stands out from the other channels.
@@ -34,7 +34,9 @@ def spikes(readings: Readings) -> Bools:
         precision = np.linalg.inv(np.corrcoef(usual[varies]) + 1e-4 * np.eye(len(varies)))
         weights = np.zeros((len(varies), len(series)))
         weights[:, varies] = precision / np.diag(precision)[:, None] * spread[:, None] / spread
-        for channel, residuals in zip(varies.tolist(), weights @ series, strict=True):
+        for at in range(0, len(order), _CHUNK):  # in place, to save a copy of the table
+            series[: len(varies), at : at + _CHUNK] = weights @ series[:, at : at + _CHUNK]
+        for channel, residuals in zip(varies.tolist(), series, strict=False):
             found[whole] |= _leaps(residuals[whole], grain[channel])
 
     spiky = np.empty_like(found)
@@ -44,7 +46,10 @@ def spikes(readings: Readings) -> Bools:
 
 def by_channel(values: Floats, order: Ints) -> Floats:
     """(channels, rows) with the rows in this order."""
-    return np.hstack([values[order[at : at + _CHUNK]].T.copy() for at in range(0, len(order), _CHUNK)])
+    series = np.empty((values.shape[1], len(order)))
+    for at in range(0, len(order), _CHUNK):
+        series[:, at : at + _CHUNK] = values.take(order[at : at + _CHUNK], axis=0).T
+    return series
 
 
 def _leaps(series: Floats, grain: float) -> Bools:

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from gateway.detect.adaptive.state import BLOCK, State
+from gateway.detect.adaptive.state import State
 from gateway.records import SECOND, Bools, Ints, Readings
 
 _CELLS = 2**16  # in a tile; keeps its arrays in the processor's cache
+_DEPTH = 32  # rows; scans loop over them, so with enough devices a wide tile is quicker than a deep one
 _HISTORY_ROWS = 3  # what fetching a device's state costs, in rows
 _SPARE_ROWS = 256  # padding that costs less than another tile
 
@@ -28,8 +29,10 @@ def work_off(readings: Readings, state: State, take: Take) -> None:
     edges = np.concatenate([[0], np.flatnonzero(device[1:] != device[:-1]) + 1, [len(device)]])
     firsts, ends = edges[:-1], edges[1:]
     gaps = _gaps(state, device[firsts], readings.time[order], firsts, ends)
-    group = np.cumsum(np.minimum(ends - firsts, BLOCK) + _HISTORY_ROWS) * readings.values.shape[1] // _CELLS
-    cuts = (np.flatnonzero(np.diff(group)) + 1).tolist() if group[-1] else []
+    width, cuts = readings.values.shape[1], []
+    if (len(order) + _HISTORY_ROWS * len(firsts)) * width >= _CELLS:
+        group = np.cumsum(np.minimum(ends - firsts, _DEPTH) + _HISTORY_ROWS) * width // _CELLS
+        cuts = (np.flatnonzero(np.diff(group)) + 1).tolist()
 
     for low, high in pairwise([0, *cuts, len(firsts)]):
         place, end = firsts[low:high], ends[low:high]
@@ -39,9 +42,11 @@ def work_off(readings: Readings, state: State, take: Take) -> None:
             if len(gaps):
                 state.forget(devices[np.isin(place, gaps) & (state.tripped[devices] == 0)])
                 room = np.minimum(room, np.append(gaps, len(order))[np.searchsorted(gaps, place, "right")] - place)
-            depth = min(int(room.max()), (2 * int(room.sum()) + _SPARE_ROWS) // len(devices))
+            most = min(2 * int(room.sum()) + _SPARE_ROWS, max(_CELLS // width, _DEPTH * len(devices)))
+            depth = min(int(room.max()), most // len(devices))
             room = np.minimum(room, depth)
-            place = place + take(devices, order[place + np.minimum(np.arange(depth)[:, None], room - 1)], room)
+            # Any rows will do as padding, except repeats: those would make work for the check on stuck values.
+            place = place + take(devices, order.take(place + np.arange(depth)[:, None], mode="wrap"), room)
             more = place < end
             place, end = place[more], end[more]
 

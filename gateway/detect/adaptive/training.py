@@ -24,10 +24,11 @@ class Stream:
 
 def as_stream(readings: Readings, left_out: Bools) -> Stream:
     order = np.argsort(readings.device, kind="stable")
-    device, time, values = readings.device[order], readings.time[order], readings.values[order]
+    device, time = readings.device[order], readings.time[order]
     first = np.concatenate([[True], device[1:] != device[:-1]])
     held = None if readings.held is None else readings.held[order]
     resolution, longest_runs = _changes(by_channel(readings.values, order), first, held)
+    values = readings.values.take(order, axis=0)
     values[left_out[order]] = np.nan
     # With only a few readings each, devices cannot be told from noise.
     fleet = bool(1 < first.sum() <= len(values) / 4)
@@ -68,6 +69,7 @@ def _longest(flags: Bools, first: Bools, rank: int = 1) -> int:
     if not flags.any():
         return 0
     runs = _runs(flags, first)
+    runs = runs[runs > 0]  # partition is slow among many equal values
     return int(np.partition(runs, -rank)[-rank]) if len(runs) >= rank else 0
 
 
@@ -78,14 +80,15 @@ def _runs(flags: Bools, first: Bools) -> Ints:
 
 def _remove_offsets(values: Floats, starts: Ints) -> Floats:
     """Moves each device's mean to the fleet's, and returns `Stream.offsets`."""
-    present = ~np.isnan(values)
-    fleet = np.nanmean(values, axis=0)
-    counts = np.add.reduceat(present, starts, dtype=np.int64)
-    means = np.add.reduceat(np.where(present, values, 0), starts) / np.maximum(counts, 1)
-    lengths = np.diff(starts, append=len(values))
-    values -= np.repeat(means, lengths, axis=0)
+    absent = np.isnan(values)
+    values[absent] = 0.0
+    devices = np.split(values, starts[1:])
+    counts = np.array([len(rows) - rows.sum(axis=0) for rows in np.split(absent, starts[1:])])
+    sums = np.array([rows.sum(axis=0) for rows in devices])
+    fleet, means = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1), sums / np.maximum(counts, 1)
     # A mean taken from few readings has soaked up some of their variance.
-    values *= np.repeat(np.sqrt(counts / np.maximum(counts - 1, 1)), lengths, axis=0)
-    values += fleet
+    for rows, mean, gain in zip(devices, means, np.sqrt(counts / np.maximum(counts - 1, 1)), strict=True):
+        rows[:] = (rows - mean) * gain + fleet
+    values[absent] = np.nan
     offsets: Floats = (means - fleet) * np.sqrt(counts)
     return offsets
