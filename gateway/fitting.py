@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def fit_model(
 ) -> Fitted:
     running = Gate(training.running, training.settle, training.channels).running(training.readings)
     readings = training.readings if running is None else training.readings.take(running)
-    empty = list(compress(training.channels, np.isnan(readings.values).all(axis=0)))
+    empty = [training.channels[at] for at in np.flatnonzero(np.isnan(readings.values).all(axis=0))]
     if empty and len(readings):
         raise UserError(f"{training.source} has no values for {', '.join(empty)}. Leave that out of --channels.")
     sparse = ~enough_channels(readings.values)

@@ -81,23 +81,17 @@ class Case:
         state.tripped[device] = 0
         state.forget(device)
         state.begin_block(device)
-        self._carry_on()
+        self.carry_on()
         if noisy:  # its noise is in the other channels' residuals as well
             self.relearn()
         self._limits.set(state, np.array([device]))
         return findings
 
-    def settle(self) -> None:
-        learning.guess(self._checks, self._state, self._device)
-        self._state.begin_block(self._device)
-        self._carry_on()
-        self._limits.set(self._state, np.array([self._device]))
-
     def relearn(self) -> None:
         self._state.stage[self._device] = SETTLING
         self._state.tripped[self._device] = 0
         self._state.begin_block(self._device)
-        self._carry_on()
+        self.carry_on()
 
     def _run_faults(self, tripped: Bools) -> list[Fault]:
         state, device, columns = self._state, self._device, self._columns
@@ -151,11 +145,11 @@ class Case:
             if fault.kind == "spike":
                 state.recent[device, (self._count - 1 - fault.age) % RECENT] = np.nan
         if any(fault.kind == "process" for fault in faults) or state.swamped[device]:
-            self._carry_on(checks.averages(state, device))
+            self.carry_on(checks.averages(state, device))
         else:
             # The fault has been in the other channels' residuals as well; take it out of what they remember.
             measured = checks.replay(state, device, state.aside[device])
-            self._carry_on(measured.averages[-1, 0])
+            self.carry_on(measured.averages[-1, 0])
             state.changes[device] = np.roll(measured.change[:, 0], self._count, axis=0)
         return findings
 
@@ -172,10 +166,10 @@ class Case:
             self._limits.learn_from_alarm(state, device, column, int(lasted))
         state.lesson[device] *= state.alarmed[device]
         if kind != "spike":
-            self._carry_on()
+            self.carry_on()
         return finding
 
-    def _carry_on(self, averages: Floats | None = None) -> None:
+    def carry_on(self, averages: Floats | None = None) -> None:
         """Goes on with the block, from these moving averages or else from neutral ones."""
         state, device = self._state, self._device
         self._checks.set_averages(state, device, averages)

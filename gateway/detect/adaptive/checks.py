@@ -22,7 +22,7 @@ from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.columns import Columns
 from gateway.detect.adaptive.relations import LAGS, Relations, windows
 from gateway.detect.adaptive.scans import accumulate, cusum, sliding, streak
-from gateway.detect.adaptive.state import BLOCK, ONLY, RECENT, STEP, State
+from gateway.detect.adaptive.state import BLOCK, RECENT, STEP, State
 from gateway.pca.projection import Pca
 from gateway.records import Bools, Floats, Ints
 
@@ -80,23 +80,24 @@ class Checks:
         averages: Floats = state.smooth[devices] * self._decay[state.count[devices] - state.start[devices]]
         return averages
 
-    def set_averages(self, state: State, device: int, averages: Floats | None = None) -> None:
+    def set_averages(self, state: State, devices: Ints | int, averages: Floats | None = None) -> None:
         """With none given, the averages start again from neutral."""
         averages = self.neutral[self.columns.smoothed] if averages is None else averages
-        state.smooth[device] = averages / self._decay[state.count[device] - state.start[device]]
+        state.smooth[devices] = averages / self._decay[state.count[devices] - state.start[devices]]
 
     def next_block(self, state: State, devices: Ints) -> None:
         state.smooth[devices] = self.averages(state, devices)
         state.begin_block(devices)
 
-    def replay(self, state: State, device: int, aside: Bools, skip: slice = slice(0)) -> Measured:
-        """The checks run afresh over a device's recent readings, without some channels or some readings."""
-        values, trial = state.history(device), state.copy(np.array([device]))
+    def replay(self, state: State, devices: Ints | int, aside: Bools, skip: slice = slice(0)) -> Measured:
+        """The checks run afresh over each device's recent readings, without some channels or some readings."""
+        devices = np.atleast_1d(devices)
+        values, trial, every = state.history(devices), state.copy(devices), np.arange(len(devices))
         values[skip] = np.nan
-        trial.forget(0)
-        trial.aside[0], trial.start[0] = aside, trial.count[0]
-        self.set_averages(trial, 0)
-        return self.measure(trial, ONLY, values[:, None])
+        trial.forget(every)
+        trial.aside[:], trial.start[:] = aside, trial.count
+        self.set_averages(trial, every)
+        return self.measure(trial, every, values)
 
     def measure(self, state: State, devices: Ints, values: Floats, held: Bools | None = None) -> Measured:
         """What the checks would read if `values` came next. The state is left as it is."""

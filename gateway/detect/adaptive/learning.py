@@ -7,7 +7,7 @@ import numpy as np
 from gateway.detect.adaptive.checks import Checks
 from gateway.detect.adaptive.relations import LAGS
 from gateway.detect.adaptive.state import BLOCK, MEASURING, RECENT, State
-from gateway.records import Floats
+from gateway.records import Floats, Ints
 
 _EARLY = 16  # readings; a process that is off this early was never the model's
 _NEARLY = 0.8  # of a limit
@@ -16,6 +16,7 @@ _FEW = 8  # readings
 _STRANGE = 4.0  # mean squared offset of the channels, in standard errors
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _MUCH_LOUDER = 4.0  # in variance; a few readings can show nothing finer
+_GUESS_CELLS = 2**15  # replayed at once; bounds the memory when a whole fleet settles together
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,32 +58,35 @@ def opening(checks: Checks, state: State, device: int) -> Opening | None:
     if count <= BLOCK and calm >= _FEW:
         return Opening(checks, state, device, calm, state.sums[device, : checks.columns.width] / calm)
     if count <= RECENT:
-        return Opening(checks, state, device, count, _recent_offset(checks, state, device))
+        return Opening(checks, state, device, count, _recent_offsets(checks, state, np.array([device]))[0])
     return None
 
 
-def guess(checks: Checks, state: State, device: int) -> None:
+def guess(checks: Checks, state: State, devices: Ints) -> None:
     """Sets the centre and the noise from the recent readings, robustly, for the next block to refine."""
-    aside = state.aside[device]
-    # Missing cells are filled in from the centre, so a second round does better.
-    for _ in range(2):
-        state.centre[device] += _recent_offset(checks, state, device)
-    louder = np.median(checks.replay(state, device, aside).roughness[:, 0], axis=0) / _MEDIAN_SQUARE
-    state.noise[device] *= np.sqrt(np.where(~aside & (louder > _MUCH_LOUDER), louder, 1.0))
-    if state.stage[device] == MEASURING:
-        # The last guess failed. Wider limits each time make sure that learning ends.
-        residual = checks.columns.residual
-        state.usual[device, residual] = np.maximum(state.usual[device, residual], state.limit[device, residual] / 2)
-    state.stage[device] = MEASURING
+    step = max(_GUESS_CELLS // (RECENT * checks.columns.width), 1)
+    for some in np.split(devices, range(step, len(devices), step)):
+        aside = state.aside[some]
+        # Missing cells are filled in from the centre, so a second round does better.
+        for _ in range(2):
+            state.centre[some] += _recent_offsets(checks, state, some)
+        louder = np.median(checks.replay(state, some, aside).roughness, axis=0) / _MEDIAN_SQUARE
+        state.noise[some] *= np.sqrt(np.where(~aside & (louder > _MUCH_LOUDER), louder, 1.0))
+    # Where the last guess failed, wider limits each time make sure that learning ends.
+    failed = devices[state.stage[devices] == MEASURING], checks.columns.residual
+    state.usual[failed] = np.maximum(state.usual[failed], state.limit[failed] / 2)
+    state.stage[devices] = MEASURING
 
 
-def _recent_offset(checks: Checks, state: State, device: int) -> Floats:
-    """The mean distance of the recent readings from the centre, glitches left out.
+def _recent_offsets(checks: Checks, state: State, devices: Ints) -> Floats:
+    """(devices, channels) the mean distance of the recent readings from the centre, glitches left out.
 
     Medians would not do: each channel's comes from a different reading, so together they break the relations.
     """
-    heard = ~np.isnan(state.history(device)).all(axis=1)
-    rows = checks.replay(state, device, state.aside[device]).centred[heard if heard.any() else slice(None), 0]
-    distance = np.linalg.norm(rows - np.median(rows, axis=0), axis=1)
-    offset: Floats = rows[distance <= _GLITCH * np.median(distance)].mean(axis=0)
-    return offset
+    unheard = np.isnan(state.history(devices)).all(axis=2)
+    rows = checks.replay(state, devices, state.aside[devices]).centred
+    rows[unheard & ~unheard.all(axis=0)] = np.nan
+    median = np.nanmedian if unheard.any() else np.median  # the first is far slower
+    distance = np.linalg.norm(rows - median(rows, axis=0), axis=2, keepdims=True)
+    offsets: Floats = rows.mean(axis=0, where=distance <= _GLITCH * median(distance, axis=0))
+    return offsets

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from gateway.detect.adaptive import drift, recovery
+from gateway.detect.adaptive import drift, learning, recovery
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.cases import Case, overdue
 from gateway.detect.adaptive.checks import Checks, Measured
@@ -112,9 +112,9 @@ class Adaptive:
         stage = state.stage[devices]
         # A guess that left most of a block outside even loose limits is made again.
         guess = (stage == SETTLING) | ((stage == MEASURING) & (state.calm[devices] < BLOCK // 2))
-        for device, row in zip(devices[guess], rows[guess], strict=True):
-            self._case(device, row).settle()
-        devices, rows, stage = devices[~guess], rows[~guess], stage[~guess]
+        if guess.any():
+            self._settle(devices[guess])
+            devices, rows, stage = devices[~guess], rows[~guess], stage[~guess]
         kept = ~self._limits.defer(state, devices)
         devices, rows, stage = devices[kept], rows[kept], stage[kept]
         if not len(devices):
@@ -133,6 +133,13 @@ class Adaptive:
             for place in np.flatnonzero(late.any(axis=1)):
                 yield from self._case(devices[place], rows[place]).give_up(late[place])
         yield from drift.advise(checks, state, devices, rows)
+
+    def _settle(self, devices: Ints) -> None:
+        learning.guess(self._checks, self._state, devices)
+        self._state.begin_block(devices)
+        for device in devices:
+            self._case(device, -1).carry_on()
+        self._limits.set(self._state, devices)
 
     def _start_watching(self, devices: Ints) -> None:
         state = self._state

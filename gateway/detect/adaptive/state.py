@@ -90,9 +90,9 @@ class State:
         copy.arrays().update({key: array[devices] for key, array in self.arrays().items()})
         return copy
 
-    def history(self, device: int) -> Floats:
-        """(RECENT, channels) the device's last readings, oldest first."""
-        rows: Floats = self.recent[device, (self.count[device] + np.arange(RECENT)) % RECENT]
+    def history(self, devices: Ints | int) -> Floats:
+        """(RECENT, channels) a device's last readings, oldest first; for several, (RECENT, devices, channels)."""
+        rows: Floats = self.recent[devices, np.add.outer(np.arange(RECENT), self.count[devices]) % RECENT]
         return rows
 
     def forget(self, devices: Ints | int) -> None:
