@@ -1,5 +1,7 @@
 """The names of channels and tags, as people and exports spell them."""
 
+import csv
+import io
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -40,3 +42,16 @@ def split_tags(tags: Sequence[str]) -> dict[str, tuple[str, str]] | None:
 def listed(names: Iterable[str], most: int = 20) -> str:
     every = list(names)
     return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "") or "none"
+
+
+def split_list(text: str) -> list[str]:
+    """The names in `a,b,c`. One with a comma of its own is in double quotes, as in CSV."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def join_list(names: Iterable[str]) -> str:
+    """What `split_list` reads."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(names)
+    return text.getvalue()

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from gateway.detect.settings import DetectionSettings
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN
+from gateway.names import split_list
 from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
 from gateway.wire.frames.codec import Encoding
 from gateway.wire.payloads.settings import PayloadSettings, TableSettings
@@ -99,7 +100,7 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
     @field_validator("channels", mode="before")
     @classmethod
     def _split_channels(cls, given: object) -> object:
-        return [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given
+        return split_list(given) if isinstance(given, str) else given
 
     @cached_property
     def routes(self) -> list["Settings"]:

@@ -12,6 +12,7 @@ from gateway.cli.options import BROKER, with_settings
 from gateway.cli.signals import stop_on_signals
 from gateway.errors import UserError
 from gateway.mqtt.endpoint import Endpoint
+from gateway.names import join_list
 from gateway.settings import Settings
 from gateway.store.files import replacing
 from gateway.survey import outputs
@@ -97,7 +98,7 @@ def _save(text: str, out: Path | None) -> Path:
 
 def _print_next_steps(census: Census, config: Path, record: Path | None, has_password: bool) -> None:
     useful = [name for name, channel in census.channels.items() if not channel.flag]
-    channels = ["--channels", ",".join(useful)] if record and 2 <= len(useful) < len(census.channels) else []
+    channels = ["--channels", join_list(useful)] if record and 2 <= len(useful) < len(census.channels) else []
     steps = [] if record else [["inspect", "--duration", "3600", "--record", "normal.csv"]]
     steps += [["fit", str(record or "normal.csv"), "--name", "plant", *channels], ["run"]]
     print("Next, with the plant running normally" + (" and PCA_GATEWAY_PASSWORD set:" if has_password else ":"))

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from gateway.names import join_list
 from gateway.settings import load_settings
 from gateway.store.registry import Registry
 from tests.support.command import run_command
@@ -60,3 +61,9 @@ def test_the_service_loads_no_table_plot_or_demo_library():
     heavy = "{'polars', 'amqtt', 'rich', 'matplotlib', 'sklearn', 'scipy'}"
     program = f"import sys, gateway.cli.main, gateway.cli.run; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+def test_a_channel_with_a_comma_in_its_name_can_be_listed():
+    names = ["flow, m3/h", 'pipe 2"', "rpm"]
+    for text in (join_list(names), '"flow, m3/h", pipe 2", rpm,'):
+        assert load_settings(None, {"channels": text}).channels == names
