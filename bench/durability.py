@@ -10,8 +10,9 @@ import time
 
 from bench.live.load import Source, encoded, publish
 from bench.live.measures import feed, timed
-from bench.live.subjects import gateway, megabytes, proc_field, stage
+from bench.live.subjects import gateway, stage
 from bench.markdown import row, table
+from bench.proc import megabytes, proc_field
 from gateway.offline.synthetic import SensorArray
 from gateway.store.registry import Registry
 from tests.support.crashes import kill_while_publishing

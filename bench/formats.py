@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from bench.proc import cpu_seconds
 from gateway.engine.join import Join
 from gateway.live.pacing import COMMIT_EVERY
 from gateway.offline.synthetic import SensorArray, channel_names
@@ -101,18 +102,13 @@ def service_cost(messages, settings, model):
             for at in range(0, len(messages), step):
                 service.process.send_signal(signal.SIGSTOP)
                 client.publish_all(messages[at : at + step])
-                before = cpu(service)
+                before = cpu_seconds(service.process)
                 service.process.send_signal(signal.SIGCONT)
                 while service.metric("messages_received_total") < at + step:
                     time.sleep(0.2)
                 time.sleep(COMMIT_EVERY)
-                costs.append(cpu(service) - before)
+                costs.append(cpu_seconds(service.process) - before)
         return statistics.median(costs) * RUNS
-
-
-def cpu(service):
-    """Seconds that its main thread has run; the others only answer this benchmark's requests."""
-    return int(Path(f"/proc/{service.process.pid}/schedstat").read_text().split()[0]) / 1e9
 
 
 def main():

@@ -14,6 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from bench.markdown import row, table
+from bench.proc import megabytes
 from bench.uplink import synthetic
 from gateway.store.registry import Registry
 from tests.support.command import run_command
@@ -41,10 +42,6 @@ def children_cpu():
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def peak_mb(process):
-    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
-
-
 def speed():
     table(
         "reconstruct, 16 channels, 100 devices, start-up included (target: 500,000 a second)",
@@ -63,7 +60,7 @@ def speed():
                 cpu, began = children_cpu(), time.monotonic()
                 receiver.start().logs("pca/end/scores")
                 receiver.until(lambda: suffix or len(listener.heard) == count // 100)  # noqa: B023
-                peak = peak_mb(receiver.process)
+                peak = round(megabytes(receiver.process, "VmHWM"))
                 receiver.stop()
                 assert f"Reconstructed {count:,} " in receiver.log, receiver.log
                 rates = (count / (children_cpu() - cpu), count / (time.monotonic() - began))

@@ -14,8 +14,9 @@ import trustme
 
 from bench.live.load import Source, encoded, publish
 from bench.live.measures import alarm_delays, feed, median_run, share_of_core, timed
-from bench.live.subjects import gateway, install_peers, megabytes, peer, stage
+from bench.live.subjects import gateway, install_peers, peer, stage
 from bench.markdown import row, table
+from bench.proc import megabytes
 from tests.support.mqtt import free_port
 
 RATE = 15_000

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.live.load import Source, encoded, publish
-from bench.live.subjects import cpu_seconds, gateway, megabytes, stage
+from bench.live.subjects import gateway, stage
+from bench.proc import cpu_seconds, megabytes
 from tests.support.mqtt import until
 
 

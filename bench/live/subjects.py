@@ -19,19 +19,6 @@ ROOT = Path(__file__).parents[2]
 PEERS = Path(__file__).with_name("peers")
 
 
-def cpu_seconds(process):
-    """Of all its threads that are still running, to the nanosecond."""
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
-
-
-def proc_field(process, file, field):
-    return int(Path(f"/proc/{process.pid}/{file}").read_text().split(f"\n{field}:")[1].split()[0])
-
-
-def megabytes(process, field="VmRSS"):
-    return proc_field(process, "status", field) * 1024 / 1e6
-
-
 @contextmanager
 def stage(*lines, training=None):
     """A folder with a model, and a broker whose queue is long enough for a slow subject to lose nothing."""

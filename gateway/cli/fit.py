@@ -1,6 +1,5 @@
 """`pca-gateway fit`: the next version of a model, from readings of normal running."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from gateway.cli.options import TABLES, with_settings
 from gateway.cli.summary import print_summary
+from gateway.clock import wall_time
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
 from gateway.offline.training import read_training, within
@@ -44,7 +44,7 @@ def command(
     settings = settings.of_model(name)
     training, notes = read_training(data, name, settings)
     training = within(training, since, until, without or [], settings)
-    fitted = fit_model(training, name, version, time.time_ns() // 1000, count, variance, scale)
+    fitted = fit_model(training, name, version, wall_time(), count, variance, scale)
     path = registry.add(fitted.model)
 
     print_summary(fitted.model)

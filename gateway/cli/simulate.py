@@ -2,7 +2,6 @@
 
 import math
 import secrets
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +10,7 @@ import typer
 
 from gateway.cli.options import BROKER, with_settings
 from gateway.cli.signals import stop_on_signals
+from gateway.clock import wall_time
 from gateway.errors import UserError
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
@@ -47,7 +47,7 @@ def command(
     """Make synthetic readings, with faults on request."""
     names = channel_names(channels)
     faults = [Fault.parse(text, names, device_names(devices)) for text in fault or []]
-    start = _FILE_START if out else time.time_ns() // 1000
+    start = _FILE_START if out else wall_time()
     fleet = Fleet(SensorArray(machine, channels), devices, rate, start, faults, seed)
     if out:
         _write(fleet, names, (rows or _FILE_ROWS) * devices, out)

@@ -4,13 +4,13 @@ import json
 import logging
 import math
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rich.console import Console
 
+from gateway.clock import wall_time
 from gateway.demo.broker import embedded_broker
 from gateway.fitting import Training, fit_model
 from gateway.live.serve import Gateway
@@ -37,7 +37,7 @@ _SCRIPT: list[tuple[FaultKind, int, str]] = [
 
 def play(duration: float | None, http: str, stop: threading.Event) -> None:
     logging.getLogger("gateway").setLevel(logging.ERROR)  # the commentary shows the alarms, as a subscriber gets them
-    array, now = SensorArray(), time.time_ns() // 1000
+    array, now = SensorArray(), wall_time()
     history = Fleet(array, 1, _RATE, now, [], seed=1).next(2000)
     model = fit_model(Training(history, _CHANNELS, "simulated history", timed=True), "demo", 1, now).model
     with embedded_broker() as url, TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
@@ -59,7 +59,7 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
                 pass
             if gateway.stats.ready:
                 faults: list[Fault] = []
-                fleet = Fleet(array, _DEVICES, _RATE, time.time_ns() // 1000, faults, seed=2)
+                fleet = Fleet(array, _DEVICES, _RATE, wall_time(), faults, seed=2)
                 commentary = _Commentary(gateway, fleet, faults, url)
                 alarms = topics.prefix(settings.id) + "alarms/#"
                 link = Link(Endpoint.of(settings), Session("demo-devices", persistent=False), [alarms])

@@ -5,11 +5,11 @@ Each returns how many more readings it needs first, which is 0 once the model is
 
 import logging
 import os
-import time
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from gateway.clock import wall_time
 from gateway.detect.running import Gate, channel_of
 from gateway.engine.first_training import first_training
 from gateway.engine.learner import Kept
@@ -75,7 +75,7 @@ def fit_candidate(plan: Plan, active: Model, rows: int, faulty: Collection[str])
 
 def _add(plan: Plan, training: Training, components: Components = None, scale: Scale = "noise") -> Model:
     registry = Registry(plan.settings.models)
-    version, now = registry.next_version(plan.name), time.time_ns() // 1000
+    version, now = registry.next_version(plan.name), wall_time()
     model = fit_model(training, plan.name, version, now, components, None, scale).model
     registry.add(model)
     return model

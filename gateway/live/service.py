@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from gateway.clock import wall_time
 from gateway.engine.engine import Engine
 from gateway.engine.pipeline import Pipeline
 from gateway.live.announcer import Announcer
@@ -49,7 +50,7 @@ class Service:
         self._ignored: Connection | None = None  # some of its messages were not taken, so none may be acknowledged
 
         self._save(flush=True)  # the last run's work, under its own models
-        self._intake.count(Messages(), fleet.start(engines, _wall()), time.monotonic())
+        self._intake.count(Messages(), fleet.start(engines, wall_time()), time.monotonic())
         self._commit(time.monotonic(), flush=True)
         if self._disk_error:
             raise DiskError(self._disk_error)
@@ -96,7 +97,7 @@ class Service:
             if connection:
                 self._ignored, connection.unacknowledged = connection, []
             return
-        self._intake.count(messages, self._fleet.take(messages, _wall()), now)
+        self._intake.count(messages, self._fleet.take(messages, wall_time()), now)
         self._pacer.arrived(len(messages), len(connection.unacknowledged) if connection else 0, now)
         if self._flush_at is None:
             self._flush_at = now + self._settings.flush
@@ -104,7 +105,7 @@ class Service:
     def _look_around(self, now: float) -> None:
         """For an operator's requests, and for changes in the registry."""
         if not self._stopping:
-            self._maintenance.take_requests(now, _wall())
+            self._maintenance.take_requests(now, wall_time())
             for name, steward in self._stewards.items():
                 if engine := steward.poll(self._fleet.stages[name], now):
                     self._promoted[name] = engine
@@ -119,7 +120,7 @@ class Service:
                 connection.acknowledge()
             if self._promoted:
                 while self._promoted:
-                    self._intake.count(Messages(), fleet.adopt(*self._promoted.popitem(), _wall()), now)
+                    self._intake.count(Messages(), fleet.adopt(*self._promoted.popitem(), wall_time()), now)
                 self._save(flush=True)
             self._announcer.committed()
             if snapshot:
@@ -138,7 +139,7 @@ class Service:
 
     def _save(self, flush: bool) -> None:
         """Commits the readings since the last time together with the alarms and frames that they led to."""
-        settled = self._fleet.settle(_wall(), flush)
+        settled = self._fleet.settle(wall_time(), flush)
         for change in (change for each in settled.values() for change in each.changes):
             self._announcer.queue(change.event)
         for name, steward in self._stewards.items():
@@ -146,7 +147,7 @@ class Service:
                 self._stats.count_scored(stage.engine.model, scored := settled[stage].scored)
                 if scored:
                     steward.observe(stage, scored)
-        self._announcer.end_shelves(_wall())
+        self._announcer.end_shelves(wall_time())
         if not self._fleet.unframed:
             self._flush_at = None
         elif self._flush_at is None:
@@ -171,7 +172,3 @@ class Service:
                 sender.link.close()
         if left := self._state.outbox.rows.total():
             log.info("%d messages wait in the outbox for the next start.", left)
-
-
-def _wall() -> int:
-    return time.time_ns() // 1000

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
+from gateway.clock import wall_time
 from gateway.errors import UserError
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
@@ -46,7 +47,7 @@ class Capture:
                     print(f"Listening to {topic_filter} for {seconds:g} seconds. Ctrl-C ends it sooner.", flush=True)
                 for topic, payload, flags in zip(messages.topics, messages.payloads, messages.flags, strict=True):
                     if not topic.startswith(_OWN_OUTPUT):
-                        now = max(time.time_ns() // 1000, now + 1)  # the join takes equal times for one scan
+                        now = max(wall_time(), now + 1)  # the join takes equal times for one scan
                         self._spool.write(
                             _HEADER.pack(now, flags & RETAINED, len(topic), len(payload)) + topic + payload
                         )

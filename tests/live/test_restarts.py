@@ -2,11 +2,15 @@
 
 import json
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
 
+from gateway.live.serve import Gateway
+from gateway.settings import Settings
 from gateway.store.registry import Registry
+from gateway.web.server import WebServer
 from tests.support.command import run_command
 from tests.support.crashes import kill_while_publishing
 from tests.support.data import fitted, readings_of
@@ -267,3 +271,12 @@ def test_a_dropped_models_states_are_removed_upstream_after_a_further_restart(
     service.stop()
     service.start("--model", "fan")
     service.until(lambda: listener.payloads("pca/gateway/state/sim01")[-1] == b"")
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_dead_thread_ends_the_service_with_an_error(broker, tmp_path, model, monkeypatch):
+    Registry(tmp_path / "models").add(model)
+    monkeypatch.setattr(WebServer, "service_actions", lambda _: 1 / 0)
+    settings = Settings(broker=broker.url, models=tmp_path / "models", state=tmp_path / "state", http="127.0.0.1:0")
+    with pytest.raises(RuntimeError, match="HTTP thread has died"):
+        Gateway(settings).serve(threading.Event())
