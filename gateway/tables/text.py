@@ -18,7 +18,7 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 
 class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
-        self.path, self._stated = path, encoding
+        self.path = path
         self.encoding = encoding or ""
         self.start = next(self.blocks(_START), ("", 1.0))[0]
 

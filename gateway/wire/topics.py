@@ -1,6 +1,7 @@
 """Every topic that is read or written."""
 
 import re
+from itertools import zip_longest
 from urllib.parse import quote
 
 from gateway.errors import BadMessageError, UserError
@@ -118,8 +119,9 @@ class TopicPattern:
 
 def _overlap(levels: list[str], other: list[str]) -> bool:
     """Whether some topic matches both filters."""
-    for _ in range(2):
-        if levels[-1:] == ["#"]:
-            levels = levels[:-1] + ["+"] * (len(other) - len(levels) + (other[-1] != "#"))
-        levels, other = other, levels
-    return len(levels) == len(other) and all(a == b or "+" in (a, b) for a, b in zip(levels, other, strict=True))
+    for one, two in zip_longest(levels, other):
+        if "#" in (one, two):
+            return True
+        if None in (one, two) or (one != two and "+" not in (one, two)):
+            return False
+    return True

@@ -1,10 +1,12 @@
 """Topic patterns in, and device names in topics out."""
 
+from itertools import product
 from urllib.parse import unquote
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from paho.mqtt.client import topic_matches_sub
 
 from gateway.errors import BadMessageError, UserError
 from gateway.wire import topics
@@ -49,3 +51,16 @@ def test_any_device_name_is_one_safe_level_that_can_be_read_back(name):
     level = topics.alarms(name).removeprefix("alarms/")
     assert not set(level) & set("/+#\0\x85\uffff\U0001fffe")
     assert unquote(level) == name
+
+
+_FILTERS = st.tuples(st.lists(st.sampled_from("ab+"), max_size=3), st.sampled_from("ab+#")).map(
+    lambda x: "/".join([*x[0], x[1]])
+)
+
+
+@given(_FILTERS, _FILTERS)
+def test_two_filters_meet_if_some_topic_matches_both(one, other):
+    every = ("/".join(levels) for depth in range(1, 5) for levels in product("ab", repeat=depth))
+    assert TopicPattern(one).meets(other) == any(
+        topic_matches_sub(one, t) and topic_matches_sub(other, t) for t in every
+    )
