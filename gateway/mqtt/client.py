@@ -176,7 +176,8 @@ def _note_connack(connection: Any, _: None, flags: paho.ConnectFlags, code: Reas
 
 
 def _note_end(connection: Any, _: None, flags: paho.DisconnectFlags, code: ReasonCode, properties: object) -> None:
-    connection.end = connection.end or str(code)
+    vague = str(code) == "Unspecified error" and not flags.is_disconnect_packet_from_server
+    connection.end = connection.end or ("it broke" if vague else str(code))
 
 
 def _note_grant(connection: Any, _: None, packet_id: int, codes: list[ReasonCode], properties: object) -> None:

@@ -43,16 +43,19 @@ def assert_merged_output_is_undisturbed(receiver, listener, model, readings):
     assert_same_events(heard, events)
 
 
-def test_on_nats_a_killed_node_and_then_a_killed_gateway_change_nothing(tmp_path, stack, start_service, model, array):
+def test_on_nats_a_killed_node_and_then_a_killed_gateway_change_nothing(
+    tmp_path, stack, broker, start_service, model, array
+):
+    # The output goes to an upstream of its own, as docs/scaling.md advises: NATS has been seen to lose a frame.
     cluster = stack.enter_context(Cluster(tmp_path))
     cluster.until_ready()
-    sensors, listener = cluster.client(1, "sensors"), cluster.client(2, "gateway", *OUTPUT)
+    sensors, listener = cluster.client(1, "sensors"), broker.client(*OUTPUT)
     (tmp_path / "password").write_text(PASSWORD)
     flags = ["--config", DEPLOY / "nats/gateway.toml", "--password-file=password"]
-    receiver = stack.enter_context(Reconstruct(tmp_path, *flags, "--broker", cluster.url(0), "--out=out.csv").start())
+    receiver = stack.enter_context(Reconstruct(tmp_path, "--broker", broker.url, "--out=out.csv").start())
     gateways = [
         start_service(
-            *(*flags, "--broker", cluster.url(n), "--flush=0.5"),
+            *(*flags, "--broker", cluster.url(n), "--upstream", broker.url, "--flush=0.5"),
             *(f"--id=shard.{n}", f"--state=shard{n}", f"--topic=shards/{n}/{{device}}"),
         )
         for n in range(2)
@@ -85,6 +88,8 @@ def test_on_nats_a_killed_node_and_then_a_killed_gateway_change_nothing(tmp_path
         victim.start()
 
     assert_merged_output_is_undisturbed(receiver, listener, model, readings)
+    for each in gateways:  # the cluster has taken its copy of every alarm too
+        each.until(lambda each=each: each.metric("outbox_alarms") == 0)
     assert {each.topic.split("/")[1] for each in listener.heard} == {"shard%2E0", "shard%2E1"}
 
 
