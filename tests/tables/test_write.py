@@ -65,3 +65,12 @@ def test_a_wrong_destination_is_refused(tmp_path, name, message):
     (tmp_path / "link.csv").symlink_to("in.csv")
     with pytest.raises(UserError, match=message), table_writer(tmp_path / name, [tmp_path / "in.csv"]):
         pass
+
+
+def test_repeated_values_are_written_like_any_others(tmp_path):
+    rows = pl.concat([ROWS, ROWS.with_columns(time=None, q=1e-12)], how="vertical_relaxed")
+    for name, repeats in (("few.csv", 1), ("many.csv", 300)):
+        with table_writer(tmp_path / name) as write:
+            write(rows[np.arange(len(rows)).repeat(repeats)])
+    few, many = ((tmp_path / name).read_text().splitlines()[1:] for name in ("few.csv", "many.csv"))
+    assert many == [line for line in few for _ in range(300)]
