@@ -61,9 +61,7 @@ def _application(asked: list[str]) -> typer.Typer:
 
 
 def _tune_memory() -> None:
-    # A batch holds thousands of short-lived objects with no cycles, which would set off collections for nothing.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.freeze()  # what is loaded stays, so collections need not look at it
     gc.enable()
     # Once glibc has freed a block this large, it keeps smaller ones for reuse instead of handing them back to the
     # kernel, so the arrays of each batch stop costing page faults (see M_MMAP_THRESHOLD in mallopt(3)).

@@ -1,5 +1,7 @@
 """`pca-gateway run`: the service."""
 
+import gc
+
 from gateway.cli.options import EVERY, with_settings
 from gateway.cli.signals import stop_on_signals
 from gateway.live.serve import Gateway
@@ -14,4 +16,6 @@ def command(settings: Settings) -> None:
     Passwords come from PCA_GATEWAY_PASSWORD and PCA_GATEWAY_UPSTREAM_PASSWORD, or from files.
     """
     stop = stop_on_signals()
+    # A batch holds thousands of short-lived objects with no cycles, which would set off collections for nothing.
+    gc.set_threshold(20_000)
     Gateway(settings).serve(stop)

@@ -1,6 +1,6 @@
 """Running a table through the engine, to a row of scores and alarm state for each reading."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -23,6 +23,7 @@ from gateway.tables.write import TIME, is_stream, table_writer, time_column
 
 T = TypeVar("T")
 _CHUNK_CELLS = 1 << 19
+_AHEAD = 3  # chunks; keeps both cores busy when one stage is briefly slow
 
 
 class _OutOfOrderError(Exception):
@@ -49,11 +50,11 @@ def score_table(table: Table, model: Model, settings: DetectionSettings, out: Pa
 
 
 def _ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes the next item in a thread while this one is in use, so that reading, scoring and writing overlap."""
+    """Makes the next items in a thread while this one is in use, so that reading, scoring and writing overlap."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(items, None))
-        while (item := coming.result()) is not None:
-            coming = pool.submit(lambda: next(items, None))
+        coming = deque(pool.submit(lambda: next(items, None)) for _ in range(_AHEAD))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(pool.submit(lambda: next(items, None)))
             yield item
 
 
