@@ -108,8 +108,8 @@ class Fleet:
     def pipelines(self) -> Iterator[Pipeline]:
         return (stage for stage in self.stages.values() if isinstance(stage, Pipeline))
 
-    def settle(self, now: int, flush: bool) -> dict[Stage, Settled]:
-        """Adds a journal entry and any frames to the state's next commit."""
+    def settle(self, now: int) -> dict[Stage, Settled]:
+        """Adds a journal entry to the state's next commit."""
         state, results = self._state, {}
         entries: dict[str, Arrays] = {}
         for stage in (*self.departed, *self.stages.values()):
@@ -118,16 +118,20 @@ class Fleet:
             results[stage] = settled = stage.settle(now)
             # A departed stage's last readings follow from the old snapshot, which must account for their frames.
             entries[entry_key(stage.stream, replayed=not self.altered or stage in self.departed)] = settled.entry
-            if isinstance(stage, Pipeline):
-                for frame in stage.frames(everything=flush):
-                    state.outbox.add(Lane.FRAMES, topics.SCORES, frame.payload, frame.readings)
-                state.notes.framed[stage.stream] = stage.framed
-            elif isinstance(stage, Learner):
+            if isinstance(stage, Learner):
                 state.notes.losses.learning_full += stage.dropped
                 stage.dropped = 0
         if entry := nest(**entries):
             state.journal.add(entry)
         return results
+
+    def frame(self, everything: bool) -> None:
+        """Adds the settled readings that fill whole frames, or else all of them, to the state's next commit."""
+        for stage in (*self.departed, *self.stages.values()):
+            if isinstance(stage, Pipeline):
+                for frame in stage.frames(everything):
+                    self._state.outbox.add(Lane.FRAMES, topics.SCORES, frame.payload, frame.readings)
+                self._state.notes.framed[stage.stream] = stage.framed
 
     def snapshot(self) -> None:
         """Everything must be settled, framed and committed."""

@@ -7,8 +7,8 @@ follow the clock, unless the broker is seen to be waiting for one.
 
 # In seconds.
 COMMIT_EVERY = 0.5
-_LINGER_BUSY, _LINGER_QUIET = 0.016, 0.050
-_LINGER_HELD_BACK = 0.0005
+_LINGER_BUSY, _LINGER_QUIET = 0.017, 0.050
+_LINGER_HELD_BACK, _AT_ONCE = 0.0005, 0.001
 
 _BUSY = 20  # messages in a batch
 _MOST_UNACKNOWLEDGED = 5000
@@ -22,17 +22,22 @@ class Pacer:
         self._assumed = self._window = _MOST_UNACKNOWLEDGED if mqtt5 else _USUAL_WINDOW
         self._peak = 0
         self._last_arrival = 0.0
-        self.linger = 0.0  # how long to let the next batch gather
+        self._linger = 0.0  # from one read to the next
 
-    def arrived(self, count: int, unacknowledged: int, now: float) -> None:
+    def arrived(self, count: int, unacknowledged: int, now: float, waited: float) -> None:
+        """`waited` is how long the socket had nothing. A broker that was holding messages back sends at once."""
         self._last_arrival = now
         self._peak = max(self._peak, unacknowledged)
         if unacknowledged > self._window:
             self._window = self._assumed
-        if unacknowledged == self._window:
-            self.linger = _LINGER_HELD_BACK
+        if unacknowledged == self._window and waited < _AT_ONCE:
+            self._linger = _LINGER_HELD_BACK
         else:
-            self.linger = _LINGER_BUSY if count >= _BUSY else _LINGER_QUIET
+            self._linger = _LINGER_BUSY if count >= _BUSY else _LINGER_QUIET
+
+    def pause(self, now: float) -> float:
+        """How much longer to let the next batch gather. A slow commit counts, so that it delays no alarm twice."""
+        return max(self._last_arrival + self._linger - now, _LINGER_HELD_BACK)
 
     def window_full(self, unacknowledged: int) -> bool:
         return unacknowledged >= self._window

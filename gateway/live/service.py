@@ -61,8 +61,9 @@ class Service:
         self._stop()
 
     def _turn(self) -> None:
-        wait(self._links, min(self._commit_at, self._flush_at or self._commit_at) - time.monotonic())
-        was_ready = self._local.ready
+        began = time.monotonic()
+        wait(self._links, min(self._commit_at, self._flush_at or self._commit_at) - began)
+        waited, was_ready = time.monotonic() - began, self._local.ready
         messages = self._intake.step()
         for link in self._links[1:]:
             link.step()
@@ -77,6 +78,8 @@ class Service:
             self._take(messages, now)
 
         unacknowledged = len(connection.unacknowledged) if connection else 0
+        if messages:
+            self._pacer.arrived(len(messages), unacknowledged, now, waited)
         flush = self._flush_at is not None and now >= self._flush_at
         if timed := now >= self._commit_at:
             self._pacer.timed_out(unacknowledged, now)
@@ -86,7 +89,7 @@ class Service:
             self._commit(now, flush)
         self._send(now)
         if messages and not (connection and connection.more):
-            time.sleep(self._pacer.linger)
+            time.sleep(self._pacer.pause(time.monotonic()))
 
     def _take(self, messages: Messages, now: float) -> None:
         connection = self._local.connection
@@ -98,7 +101,6 @@ class Service:
                 self._ignored, connection.unacknowledged = connection, []
             return
         self._intake.count(messages, self._fleet.take(messages, wall_time()), now)
-        self._pacer.arrived(len(messages), len(connection.unacknowledged) if connection else 0, now)
         if self._flush_at is None:
             self._flush_at = now + self._settings.flush
 
@@ -112,10 +114,13 @@ class Service:
 
     def _commit(self, now: float, flush: bool, snapshot: bool = False) -> None:
         fleet, connection = self._fleet, self._local.connection
-        self._commit_at = now + COMMIT_EVERY
         snapshot = snapshot or self._state.snapshot_due or fleet.altered or bool(self._promoted)
+        # Making frames takes milliseconds, so an alarm leaves that to the next commit, unless it is long overdue.
+        hurry = fleet.has_events and not (flush or snapshot) and now < self._commit_at + COMMIT_EVERY
+        if not hurry:
+            self._commit_at = now + COMMIT_EVERY
         try:
-            self._save(flush or snapshot)
+            self._save(flush or snapshot, hurry)
             if connection and connection is not self._ignored:
                 connection.acknowledge()
             if self._promoted:
@@ -137,9 +142,11 @@ class Service:
         self._health.update(now, self._disk_error)
         self._announcer.update_status(now)
 
-    def _save(self, flush: bool) -> None:
+    def _save(self, flush: bool, hurry: bool = False) -> None:
         """Commits the readings since the last time together with the alarms and frames that they led to."""
-        settled = self._fleet.settle(wall_time(), flush)
+        settled = self._fleet.settle(wall_time())
+        if not hurry:
+            self._fleet.frame(everything=flush)
         for change in (change for each in settled.values() for change in each.changes):
             self._announcer.queue(change.event)
         for name, steward in self._stewards.items():

@@ -60,7 +60,7 @@ def connect(path: Path, schema: str = _SCHEMA, newest: int = FORMAT_VERSION) -> 
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;  -- a commit survives a power cut
             PRAGMA secure_delete = OFF;  -- some builds overwrite deleted rows, which wears the card
-            PRAGMA cache_size = -1000;
+            PRAGMA cache_size = -400;
             """
         )
         (version,) = database.execute("PRAGMA user_version").fetchone()

@@ -6,6 +6,7 @@ import sqlite3
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,8 +119,9 @@ class Journal:
 def _encode(arrays: Arrays) -> bytes:
     """A CRC-32, a line of JSON with names, types and shapes, then the arrays. `np.savez` costs ten times as much."""
     header = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
-    body = b"".join([header.encode(), b"\n", *(array.tobytes() for array in arrays.values())])
-    return zlib.crc32(body).to_bytes(4) + body
+    parts: list[Any] = [header.encode() + b"\n", *(np.ascontiguousarray(array).data for array in arrays.values())]
+    checksum = reduce(lambda value, part: zlib.crc32(part, value), parts, 0)
+    return b"".join([checksum.to_bytes(4), *parts])
 
 
 def decode_entry(entry: object) -> Arrays:

@@ -15,6 +15,7 @@ from gateway.model import Model
 from gateway.records import Floats, Ints, grown
 
 _FOLD_EVERY = 0.4  # seconds; a little less than between timed commits
+_MOST_WAITING = 5000  # readings, so that memory does not follow the rate
 _BUDGET = 16_000_000  # bytes of points; the larger the fleet, the fewer for each device
 MOST_POINTS, _FEWEST_POINTS = 256, 2
 # A peak is remembered for 60 to 80 seconds, so any scrape interval up to a minute sees it.
@@ -68,7 +69,8 @@ class Traces:
         if scored:
             self._pending.append(scored)
             self.names = scored.readings.names
-        if self._pending and now - self._folded_at >= _FOLD_EVERY:
+        waiting = sum(len(each.readings) for each in self._pending)
+        if waiting and (now - self._folded_at >= _FOLD_EVERY or waiting >= _MOST_WAITING):
             with self._lock:
                 self._fold(Scored.concatenate(self._pending), now)
             self._pending, self._folded_at = [], now

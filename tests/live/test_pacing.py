@@ -15,17 +15,25 @@ from tests.support.mqtt import until
 
 def test_a_stream_that_stalls_at_one_count_reveals_the_window():
     pacer = Pacer(mqtt5=True)
-    pacer.arrived(32, 32, now=0.0)
+    pacer.arrived(32, 32, now=0.0, waited=0)
     assert not pacer.window_full(32)
     pacer.timed_out(32, now=0.5)
     assert pacer.window_full(32)
-    pacer.arrived(40, 40, now=0.6)
+    pacer.arrived(40, 40, now=0.6, waited=0)
     assert not pacer.window_full(40)
+
+
+def test_a_lone_device_does_not_leave_a_commit_for_each_reading_when_others_join():
+    pacer = Pacer(mqtt5=True)
+    pacer.arrived(1, 1, now=0.0, waited=1)
+    pacer.timed_out(1, now=0.5)
+    pacer.arrived(1, 1, now=1.0, waited=0.004)
+    assert pacer.pause(now=1.0) > 0.01  # so the next batch has several, which shows that the window is larger
 
 
 def test_a_steady_stream_commits_by_the_clock():
     pacer = Pacer(mqtt5=True)
-    pacer.arrived(10, 100, now=0.45)
+    pacer.arrived(10, 100, now=0.45, waited=0)
     pacer.timed_out(100, now=0.5)
     assert not pacer.window_full(100)
 
