@@ -65,7 +65,7 @@ def shapes():
             row(label, f"{run.micros:.1f}", f"{run.megabytes:.0f}", *(f"{1e3 * each:.0f}" for each in pages))
 
     for devices in (1, 100, 1000, 10_000):
-        measure(f"{devices:,} devices", Source(devices))
+        measure(f"devices: {devices:,}", Source(devices))
     measure("drifting data", Source(change=wander), training=Source(1, change=wander, seed=0))
     measure("float32", Source(form="float32"), "--format", "float32")
     measure("MQTT 3.1.1", Source(), "--mqtt-version", "3.1.1")
