@@ -34,13 +34,13 @@ def kills():
 
 
 def writes():
-    """The bytes that reach the block layer, so the state folder must not be on tmpfs."""
-    table("Disk writes at 200 readings a second from 200 devices (target: 10 GB a day)", "seconds", "GB a day")
+    """Run it alone, and not on tmpfs: once a file is cached in large pages, the kernel counts each as dirtied whole."""
+    table("GB a day at 200 readings a second from 200 devices (target: 10)", "seconds", "written", "pages dirtied")
     with stage() as (folder, broker), gateway(folder, broker) as service:
-        before = proc_field(service.process, "io", "write_bytes")
+        before = {field: proc_field(service.process, "io", field) for field in ("wchar", "write_bytes")}
         took = timed(lambda: feed(service, broker, Source(200), 200 * WRITE_SECONDS, 200))
-        written = proc_field(service.process, "io", "write_bytes") - before
-        row(f"{took:.0f}", f"{written / took * 86_400 / 1e9:.1f}")
+        counts = (proc_field(service.process, "io", field) - start for field, start in before.items())
+        row(f"{took:.0f}", *(f"{count / took * 86_400 / 1e9:.1f}" for count in counts))
 
 
 def restart():
