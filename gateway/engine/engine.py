@@ -20,6 +20,12 @@ class Outcome:
     changes: list[Change]
 
 
+def running_condition(model: Model, settings: DetectionSettings) -> tuple[str | None, float | None]:
+    """The rule and the time to settle: those of the settings, or else what the model was fitted with."""
+    origin = model.fitted_on
+    return settings.running or origin.running, origin.settle if settings.settle is None else settings.settle
+
+
 class Engine:
     def __init__(self, model: Model, settings: DetectionSettings) -> None:
         self.model, self.settings = model, settings
@@ -33,10 +39,7 @@ class Engine:
         return Outcome(projection, self.monitor.observe(readings, projection))
 
     def new_gate(self) -> Gate:
-        """The running condition of the settings, or else the one that the model was fitted with."""
-        origin, settings = self.model.fitted_on, self.settings
-        settle = origin.settle if settings.settle is None else settings.settle
-        return Gate(settings.running or origin.running, settle, self.model.channels)
+        return Gate(*running_condition(self.model, self.settings), self.model.channels)
 
     @property
     def lineage(self) -> list[str]:

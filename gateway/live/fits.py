@@ -11,6 +11,7 @@ import numpy as np
 
 from gateway.clock import wall_time
 from gateway.detect.running import Gate, channel_of
+from gateway.engine.engine import running_condition
 from gateway.engine.first_training import first_training
 from gateway.engine.learner import Kept
 from gateway.errors import UserError
@@ -63,8 +64,7 @@ def fit_candidate(plan: Plan, active: Model, rows: int, faulty: Collection[str])
     settings, origin = plan.settings, active.fitted_on
     readings, channels = read_history(settings.state, plan.name, newest=rows)
     sound = np.array([name not in faulty for name in readings.names])[readings.device]
-    running, settle = settings.running or origin.running, origin.settle if settings.settle is None else settings.settle
-    training = Training(readings.take(sound), channels, "recent readings", True, running, settle)
+    training = Training(readings.take(sound), channels, "recent readings", True, *running_condition(active, settings))
     model = _add(plan, training, active.pca.k, origin.scale)
     log.warning(
         "Fitted the candidate %s on %d recent readings. If they were normal: pca-gateway models promote %s v%d",
