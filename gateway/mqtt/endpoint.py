@@ -44,7 +44,8 @@ class Endpoint:
             # The URL is not repeated, since it may hold a password.
             raise UserError(
                 f"{flag} must be a URL like mqtt://host:1883, starting with {', '.join(_PORTS)}. "
-                "For a cluster, write mqtt://host1:1883,host2:1883."
+                "For a cluster, write mqtt://host1:1883,host2:1883. "
+                f"Give a password with {flags}password-file; in a URL, write its / ? # as %2F %3F %23."
             ) from None
 
         username = setting("username") or (url.username and unquote(url.username)) or None
@@ -68,7 +69,8 @@ class Endpoint:
 
 def _parse(text: str) -> tuple[SplitResult, tuple[tuple[str, int], ...]]:
     """The URL as far as its first node, and every node."""
-    if not (parts := re.fullmatch(r"([^/]*//(?:[^/?#]*@)?)([^/?#]*)(.*)", text)):
+    # No @ may follow the hosts: in user:12/34@host, the start of the password would pass for a port, and be logged.
+    if not (parts := re.fullmatch(r"([^/]*//(?:[^/?#]*@)?)([^/?#@]*)([^@]*)", text)):
         raise ValueError
     urls = [urlsplit(parts[1] + node.strip() + parts[3]) for node in parts[2].split(",")]
     if not all((url.hostname or "").encode("idna") and not url.netloc.endswith(":") for url in urls):

@@ -17,3 +17,16 @@ def test_a_clusters_hosts_share_the_scheme_credentials_and_path():
 def test_a_bad_list_of_hosts_is_refused_with_the_right_form(url):
     with pytest.raises(UserError, match="host1:1883,host2:1883"):
         Endpoint.of(Settings(broker=url))
+
+
+@pytest.mark.parametrize("password", ["123/abc", "123?abc", "123#abc", "/123abc", "x@123/abc", "123,abc/x", "123[abc"])
+def test_a_password_that_breaks_the_url_is_refused_and_not_shown(password):
+    with pytest.raises(UserError, match="--upstream-password-file") as refusal:
+        Endpoint.of(Settings(upstream=f"mqtt://user:{password}@host"), upstream=True)
+    assert "123" not in str(refusal.value)
+    assert "abc" not in str(refusal.value)
+
+
+def test_an_escaped_password_is_read():
+    endpoint = Endpoint.of(Settings(broker="mqtt://user:123%2Fa%3Fb%23c@host"))
+    assert (str(endpoint), endpoint.password) == ("mqtt://host:1883", "123/a?b#c")
