@@ -21,7 +21,7 @@ class Health:
     def __init__(self, stats: Stats, intake: Intake, senders: list[Sender], state: State, fleet: Fleet) -> None:
         self._stats, self._intake, self._senders, self._state, self._fleet = stats, intake, senders, state, fleet
         self._accepted = self._rejected_by_then = 0  # messages
-        self._hint_at: float | None = None
+        self._unready_at, self._hinted = stats.heartbeat, False
 
     def update(self, now: float, disk_error: str | None) -> None:
         stats, outbox, uplink = self._stats, self._state.outbox, self._senders[-1]
@@ -72,10 +72,10 @@ class Health:
         return "waiting", f"Waiting for readings on {self._intake.topics}."
 
     def _hint(self, now: float) -> None:
-        if self._hint_at is None and self._stats.ready:
-            self._hint_at = now + _HINT_AFTER
-        elif self._hint_at is not None and now > self._hint_at and not self._stats.messages:
-            self._hint_at = float("inf")
+        if not self._stats.ready:  # the topic is not to blame for time without a subscription
+            self._unready_at = now
+        elif now - self._unready_at > _HINT_AFTER and not (self._stats.messages or self._hinted):
+            self._hinted = True
             log.warning(
                 "Nothing has arrived on %s in %d seconds. Check --topic, and that the broker's access list lets "
                 "this client read it: a broker may grant the subscription and then deliver nothing.",

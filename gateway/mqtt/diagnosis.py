@@ -1,7 +1,7 @@
 """Why a connection failed, in words that name the cause and the remedy."""
 
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from paho.mqtt.client import WebsocketConnectionError
 
@@ -14,9 +14,11 @@ class Diagnosis:
     mistake: bool = False  # a setting is wrong, so trying again soon will not help
 
 
-def never_connected(connection: Connection) -> Diagnosis:
-    endpoint, end = connection.endpoint, connection.end
-    flags = endpoint.flags
+def never_connected(connection: Connection, worked_before: bool) -> Diagnosis:
+    """`worked_before` says that these same settings have made a connection."""
+    # Of a cluster, only the node that was tried.
+    endpoint = replace(connection.endpoint, nodes=((connection.host, connection.port),))
+    end, flags = connection.end, endpoint.flags
     version = f"{flags}mqtt-version {'3.1.1' if endpoint.mqtt5 else '5'}"
     if connection.answer is not None:
         answer = str(connection.answer)
@@ -45,11 +47,19 @@ def never_connected(connection: Connection) -> Diagnosis:
         return Diagnosis(f"{endpoint} did not accept a WebSocket. Check the URL's port and path.")
     if isinstance(end, OSError) and not isinstance(end, ssl.SSLError | ConnectionResetError | BrokenPipeError):
         return Diagnosis(f"Cannot reach {endpoint}: {end.strerror or end}. Is the broker running?")
-    certificate = f", whether it wants a client certificate ({flags}cert-file)" if endpoint.tls else ""
-    return Diagnosis(
-        f"{endpoint} did not answer as an MQTT broker ({end}). Check that the port speaks {endpoint.scheme}"
-        f"{certificate}, and its protocol version: try {version}."
-    )
+    text = f"{endpoint} did not answer as an MQTT broker ({end})."
+    if worked_before:
+        return Diagnosis(
+            f"{text} It may be starting, or its cluster may have no leader yet. If this lasts, see its log."
+        )
+    checks = [f"that the port speaks {endpoint.scheme}"]
+    if endpoint.tls:
+        checks.append(f"whether it wants a client certificate ({flags}cert-file)")
+    if len(connection.endpoint.nodes) > 1:
+        checks.append("that its cluster has a leader")
+    if endpoint.mqtt5:  # an old broker hangs up on MQTT 5, but a new one would refuse 3.1.1 in words
+        checks.append(f"its protocol version: try {version}")
+    return Diagnosis(f"{text} Check {', and '.join(checks)}.")
 
 
 def lost(connection: Connection, brief_in_a_row: int) -> Diagnosis:

@@ -40,6 +40,8 @@ class Link:
         self.connection: Connection | None = None
         self.ready = False  # connected and subscribed
         self.problem: str | None = None
+        self._logged: set[str] = set()  # the problems since the last connection; each node of a cluster has its own
+        self._worked = False
         self._nodes = itertools.cycle(endpoint.nodes)  # each attempt goes to the next
         self._attempt: Connection | None = None
         self._dialling: Future[None] | None = None
@@ -99,6 +101,7 @@ class Link:
 
     def _begin(self, connection: Connection) -> None:
         self.connection, self.problem, self.ready = connection, None, not self.filters
+        self._logged, self._worked = set(), True
         if self._brief_in_a_row < 3:
             node = f", at {connection.host}:{connection.port}" if len(self.endpoint.nodes) > 1 else ""
             log.info("Connected to %s%s.", self.endpoint, node)
@@ -132,7 +135,7 @@ class Link:
 
     def _end(self, attempt: Connection, now: float) -> None:
         if self.connection is None:
-            found = diagnosis.never_connected(attempt)
+            found = diagnosis.never_connected(attempt, self._worked)
         else:
             brief = now - self._since < _BRIEF
             self._brief_in_a_row = self._brief_in_a_row + 1 if brief else 0
@@ -149,7 +152,8 @@ class Link:
     def _report(self, found: diagnosis.Diagnosis) -> None:
         if found.mistake and self._strict:
             raise UserError(found.text)
-        if found.text != self.problem:
+        if found.text not in self._logged:
+            self._logged.add(found.text)
             log.warning("%s Trying again.", found.text)
         self.problem = found.text
 

@@ -1,0 +1,36 @@
+"""What the log says of a broker that takes a connection and hangs up, as NATS does during an election."""
+
+from gateway.mqtt.client import Session
+from gateway.mqtt.endpoint import Endpoint
+from gateway.mqtt.link import Link
+from gateway.settings import Settings
+from tests.support.mqtt import until
+from tests.support.proxy import Proxy
+
+
+def link_to(url, version):
+    return Link(Endpoint.of(Settings(broker=url, mqtt_version=version)), Session("test"))
+
+
+def step_until(link, condition):
+    until(lambda: not link.step() and condition(), explain=lambda: link.problem)
+
+
+def test_settings_that_have_worked_are_not_blamed(broker):
+    with Proxy(broker.port) as proxy:
+        link = link_to(proxy.url, "5")
+        step_until(link, lambda: link.ready)
+        proxy.cut("down")
+        step_until(link, lambda: "did not answer" in (link.problem or ""))
+    assert "no leader" in link.problem
+    assert "--mqtt-version" not in link.problem
+
+
+def test_each_node_of_a_cluster_is_named_once_and_mqtt_5_is_not_advised(broker, caplog):
+    with Proxy(broker.port) as one, Proxy(broker.port) as two:
+        one.mode = two.mode = "down"
+        link = link_to(f"{one.url},{two.url.removeprefix('mqtt://')}", "3.1.1")
+        for node in (one, two):
+            step_until(link, lambda node=node: f"{node.url} did not answer" in (link.problem or ""))
+    assert "cluster has a leader" in caplog.text
+    assert "--mqtt-version" not in caplog.text
