@@ -4,7 +4,7 @@ paho holds only what is in flight. A row leaves the outbox when the broker has a
 """
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -20,8 +20,10 @@ _WINDOW = 20  # messages
 _WINDOW_BYTES = 32 << 10  # of frames: all that an alarm can find ahead of it on a slow link
 _OVERHEAD = 10  # bytes of a PUBLISH besides topic and payload, at most
 _ALWAYS_FITS = 256  # bytes
+_STRIKES = 3  # hang-ups on one device's topic, by a broker that was answering, before they count as a refusal
 # In seconds.
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
+_PAUSE_AFTER_HANG_UP = 30.0  # at least: each try costs the connection, and the rest must get through meanwhile
 _SUSPICIOUS = 10.0  # a connection that ends this soon after a message may have ended because of it
 _GUESS_LASTS = 900.0  # then the size that was too large is tried again
 _RECEIPT_WITHIN = 600.0  # a throttling broker may drop a message unanswered, and still answer pings
@@ -59,6 +61,8 @@ class Sender:
         self._refused: dict[str, _Parcel] = {}  # topics that rest until `_retry_at`
         self._retry_at, self._pause = 0.0, _FIRST_PAUSE
         self._suspect: str | None = None  # the topic of what may have ended the last connection
+        self._answered = False  # whether this connection has brought a receipt
+        self._strikes: Counter[str] = Counter()  # by topic, since its last receipt
         self._too_large, self._too_large_until = 0, 0.0  # a size found to be over a limit that is not stated
         self._credit, self._credited_at, self._credited_frames = 0.0, 0.0, 0
 
@@ -102,6 +106,9 @@ class Sender:
             self._flying[connection.publish(self._prefix + parcel.topic, parcel.payload, 1, parcel.retain).mid] = parcel
 
     def _next(self, frame_limit: int, now: float) -> _Parcel | None:
+        # The status goes ahead of a suspect, since its receipt tells a forbidden topic from a flaky link.
+        if self._suspect and topics.STATUS in self._retained and topics.STATUS not in (self._suspect, *self._refused):
+            return _Parcel(topics.STATUS, self._retained.pop(topics.STATUS), retain=True)
         for lane in self.lanes:
             while lane != Lane.FRAMES and (row := self._next_row(lane)):
                 if row.topic not in self._refused:
@@ -148,7 +155,8 @@ class Sender:
     def _take_receipts(self, connection: Connection, now: float) -> None:
         receipts, connection.receipts = connection.receipts, []
         for packet_id, code in receipts:
-            parcel = self._flying.pop(packet_id)
+            parcel, self._answered = self._flying.pop(packet_id), True
+            self._strikes.pop(parcel.topic, None)
             if self._suspect == parcel.topic:
                 self._suspect = None
             if code.value == TOO_LARGE and parcel.topic not in self._refused:
@@ -163,18 +171,18 @@ class Sender:
                 self.readings_sent += parcel.row.readings
                 self._outbox.remove(parcel.row)
 
-    def _refuse(self, parcel: _Parcel, why: str, now: float) -> None:
+    def _refuse(self, parcel: _Parcel, why: str, now: float, least_pause: float = 0.0) -> None:
         """Rests the topic, so that its messages stay in order and those of other topics go on."""
         self.refusals += 1
         if not self._refused:
             recovered = now - self._retry_at > 2 * _SUSPICIOUS
-            self._pause = _FIRST_PAUSE if recovered else min(1.5 * self._pause, _LONGEST_PAUSE)
+            self._pause = max(_FIRST_PAUSE if recovered else min(1.5 * self._pause, _LONGEST_PAUSE), least_pause)
             self._retry_at = now + self._pause
             log.warning(
                 "%s refuses %s: %s. It is kept; check the broker's access list and limits. Next try in %.0f s.",
                 *(self.link.endpoint, self._prefix + parcel.topic, why, self._pause),
             )
-        self._refused[parcel.topic] = parcel
+        self._refused[parcel.topic], self._retry_at = parcel, max(self._retry_at, now + least_pause)
         for later in self._flying.values():
             if later.topic == parcel.topic:
                 later.row = None
@@ -197,20 +205,23 @@ class Sender:
         self._flying, self._refused = {}, resting
         if self._connection:
             self._blame(oldest if oldest and now - oldest.sent_at < _SUSPICIOUS else None, now)
-        self._connection = self.link.connection
+        self._connection, self._answered = self.link.connection, False
         self._credit, self._credited_at, self._credited_frames = 0.0, now, self._outbox.frames_added
         if self._connection:
             self._on_connect(self, self._connection)
 
     def _blame(self, parcel: _Parcel | None, now: float) -> None:
-        """Some brokers hang up on a message over a limit that they never state. It must not block the rest.
-
-        Alarms are never blamed: they are small, and a flaky link must not hold one back.
-        """
-        earlier = self._suspect
-        self._suspect = parcel.topic if parcel and (parcel.retain or parcel.topic == topics.SCORES) else None
-        # The status is the first message on every connection, so any flaky link would point at it.
-        if parcel and self._suspect == earlier and earlier not in (None, topics.STATUS):
+        """Some brokers hang up on a forbidden topic, or on a size that they never state. It must not block the rest."""
+        earlier, self._suspect = self._suspect, parcel.topic if parcel else None
+        # The status is the first message on most connections, so any flaky link would point at it.
+        if parcel is None or parcel.topic == topics.STATUS:
+            return
+        if topics.is_of_device(parcel.topic):
+            self._strikes[parcel.topic] += self._answered
+            if self._strikes[parcel.topic] >= _STRIKES:
+                self._suspect = None
+                self._refuse(parcel, "it hangs up on that topic", now, _PAUSE_AFTER_HANG_UP)
+        elif parcel.topic == earlier:
             self._note_too_large(parcel, now)
 
     def _note_too_large(self, parcel: _Parcel, now: float) -> None:

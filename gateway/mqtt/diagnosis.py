@@ -68,5 +68,6 @@ def lost(connection: Connection, brief_in_a_row: int) -> Diagnosis:
     if connection.end == "Session taken over":
         return Diagnosis(f"{text} Another program is {twin}")
     if brief_in_a_row >= 3:  # some brokers evict a client without saying why
-        return Diagnosis(f"{text} It keeps ending within seconds. Another program may be {twin}")
+        text += " It keeps ending within seconds."
+        return Diagnosis(f"{text} The broker may forbid a topic, or another program may be {twin}")
     return Diagnosis(text)

@@ -43,6 +43,10 @@ def state(device: str) -> str:
     return f"state/{_level(device)}"
 
 
+def is_of_device(topic: str) -> bool:
+    return topic.startswith((alarms(""), state("")))
+
+
 def readings(device: str) -> str:
     return f"readings/{_level(device)}"
 

@@ -30,10 +30,15 @@ class Scripted:
 
 
 @pytest.fixture
-def sender(tmp_path):
+def state(tmp_path):
     with closing(State(tmp_path, 1 << 20)) as state:
-        link = SimpleNamespace(connection=Scripted(), endpoint="the broker")
-        yield Sender(link, state.outbox, list(Lane), "", 100, lambda *_: None)
+        yield state
+
+
+@pytest.fixture
+def sender(state):
+    link = SimpleNamespace(connection=Scripted(), endpoint="the broker")
+    return Sender(link, state.outbox, list(Lane), "", 100, lambda *_: None)
 
 
 def test_a_refused_state_is_never_retried_over_a_newer_one(sender):
@@ -67,3 +72,48 @@ def test_a_link_that_keeps_dropping_does_not_make_the_status_too_large(sender):
         sender.retain("status", bytes(400))
         sender.step(now)
     assert broker.sent
+
+
+def converse(sender, seconds, hangs_up):
+    """A broker that answers each second, and is dialled again after it hangs up. Returns what it accepted, and when."""
+    accepted, broker, answered = {}, None, 0
+    for now in seconds:
+        if broker is None:
+            sender.link.connection = broker = Scripted()
+            sender.retain("status", b"online")
+            answered = 0
+        sender.step(now)
+        for payload in broker.sent[answered:]:
+            if hangs_up(payload):
+                sender.link.connection = broker = None
+                sender.step(now)
+                break
+            accepted.setdefault(payload, now)
+            broker.answer(answered := answered + 1)
+    return accepted
+
+
+def test_a_broker_that_hangs_up_on_one_devices_topics_still_gets_the_rest(sender, state):
+    for payload in (b"bad raised", b"good raised", b"bad cleared"):
+        state.outbox.add(Lane.UPSTREAM_ALARMS, f"alarms/{payload.split()[0].decode()}", payload)
+    state.outbox.add(Lane.FRAMES, "scores", b"frame", 1)
+    state.commit()
+    sender.retain("state/bad", b"bad" + bytes(400))
+    sender.retain("models/pump/v1", model := bytes(4000))
+    accepted = converse(sender, range(20), lambda payload: payload.startswith(b"bad"))
+    assert accepted.keys() == {b"online", b"good raised", model, b"frame"}
+    mended = converse(sender, range(20, 100), lambda payload: False)
+    assert [payload for payload in mended if payload != b"online"] == [
+        b"bad raised",
+        b"bad cleared",
+        b"bad" + bytes(400),
+    ]
+    assert not state.outbox.rows.total()
+
+
+def test_a_link_that_keeps_dropping_holds_no_alarm_back(sender, state):
+    state.outbox.add(Lane.UPSTREAM_ALARMS, "alarms/p7", b"raised")
+    state.commit()
+    converse(sender, range(20), lambda payload: True)
+    assert converse(sender, range(20, 30), lambda payload: False)[b"raised"] <= 21
+    assert not sender.refusals
