@@ -26,7 +26,7 @@ from gateway.settings import Settings
 from gateway.store.registry import Registry
 from gateway.tables.write import is_stream
 from gateway.wire import topics
-from gateway.wire.frames.codec import decode
+from gateway.wire.frames.codec import decode_readings
 from gateway.wire.frames.frame import MAX_BYTES
 
 log = logging.getLogger(__name__)
@@ -141,7 +141,7 @@ class Receiver:
 
     def _decode(self, kept: Kept, model: Model) -> list[Readings]:
         try:
-            readings = decode(kept.frame, model).readings
+            readings = decode_readings(kept.frame, model)
         except BadMessageError as error:
             self._arrivals.rejected += 1
             self._arrivals.warn("rejected", f"Rejected a frame from {kept.gateway!r}: {error}.")

@@ -48,6 +48,9 @@ class Cursor:
         return self.take(len(self._data) - self._at)
 
     def varint(self) -> int:
+        if self._at < len(self._data) and (number := self._data[self._at]) < 0x80:  # most are one byte
+            self._at += 1
+            return number
         number = 0
         for shift in range(0, 70, 7):
             byte = self.take(1)[0]

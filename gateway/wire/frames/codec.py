@@ -82,6 +82,17 @@ def read_times(frame: bytes) -> tuple[Header, Ints]:
 
 
 def decode(frame: bytes, model: Model) -> Decoded:
+    header, readings, numbers = _decode(frame, model)
+    scores = numbers.scores_of(readings.values, model.pca) if isinstance(numbers, Packed) else numbers
+    return Decoded(header, readings, scores)
+
+
+def decode_readings(frame: bytes, model: Model) -> Readings:
+    """Quicker than `decode`, which projects the readings that came without scores."""
+    return _decode(frame, model)[1]
+
+
+def _decode(frame: bytes, model: Model) -> tuple[Header, Readings, Floats | Packed]:
     _, header, labels, numbers = _read(frame)
     if not header.names(model):
         raise BadMessageError(
@@ -91,12 +102,11 @@ def decode(frame: bytes, model: Model) -> Decoded:
         )
     if isinstance(numbers, Packed):
         values = numbers.values(model.pca)
-        scores = numbers.scores_of(values, model.pca)
     elif numbers.shape[1] == model.pca.k:
-        values, scores = model.pca.reconstruct(numbers), numbers
+        values = model.pca.reconstruct(numbers)
     else:
         raise wrong_shape()
-    return Decoded(header, Readings(labels.names, labels.device, labels.time, values), scores)
+    return header, Readings(labels.names, labels.device, labels.time, values), numbers
 
 
 def split(frame: bytes) -> tuple[bytes, bytes] | None:

@@ -79,15 +79,15 @@ class Labels:
     def checked(self) -> Self:
         if max(map(len, self.names)) > MAX_NAME:
             raise damaged(f"a device's name is longer than {MAX_NAME} characters")
-        if self.device.min() < 0 or self.device.max() >= len(self.names):
+        if not within(self.device, 0, len(self.names) - 1):
             raise damaged("a reading's device is not in its list")
-        if self.time.min() < FIRST_TIME or self.time.max() > LAST_TIME:
+        if not within(self.time, FIRST_TIME, LAST_TIME):
             raise damaged("a time is outside the years 1 to 9999")
         return self
 
     def by_device(self) -> Ints:
         """The rows of the first device, then those of the second, and so on."""
-        return np.argsort(self.device.astype(np.uint16), kind="stable")  # 16 bits get a radix sort
+        return self.device.astype(np.uint16).argsort(kind="stable")  # 16 bits get a radix sort
 
     def part(self, rows: slice) -> "Labels":
         used, device = renumber(self.device[rows])
@@ -102,6 +102,11 @@ def renumber(device: Ints) -> tuple[list[int], Ints]:
     used = device[table[device] == rows]
     table[used] = np.arange(len(used))
     return used.tolist(), table[device]
+
+
+def within(numbers: Ints, lowest: int, highest: int) -> bool:
+    """On the short arrays of a small frame, `min` and `max` would cost several times as much."""
+    return lowest <= numbers.item(int(numbers.argmin())) and numbers.item(int(numbers.argmax())) <= highest
 
 
 def check_width(count: int, width: int) -> None:

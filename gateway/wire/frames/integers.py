@@ -69,7 +69,7 @@ def read_list(body: Cursor, count: int) -> Ints:
         return np.zeros(count, np.int64)
     if used > count:
         raise damaged("a list is longer than its place")
-    places = np.cumsum(np.minimum(_read_dense(body, used), count) + 1) - 1
+    places = (np.minimum(_read_dense(body, used), count) + 1).cumsum() - 1
     if places[-1] >= count:
         raise damaged("a list is longer than its place")
     numbers = np.zeros(count, np.int64)
@@ -93,14 +93,15 @@ def write_table(table: Ints, order: Ints) -> Pieces:
 
 def read_table(body: Cursor, series: int, order: Ints) -> Ints:
     forms = read_list(body, series)
-    if (forms > _CHANGES).any():
-        raise damaged("a series has an unknown form")
     table = np.zeros((series, len(order)), np.int64)
-    used = np.flatnonzero(forms)
+    (used,) = forms.nonzero()
     if len(used):
+        if (highest := max(forms.tolist())) > _CHANGES:
+            raise damaged("a series has an unknown form")
         values = unzigzag(read_list(body, len(used) * len(order))).reshape(len(used), -1)
-        smooth = forms[used] == _CHANGES
-        values[smooth] = np.cumsum(values[smooth], axis=1)
+        if highest == _CHANGES:
+            smooth = forms[used] == _CHANGES
+            values[smooth] = values[smooth].cumsum(axis=1)
         table[used] = values.take(inverse(order), axis=1)
     return table
 
@@ -123,11 +124,12 @@ def _write_dense(numbers: Ints) -> Pieces:
 
 
 def _read_dense(body: Cursor, count: int) -> Ints:
-    numbers = np.frombuffer(body.take(count), np.uint8).astype(np.int64)
-    escaped = np.flatnonzero(numbers == _ESCAPE)
-    if len(escaped):
+    small = body.take(count)
+    numbers = np.frombuffer(small, np.uint8).astype(np.int64)
+    if _ESCAPE in small:
+        (escaped,) = (numbers == _ESCAPE).nonzero()
         width = body.varint()
-        if width > 8 or ((excess := read_planes(body, len(escaped), width)) >> 62).any():
+        if width > 8 or np.count_nonzero((excess := read_planes(body, len(escaped), width)) >> 62):
             raise damaged("a number in a list has more than 62 bits")
         numbers[escaped] += excess
     return numbers

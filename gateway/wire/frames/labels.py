@@ -29,7 +29,7 @@ def read_labels(body: Cursor, count: int) -> Labels:
         raise damaged("a device's name is not UTF-8") from None
     device = np.zeros(count, np.int64)
     if len(names) > 1:
-        device[1:] = np.cumsum(read_list(body, count - 1) % len(names) + 1) % len(names)
+        device[1:] = (read_list(body, count - 1) % len(names) + 1).cumsum() % len(names)
     time, grouped = _read_times(body, count)
     labels = Labels(names, device, time)
     return (Labels(names, device, time[inverse(labels.by_device())]) if grouped else labels).checked()
@@ -60,7 +60,7 @@ def _read_times(body: Cursor, count: int) -> tuple[Ints, int]:
     if not FIRST_TIME <= start <= LAST_TIME or not 1 <= unit <= _SPAN or abs(usual) > _SPAN:
         raise damaged("a time is outside the years 1 to 9999")
     ticks = np.zeros(count, np.int64)
-    np.cumsum(unzigzag(read_list(body, count - 1)) + usual, out=ticks[1:])
+    np.add.accumulate(unzigzag(read_list(body, count - 1)) + usual, out=ticks[1:])
     # The clip keeps an impossible time from wrapping round to a possible one.
     most = _SPAN // unit + 1
-    return start + np.clip(ticks, -most, most) * unit, grouped
+    return start + np.minimum(np.maximum(ticks, -most), most) * unit, grouped

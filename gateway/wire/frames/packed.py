@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from gateway.pca.projection import Pca
 from gateway.records import Floats, Ints
 from gateway.wire.frames.binary import Cursor, seal, signed, varint
-from gateway.wire.frames.frame import Header, Labels, check_width, damaged, wrong_shape
+from gateway.wire.frames.frame import Header, Labels, check_width, damaged, within, wrong_shape
 from gateway.wire.frames.integers import (
     read_list,
     read_planes,
@@ -69,9 +69,10 @@ class Packed:
         if len(self.scores) not in (0, pca.k) or len(self.states) != len(pca.mean):
             raise wrong_shape()
         values = pca.reconstruct(self._sent_scores(pca))
-        used = self.corrections.any(axis=1)
-        values[:, used] += self.corrections[used].T * (step_of(self.codes) * pca.residual_sd)[used]
-        if self.states.any():
+        if np.count_nonzero(self.corrections):
+            used = self.corrections.any(axis=1)
+            values[:, used] += self.corrections[used].T * (step_of(self.codes) * pca.residual_sd)[used]
+        if np.count_nonzero(self.states):
             values.T[self.states == MISSING] = np.nan
             values.T[self.states == EXACT] = self.exact
         return values
@@ -112,15 +113,18 @@ def read(body: Cursor, count: int) -> tuple[Labels, Packed]:
     if k >= channels:
         raise damaged("it has as many scores as channels")
     scores, states, corrections = (read_table(body, series, order) for series in (k, channels, channels))
-    if states.min() < BOUNDED or states.max() > EXACT:
-        raise damaged("a value has an unknown state")
-    codes = np.zeros(channels, np.int64)
-    used = corrections.any(axis=1)
-    codes[used] = unzigzag(read_list(body, int(used.sum())))
-    if max(abs(score_code), np.abs(codes).max()) > _LARGEST_CODE:
+    # Most frames have no states and no corrections, and in a small one each numpy call counts.
+    codes, exact = np.zeros(channels, np.int64), np.zeros(0)
+    if np.count_nonzero(corrections):
+        used = np.flatnonzero(corrections.any(axis=1))
+        codes[used] = unzigzag(read_list(body, len(used)))
+    if abs(score_code) > _LARGEST_CODE or not within(codes, -_LARGEST_CODE, _LARGEST_CODE):
         raise damaged("a step is out of range")
-    exact = read_planes(body, int(np.count_nonzero(states == EXACT)), 8).view("<f8")
-    if not np.isfinite(exact).all():
-        raise damaged("an exact value is not finite")
+    if np.count_nonzero(states):
+        if not within(states, BOUNDED, EXACT):
+            raise damaged("a value has an unknown state")
+        exact = read_planes(body, int(np.count_nonzero(states == EXACT)), 8).view("<f8")
+        if not np.isfinite(exact).all():
+            raise damaged("an exact value is not finite")
     body.finish()
     return labels, Packed(score_code, scores, states, codes, corrections, exact)
