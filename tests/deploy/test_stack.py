@@ -1,4 +1,4 @@
-"""What Compose starts, run on the real programs without containers, and with a second gateway beside the first."""
+"""What Compose starts, run on the real programs without containers, and with the devices split between two gateways."""
 
 import json
 import re
@@ -22,15 +22,26 @@ RULES = [
 ]
 
 
+def deal(client, _, message):
+    """Does for Mosquitto what the mapping in nats.conf does."""
+    device = message.topic.split("/")[1]
+    client.publish(f"{'odd' if int(device[-1]) % 2 else 'even'}/{device}", message.payload, 1)
+
+
 def test_every_dashboard_query_returns_data_and_the_demos_fault_fires_an_alert(tmp_path):
     with ExitStack() as stack:
         port = stack.enter_context(shipped_mosquitto(tmp_path))
         broker = f"--broker=mqtt://127.0.0.1:{port}"
         flags = ["--config", DEPLOY / "gateway.toml", "--models", ROOT / "models", broker, "--flush=1"]
-        gateways = [stack.enter_context(Service(tmp_path, *flags, f"--id={n}", f"--state={n}")) for n in "ab"]
+        gateways = [
+            stack.enter_context(Service(tmp_path, *flags, f"--id={n}", f"--state={n}", f"--topic={n}/{{device}}"))
+            for n in ("even", "odd")
+        ]
         targets = [each.url.removeprefix("http://") for each in gateways]
         api = stack.enter_context(shipped_prometheus(tmp_path, targets))
-        stack.enter_context(closing(Client(port, []))).publish("sensors/x/readings", "no reading")
+        dealer = stack.enter_context(closing(Client(port, ["sensors/+/readings"])))
+        dealer.paho.on_message = deal
+        dealer.publish("odd/x", "no reading")
         simulate = [*COMMAND, *SERVICES["sensors"]["command"], broker, "--rate=20"]
         stack.enter_context(running(*simulate, log=tmp_path / "simulate.log"))
 
@@ -64,7 +75,11 @@ def test_every_dashboard_query_returns_data_and_the_demos_fault_fires_an_alert(t
                 assert {"gateway": targets[0], "device": "sim03"}[variable["name"]] in choices
 
         fault = 'ALERTS{alertname="PcaGatewaySensorFault", alertstate="firing", device="sim03", channel="ch05"}'
-        until(lambda: len(api("query", query=fault)["result"]) == len(gateways))
+        (alert,) = until(lambda: api("query", query=fault)["result"])
+        assert alert["metric"]["instance"] == targets[1]
+        for odd, target in enumerate(targets):
+            devices = api("label/device/values", **{"match[]": f'{{instance="{target}"}}'})
+            assert devices == [f"sim{n:02}" for n in range(1, 13) if n % 2 == odd]
         # Nothing else is wrong, so nothing else may fire, and every rule must have its series to look at.
         firing = {each["labels"]["alertname"] for each in api("alerts")["alerts"] if each["state"] == "firing"}
         assert firing == {"PcaGatewaySensorFault"}
