@@ -16,7 +16,7 @@ with atheris.instrument_imports(include=["gateway"]):
     from gateway.errors import BadMessageError
     from gateway.model import Model
     from gateway.wire.frames.binary import Envelope
-    from gateway.wire.frames.codec import decode, read_times, split
+    from gateway.wire.frames.codec import decode, parse, split
 
 from tests.wire.vectors import VECTORS, resealed, unsealed
 
@@ -27,7 +27,7 @@ MODEL = Model.parse(json.dumps(DOCUMENT["model"]).encode(), "the vectors")
 def check(content):
     frame = resealed(content)  # or the checksum would stop nearly every input
     try:
-        read_times(frame)
+        parse(frame)
         halves = split(frame)
         whole = decode(frame, MODEL).readings
     except BadMessageError:

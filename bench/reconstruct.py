@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from bench.markdown import row, table
@@ -42,6 +43,48 @@ def children_cpu():
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
+@contextmanager
+def timed(count):
+    """Gives a list that then holds `count` and its two rates, as text."""
+    cells, cpu, began = [], children_cpu(), time.monotonic()
+    yield cells
+    cells += (f"{x:,.0f}" for x in (count, count / (children_cpu() - cpu), count / (time.monotonic() - began)))
+
+
+def from_broker(model, readings, size, suffix, kind=""):
+    """From the start of the process to its exit, with every frame waiting at the broker. No suffix is --republish."""
+    count, flags = len(readings), ["--out", f"out.{suffix}"] if suffix else ["--republish"]
+    with stage() as (folder, broker), Reconstruct(folder, "--broker", broker.url, *flags).start() as receiver:
+        receiver.stop()  # the broker now queues for it
+        listener = broker.client("pca/+/readings/sim100")
+        listener.publish_all([model_message(model), *frames(model, readings, size), ("pca/end/scores", b"end")])
+        with timed(count) as cells:
+            receiver.start().logs("pca/end/scores")
+            receiver.until(lambda: suffix or len(listener.heard) == count // 100)
+            peak = round(megabytes(receiver.process, "VmHWM"))
+            receiver.stop()
+        assert f"Reconstructed {count:,} " in receiver.log, receiver.log
+    row(f"{kind}frames of {size:,}", suffix or "MQTT", *cells, peak)
+
+
+def from_table(model):
+    with tempfile.TemporaryDirectory() as folder:
+        Registry(Path(folder, "models")).add(model)
+        run_command("simulate", "--out", "in.csv", "--devices", 100, "--rows", 30_000, cwd=folder)
+        run_command("score", "in.csv", "--out", "scores.csv", cwd=folder)
+        with timed(3_000_000) as cells:
+            run_command("reconstruct", "--from", "scores.csv", "--out", "out.csv", cwd=folder)
+    row("scores.csv", "csv", *cells, "")
+
+
+def untidy(count):
+    """1,000 devices whose clocks waver in microseconds. One in 20 has a bias, and 1% of values are missing."""
+    model, readings = synthetic(1, count, 1000, jitter=2000)
+    readings.values[readings.device % 20 == 0, 4] += 4
+    readings.values[np.random.default_rng(1).random(readings.values.shape) < 0.01] = np.nan
+    return model, readings
+
+
 def speed():
     table(
         "reconstruct, 16 channels, 100 devices, start-up included (target: 500,000 a second)",
@@ -50,30 +93,9 @@ def speed():
     model, readings = synthetic(0, 3_000_000, 100)
     cases = [(10_000, suffix, 3_000_000) for suffix in ("csv", "jsonl", "parquet")]
     for size, suffix, count in [*cases, (1000, "csv", 3_000_000), (100, "csv", 1_000_000), (1000, None, 100_000)]:
-        with stage() as (folder, broker):
-            flags = ["--out", f"out.{suffix}"] if suffix else ["--republish"]
-            with Reconstruct(folder, "--broker", broker.url, *flags).start() as receiver:
-                receiver.stop()  # the broker now queues for it
-                backlog = frames(model, readings.take(slice(count)), size)
-                listener = broker.client("pca/+/readings/sim100")
-                listener.publish_all([model_message(model), *backlog, ("pca/end/scores", b"end")])
-                cpu, began = children_cpu(), time.monotonic()
-                receiver.start().logs("pca/end/scores")
-                receiver.until(lambda: suffix or len(listener.heard) == count // 100)  # noqa: B023
-                peak = round(megabytes(receiver.process, "VmHWM"))
-                receiver.stop()
-                assert f"Reconstructed {count:,} " in receiver.log, receiver.log
-                rates = (count / (children_cpu() - cpu), count / (time.monotonic() - began))
-        row(f"frames of {size:,}", suffix or "MQTT", *(f"{x:,.0f}" for x in (count, *rates)), peak)
-
-    with tempfile.TemporaryDirectory() as folder:
-        Registry(Path(folder, "models")).add(model)
-        run_command("simulate", "--out", "in.csv", "--devices", 100, "--rows", 30_000, cwd=folder)
-        run_command("score", "in.csv", "--out", "scores.csv", cwd=folder)
-        cpu, began = children_cpu(), time.monotonic()
-        run_command("reconstruct", "--from", "scores.csv", "--out", "out.csv", cwd=folder)
-        rates = (3e6 / (children_cpu() - cpu), 3e6 / (time.monotonic() - began))
-        row("scores.csv", "csv", *(f"{x:,.0f}" for x in (3e6, *rates)), "")
+        from_broker(model, readings.take(slice(count)), size, suffix)
+    from_table(model)
+    from_broker(*untidy(2_000_000), 10_000, "csv", "untidy ")
 
 
 def kills():

@@ -9,11 +9,12 @@ from functools import lru_cache
 from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
 from gateway.receive.inbox import Inbox, model_key
+from gateway.receive.recent import Recent
 from gateway.receive.sequence import Sequences
 from gateway.records import rfc3339
 from gateway.store.registry import Registry
 from gateway.wire import topics
-from gateway.wire.frames.codec import read_times
+from gateway.wire.frames.codec import parse
 from gateway.wire.frames.frame import MAX_BYTES, oversized
 from gateway.wire.messages import OVERSIZED, Messages
 
@@ -28,6 +29,7 @@ class Arrivals:
     def __init__(self, inbox: Inbox, registry: Registry, gateway: str | None, model: str | None) -> None:
         self._inbox, self._registry, self._gateway, self._model = inbox, registry, gateway, model
         self.sequences = Sequences(inbox.database)
+        self.recent = Recent()
         self.kept = self.repeats = self.passed_over = self.rejected = self.dropped = 0
         self._lines: Counter[str] = Counter()
         self._minute = 0.0
@@ -56,15 +58,16 @@ class Arrivals:
             self.warn("full", f"The state folder is at its limit, so the {lost:,} oldest unwritten readings are lost.")
         self._inbox.commit()
 
-    def warn(self, subject: str, text: str) -> None:
+    def warn(self, subject: str, text: str, level: int = logging.WARNING) -> None:
         if (minute := time.monotonic() // 60) != self._minute:
             self._minute, self._lines = minute, Counter()
         self._lines[subject] += 1
         if self._lines[subject] <= _LINES_A_MINUTE:
-            log.warning("%s%s", text, " No more of these this minute." * (self._lines[subject] == _LINES_A_MINUTE))
+            log.log(level, "%s%s", text, " No more of these this minute." * (self._lines[subject] == _LINES_A_MINUTE))
 
     def _keep_frame(self, gateway: str, frame: bytes) -> None:
-        header, times = read_times(frame)
+        parsed = parse(frame)
+        header, times = parsed.header, parsed.labels.time
         arrival = self.sequences.add(gateway, header, times)
         fresh = sum(stop - start for start, stop in arrival.fresh)
         self.repeats += header.count - fresh
@@ -73,6 +76,14 @@ class Arrivals:
                 "rewound",
                 f"{gateway!r} numbers new readings from {header.first} again; they are kept. Its state folder was "
                 "restored or copied. If it was copied, give each gateway its own --id.",
+            )
+        if arrival.opens and header.first:
+            # No warning: nothing in a frame tells a receiver that joined late from one that lost the first frames.
+            self.warn(
+                "joined",
+                f"The readings of {header.model_name} from {gateway!r} start at {rfc3339(int(times[0]))}, without "
+                f"the first {header.first:,}. If this receiver was started before that gateway, those are missing.",
+                logging.INFO,
             )
         if arrival.gap:
             start, stop = arrival.gap
@@ -89,6 +100,7 @@ class Arrivals:
         elif fresh:
             self.kept += fresh
             self._inbox.keep_frame(gateway, header, arrival.fresh, frame)
+            self.recent.add(frame, parsed)
             self._look_for(model_key(header))
 
     def _look_in_registry(self, key: str) -> None:

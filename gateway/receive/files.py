@@ -3,13 +3,17 @@
 import io
 import logging
 import os
+import sys
 from abc import ABC, abstractmethod
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import polars as pl
 
+from gateway.background import in_background
 from gateway.receive.inbox import Inbox
 from gateway.store.files import replacing
 from gateway.tables.write import text_writer
@@ -33,7 +37,8 @@ class _File(ABC):
         """Whether the rows can follow what the file already has."""
 
     @abstractmethod
-    def append(self, rows: pl.DataFrame) -> None: ...
+    def append(self, rows: pl.DataFrame) -> None:
+        """Returns once they are on the disk."""
 
     @abstractmethod
     def cut_to(self, length: int) -> None: ...
@@ -57,9 +62,15 @@ class _Text(_File):
             if length and os.pread(file.fileno(), 1, length - 1) != b"\n":
                 file.write(b"\n")
             text_writer(file, self.path.suffix.lower(), header=not length)(rows)
+            _sync(self.path)
+            if sys.platform == "linux":
+                # Nothing here reads the rows again, and the kernel is slower to find new pages than to reuse these.
+                # The last page stays, for the next write.
+                os.posix_fadvise(file.fileno(), length, file.tell() - length - 1, os.POSIX_FADV_DONTNEED)
 
     def cut_to(self, length: int) -> None:
         os.truncate(self.path, length)
+        _sync(self.path)
 
     def _header(self, rows: pl.DataFrame) -> bytes:
         buffer = io.BytesIO()
@@ -108,7 +119,8 @@ class Files:
         self._path, self._inbox = path, inbox
         self._used = {path}
 
-    def write(self, rows: pl.DataFrame) -> None:
+    def write(self, rows: pl.DataFrame) -> Future[None]:
+        """Starts a write, once the last is finished. If it fails, `undo_unfinished` takes it back."""
         others = (self._path.with_stem(f"{self._path.stem}-{number}") for number in count(2))
         file = _file_at(self._path)
         while file.path.exists() and not file.takes(rows):
@@ -117,12 +129,7 @@ class Files:
             self._used.add(file.path)
             log.warning("%s has other columns or is full, so %s goes to %s.", self._path, rows["model"][0], file.path)
         self._inbox.begin_writing(file.path, file.length())
-        try:
-            file.append(rows)
-            _sync(file.path)
-        except OSError:
-            undo_unfinished(self._inbox)
-            raise
+        return in_background(partial(file.append, rows))
 
 
 def undo_unfinished(inbox: Inbox) -> None:
@@ -131,7 +138,6 @@ def undo_unfinished(inbox: Inbox) -> None:
         with suppress(pl.exceptions.PolarsError):  # then it is no longer the file that was written
             if (file := _file_at(path)).length() > length:
                 file.cut_to(length)
-                _sync(path)
     inbox.finish_writing([])
 
 

@@ -1,12 +1,13 @@
 """What the receiving end keeps on disk: models, frames that it has yet to write, and which readings it has had."""
 
-import json
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import orjson
 
 from gateway.errors import UserError
 from gateway.model import Model
@@ -74,11 +75,12 @@ class Inbox:
         self.database = database
         self.commit = database.commit
         self.client_id, filters = database.execute("SELECT * FROM session").fetchone()
-        self.filters: list[str] = json.loads(filters)  # what the broker's session may be subscribed to
+        self.filters: list[str] = orjson.loads(filters)  # what the broker's session may be subscribed to
+        self._taken = ("", 0)  # the model and the last id of the frames that were last handed out to be written
 
     def record_filters(self, filters: list[str]) -> None:
         self.filters = filters
-        self.database.execute("UPDATE session SET filters = ?", [json.dumps(filters)])
+        self.database.execute("UPDATE session SET filters = ?", [orjson.dumps(filters).decode()])
         self.commit()
 
     def keep_model(self, model: Model) -> None:
@@ -98,26 +100,31 @@ class Inbox:
         rows = [(start - header.first, stop - header.first) for start, stop in fresh]
         self.database.execute(
             "INSERT INTO frames VALUES (NULL, ?, ?, ?, ?, ?)",
-            [model_key(header), gateway, sum(stop - start for start, stop in rows), json.dumps(rows), frame],
+            [model_key(header), gateway, sum(stop - start for start, stop in rows), orjson.dumps(rows).decode(), frame],
         )
 
     def next_model(self) -> str | None:
-        """The model of the oldest frame that can be decoded."""
+        """The model of the oldest frame that can be decoded, and is not being written."""
         found = self.database.execute(
-            "SELECT key, (SELECT min(id) FROM frames WHERE model = key) AS oldest FROM models"
-            " WHERE oldest IS NOT NULL ORDER BY oldest LIMIT 1"
+            "SELECT key, (SELECT min(id) FROM frames WHERE model = key AND id > (key = ?) * ?) AS oldest FROM models"
+            " WHERE oldest IS NOT NULL ORDER BY oldest LIMIT 1",
+            self._taken,
         ).fetchone()
         return found[0] if found else None
 
-    def frames(self, key: str, readings: int) -> list[Kept]:
-        """A model's oldest frames, until they have that many readings."""
+    def take(self, key: str, readings: int) -> list[Kept]:
+        """The oldest frames of `next_model`, until they have that many readings. They stay until `finish_writing`.
+
+        The frames of the last call may still be unfinished, but no earlier ones.
+        """
         kept = []
-        query = "SELECT id, gateway, readings, fresh, frame FROM frames WHERE model = ? ORDER BY id"
-        with closing(self.database.execute(query, [key])) as rows:
+        query = "SELECT id, gateway, readings, fresh, frame FROM frames WHERE model = ? AND id > ? ORDER BY id"
+        with closing(self.database.execute(query, [key, self._taken[1] if key == self._taken[0] else 0])) as rows:
             for number, gateway, count, fresh, frame in rows:
-                kept.append(Kept(number, gateway, json.loads(fresh), frame))
+                kept.append(Kept(number, gateway, orjson.loads(fresh), frame))
                 if (readings := readings - count) <= 0:
                     break
+        self._taken = key, kept[-1].id
         return kept
 
     def begin_writing(self, path: Path, length: int) -> None:
@@ -132,6 +139,8 @@ class Inbox:
         self.database.executemany("DELETE FROM frames WHERE id = ?", [(each.id,) for each in written])
         self.database.execute("DELETE FROM unfinished")
         self.commit()
+        if written and written[-1].id == self._taken[1]:
+            self._taken = "", 0  # SQLite may now use these ids again
 
     def waiting(self) -> dict[str, int]:
         """The readings not yet written, by model."""

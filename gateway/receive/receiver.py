@@ -5,28 +5,26 @@ import threading
 import time
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, groupby
 from math import inf
+from operator import itemgetter
 from pathlib import Path
 
-import polars as pl
-
-from gateway.errors import BadMessageError, UserError
+from gateway.errors import BadMessageError
 from gateway.model import Model
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link, wait
 from gateway.receive.arrivals import Arrivals
-from gateway.receive.files import PARQUET_EVERY, Files, is_parquet, undo_unfinished
+from gateway.receive.files import PARQUET_EVERY, is_parquet, undo_unfinished
 from gateway.receive.inbox import Inbox, Kept
+from gateway.receive.output import Output
 from gateway.receive.republish import Republisher
 from gateway.receive.rows import table_of_parts
-from gateway.receive.stream import StreamWriter
 from gateway.records import Readings
 from gateway.settings import Settings
 from gateway.store.registry import Registry
-from gateway.tables.write import is_stream
 from gateway.wire import topics
-from gateway.wire.frames.codec import decode_readings
 from gateway.wire.frames.frame import MAX_BYTES
 
 log = logging.getLogger(__name__)
@@ -69,7 +67,7 @@ class Receiver:
         inbox.record_filters(self._link.stale_filters + self._filters)
 
         out = wishes.out
-        self._table = Files(out, inbox) if out and not is_stream(out) else StreamWriter(out)
+        self._output = Output(out, inbox)
         self._republish = Republisher(self._link, self._attend_or_give_up) if wishes.republish else None
         self._pause = PARQUET_EVERY if out and is_parquet(out) else _TICK
         self._model = lru_cache(16)(inbox.model)
@@ -85,6 +83,7 @@ class Receiver:
         try:
             while not self._stop.is_set():
                 self._attend(min(write_at - time.monotonic(), _TICK))
+                self._output.finish_if_done()
                 if time.monotonic() >= write_at or self._arrivals.kept - kept >= _WORTH_WRITING:
                     kept = self._arrivals.kept
                     self._write_batch()
@@ -93,10 +92,12 @@ class Receiver:
             self._attend(0)
             while self._inbox.next_model():
                 self._write_batch()
+            self._output.finish()
         except _StoppedError:
             pass
         finally:
             self._link.close()
+            self._output.close()
         return self._report()
 
     def _attend(self, timeout: float) -> None:
@@ -125,23 +126,27 @@ class Receiver:
 
     def _write_batch(self) -> None:
         if not (key := self._inbox.next_model()):
+            self._arrivals.recent.clear()  # what is left there lacks its model, or was dropped for room
             return
         model = self._model(key)
-        kept = self._inbox.frames(key, (_REPUBLISH_CELLS if self._republish else _BATCH_CELLS) // len(model.channels))
+        kept = self._inbox.take(key, (_REPUBLISH_CELLS if self._republish else _BATCH_CELLS) // len(model.channels))
         parts = [(each.gateway, part) for each in kept for part in self._decode(each, model)]
-        if parts:
-            rows, gateways = table_of_parts(parts, model, self._wishes.gateway_column)
-            if self._republish:
-                self._republish(rows, gateways)
-            else:
-                self._check_names(parts)
-                self._write(rows)
-            self._written += len(rows)
-        self._inbox.finish_writing(kept)
+        if not parts:
+            self._output.finish()
+            self._inbox.finish_writing(kept)
+            return
+        rows, gateways = table_of_parts(parts, model, self._wishes.gateway_column)
+        if self._republish:
+            self._republish(rows, gateways)
+            self._inbox.finish_writing(kept)
+        else:
+            self._check_names(parts)
+            self._output.start(rows, kept)
+        self._written += len(rows)
 
     def _decode(self, kept: Kept, model: Model) -> list[Readings]:
         try:
-            readings = decode_readings(kept.frame, model)
+            readings = self._arrivals.recent.take(kept.frame).readings(model)
         except BadMessageError as error:
             self._arrivals.rejected += 1
             self._arrivals.warn("rejected", f"Rejected a frame from {kept.gateway!r}: {error}.")
@@ -153,8 +158,8 @@ class Receiver:
             return
         if len(self._sources) > _MOST_DEVICES:
             self._sources.clear()
-        for gateway, readings in parts:
-            for device in readings.names:
+        for gateway, own in groupby(parts, itemgetter(0)):
+            for device in dict.fromkeys(chain.from_iterable(readings.names for _, readings in own)):
                 if (other := self._sources.setdefault(device, gateway)) != gateway:
                     self._sources[device] = gateway
                     self._arrivals.warn(
@@ -162,15 +167,6 @@ class Receiver:
                         f"The device {device!r} comes from both {other!r} and {gateway!r}. If those are different "
                         "machines, add --gateway-column to tell their rows apart.",
                     )
-
-    def _write(self, rows: pl.DataFrame) -> None:
-        try:
-            self._table.write(rows)
-        except OSError as error:
-            raise UserError(
-                f"Cannot write to {self._wishes.out or 'standard output'}: {error.strerror or error}. Check its "
-                "permissions and the free space, then start again; nothing is lost."
-            ) from None
 
     def _remind_of_held(self) -> None:
         if time.monotonic() >= self._remind_at:

@@ -1,5 +1,7 @@
 """Reconstructed readings as the rows that users get."""
 
+from itertools import chain
+
 import numpy as np
 import polars as pl
 
@@ -22,11 +24,12 @@ def table_of_parts(parts: list[tuple[str, Readings]], model: Model, labelled: bo
     """The rows of frames, each given with its gateway, and each row's gateway. `labelled` makes that a column too."""
     sources, readings = zip(*parts, strict=True)
     offsets = np.cumsum([0, *(len(part.names) for part in readings[:-1])])
-    names = pl.Series([name for part in readings for name in part.names], dtype=pl.String)
+    names = pl.Series(list(chain.from_iterable(part.names for part in readings)), dtype=pl.String)
     devices = names.gather(np.concatenate([part.device + at for part, at in zip(readings, offsets, strict=True)]))
     gateways = pl.Series(sources).gather(np.repeat(np.arange(len(parts)), list(map(len, readings))))
     times = time_column(np.concatenate([part.time for part in readings]))
-    values = np.concatenate([part.values for part in readings])
+    values = np.empty((len(times), len(model.channels)), order="F")  # by column, which polars takes without a copy
+    np.concatenate([part.values for part in readings], out=values)
     return table_of(times, devices, values, model, gateways if labelled else None), gateways
 
 

@@ -8,6 +8,11 @@ from gateway.records import Ints
 from gateway.wire.frames.frame import Header
 
 _OF_STREAM = "WHERE gateway = :gateway AND stream = :stream"
+# The usual frame carries on from the stream's last span.
+_EXTEND = (
+    f"UPDATE spans SET stop = :end, newest = max(newest, :newest) {_OF_STREAM}"
+    f" AND start = (SELECT max(start) FROM spans {_OF_STREAM}) AND stop = :first"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +21,7 @@ class Arrival:
     gap: Span | None  # indexes that this frame shows to be missing
     late: int  # how many of the fresh ones had been missing
     rewound: bool  # the gateway has given these indexes to other readings
+    opens: bool = False  # it is the first of its stream to arrive
 
 
 class Sequences:
@@ -27,6 +33,8 @@ class Sequences:
     def add(self, gateway: str, header: Header, times: Ints) -> Arrival:
         first, end = header.first, header.first + header.count
         at = {"gateway": gateway, "stream": header.stream, "first": first, "end": end}
+        if self._execute(_EXTEND, at | {"newest": int(times.max())}).rowcount:
+            return Arrival([(first, end)], None, 0, False)
         spans = self._around(at)
         # A repeat is never newer than what it repeats. If it is, the gateway's state has gone back in time.
         rewound = any(
@@ -48,7 +56,7 @@ class Sequences:
             self._execute(f"DELETE FROM spans {_OF_STREAM} AND start BETWEEN :start AND :stop", merged)
             self._execute("INSERT INTO spans VALUES (:gateway, :stream, :start, :stop, :newest)", merged)
         if not spans:
-            return Arrival(fresh, None, 0, rewound)
+            return Arrival(fresh, None, 0, rewound, opens=not rewound)
         lowest, highest = spans[0][0], spans[-1][1]
         gap = (highest, first) if first > highest else (end, lowest) if end < lowest else None
         return Arrival(fresh, gap, sum(stop - start for start, stop in fresh if lowest < start < highest), rewound)

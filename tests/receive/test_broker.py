@@ -93,6 +93,17 @@ def test_repeats_are_dropped_however_they_are_cut_and_gaps_are_reported(start, c
     assert "Readings missing from 'gateway': 100." in receiver.log
 
 
+def test_a_stream_that_lacks_its_start_is_noted_once_and_without_a_warning(start, client, model, readings):
+    receiver = start()
+    client.publish_all(frame_message(model, readings, at, at + 51, "late") for at in (51, 102))
+    client.publish(*frame_message(model, readings, gateway="whole"))
+    settle(receiver, client)
+    receiver.stop()
+    (note,) = (line for line in receiver.log.splitlines() if "without the first" in line)
+    assert "INFO The readings of pump from 'late' start at 2026-03-10T08:00:17Z, without the first 51." in note
+    assert "Gap" not in receiver.log
+
+
 def test_a_frame_waits_for_its_own_model_even_across_a_restart(start, client, tmp_path, array, readings):
     namesake = fitted(array.sample(500))  # also pump@v1
     receiver = start("--out", "out.csv")

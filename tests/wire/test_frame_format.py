@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gateway.errors import BadMessageError
 from gateway.model import Model
 from gateway.wire.frames.binary import seal, varint
-from gateway.wire.frames.codec import decode, read_header, read_times, split
+from gateway.wire.frames.codec import decode, parse, read_header, split
 from gateway.wire.frames.frame import MAX_BYTES, Header
 from tests.wire.plain_reader import read_frame
 from tests.wire.vectors import VECTORS, described, resealed, unsealed
@@ -56,6 +56,6 @@ def test_nonsense_under_a_right_checksum_is_decoded_or_refused(frame, edits):
     for place, replacement in edits:
         at = int(place * len(content))
         content[at : at + 1] = replacement
-    for use in (read_header, read_times, split, lambda frame: decode(frame, MODEL)):
+    for use in (read_header, parse, split, lambda frame: decode(frame, MODEL)):
         with contextlib.suppress(BadMessageError):
             use(resealed(bytes(content)))

@@ -51,12 +51,14 @@ class Cursor:
         if self._at < len(self._data) and (number := self._data[self._at]) < 0x80:  # most are one byte
             self._at += 1
             return number
-        number = 0
-        for shift in range(0, 70, 7):
-            byte = self.take(1)[0]
+        number = shift = 0
+        for byte in self._data[self._at : self._at + 10]:
             number |= (byte & 0x7F) << shift
+            shift += 7
             if byte < 0x80 and number < 2**64:
+                self._at += shift // 7
                 return number
+        self.take(10)  # raises if that is why
         raise damaged("a number has more than 64 bits")
 
     def signed(self) -> int:

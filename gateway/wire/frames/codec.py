@@ -7,7 +7,7 @@ from typing import Literal
 
 from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
-from gateway.records import Floats, Ints, Readings
+from gateway.records import Floats, Readings
 from gateway.wire.frames import float32, json_text, packed
 from gateway.wire.frames.binary import Envelope
 from gateway.wire.frames.bounds import DEFAULT_BOUND_SD, channel_bounds
@@ -24,7 +24,6 @@ from gateway.wire.frames.frame import (
     unknown_format,
     wrong_shape,
 )
-from gateway.wire.frames.labels import read_labels
 from gateway.wire.frames.packed import Packed
 from gateway.wire.frames.quantiser import Quantiser
 
@@ -36,6 +35,32 @@ class Decoded:
     header: Header
     readings: Readings  # devices, times and reconstructed values
     scores: Floats  # (n, k)
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed:
+    """All that can be read without the model."""
+
+    encoding: Encoding
+    header: Header
+    labels: Labels
+    numbers: Floats | Packed  # the floats are scores (n, k)
+
+    def readings(self, model: Model) -> Readings:
+        header, labels, numbers = self.header, self.labels, self.numbers
+        if not header.names(model):
+            raise BadMessageError(
+                "wrong_model",
+                f"the frame needs {header.model_ref} with hash {header.model_hash}, "
+                f"not {model.ref} with hash {model.hash[:HASH_DIGITS]}",
+            )
+        if isinstance(numbers, Packed):
+            values = numbers.values(model.pca)
+        elif numbers.shape[1] == model.pca.k:
+            values = model.pca.reconstruct(numbers)
+        else:
+            raise wrong_shape()
+        return Readings(labels.names, labels.device, labels.time, values)
 
 
 class FrameEncoder:
@@ -72,52 +97,33 @@ def read_header(frame: bytes) -> Header:
     return json_text.read(frame)[0] if _is_json(frame) else Envelope(frame).header
 
 
-def read_times(frame: bytes) -> tuple[Header, Ints]:
-    """The header and each reading's time, which need no model."""
+def parse(frame: bytes) -> Parsed:
     if _is_json(frame):
-        header, labels, _ = json_text.read(frame)
-        return header, labels.time
-    envelope = _open(frame)
-    return envelope.header, read_labels(envelope.body(), envelope.header.count).time
+        return Parsed("json", *json_text.read(frame))
+    envelope = Envelope(frame)
+    header = envelope.header
+    if envelope.kind == packed.KIND:
+        return Parsed("packed", header, *packed.read(envelope.body(), header.count))
+    if envelope.kind == float32.KIND:
+        return Parsed("float32", header, *float32.read(envelope.body(), header.count))
+    raise unknown_format("encoding")
 
 
 def decode(frame: bytes, model: Model) -> Decoded:
-    header, readings, numbers = _decode(frame, model)
+    parsed = parse(frame)
+    readings, numbers = parsed.readings(model), parsed.numbers
     scores = numbers.scores_of(readings.values, model.pca) if isinstance(numbers, Packed) else numbers
-    return Decoded(header, readings, scores)
-
-
-def decode_readings(frame: bytes, model: Model) -> Readings:
-    """Quicker than `decode`, which projects the readings that came without scores."""
-    return _decode(frame, model)[1]
-
-
-def _decode(frame: bytes, model: Model) -> tuple[Header, Readings, Floats | Packed]:
-    _, header, labels, numbers = _read(frame)
-    if not header.names(model):
-        raise BadMessageError(
-            "wrong_model",
-            f"the frame needs {header.model_ref} with hash {header.model_hash}, "
-            f"not {model.ref} with hash {model.hash[:HASH_DIGITS]}",
-        )
-    if isinstance(numbers, Packed):
-        values = numbers.values(model.pca)
-    elif numbers.shape[1] == model.pca.k:
-        values = model.pca.reconstruct(numbers)
-    else:
-        raise wrong_shape()
-    return header, Readings(labels.names, labels.device, labels.time, values), numbers
+    return Decoded(parsed.header, readings, scores)
 
 
 def split(frame: bytes) -> tuple[bytes, bytes] | None:
     """Two frames that decode to exactly the same readings, or None if there is only one reading."""
-    encoding, header, labels, numbers = _read(frame)
-    if header.count == 1:
+    whole = parse(frame)
+    if (count := whole.header.count) == 1:
         return None
-    middle = header.count // 2
     early, late = (
-        _write(encoding, header.part(rows), labels.part(rows), numbers[rows])
-        for rows in (slice(0, middle), slice(middle, header.count))
+        _write(whole.encoding, whole.header.part(rows), whole.labels.part(rows), whole.numbers[rows])
+        for rows in (slice(0, count // 2), slice(count // 2, count))
     )
     return early, late
 
@@ -132,20 +138,3 @@ def _write(encoding: Encoding, header: Header, labels: Labels, numbers: Floats |
     if isinstance(numbers, Packed):
         return packed.write(header, labels, numbers)
     return (json_text.write if encoding == "json" else float32.write)(header, labels, numbers)
-
-
-def _read(frame: bytes) -> tuple[Encoding, Header, Labels, Floats | Packed]:
-    if _is_json(frame):
-        return "json", *json_text.read(frame)
-    envelope = _open(frame)
-    header, body = envelope.header, envelope.body()
-    if envelope.kind == packed.KIND:
-        return "packed", header, *packed.read(body, header.count)
-    return "float32", header, *float32.read(body, header.count)
-
-
-def _open(frame: bytes) -> Envelope:
-    envelope = Envelope(frame)
-    if envelope.kind not in (packed.KIND, float32.KIND):
-        raise unknown_format("encoding")
-    return envelope

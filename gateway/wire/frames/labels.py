@@ -24,7 +24,8 @@ def read_labels(body: Cursor, count: int) -> Labels:
     if joined.count(_SEPARATOR) >= count:
         raise damaged("it has more devices than readings")
     try:
-        names = list(map(bytes.decode, joined.split(_SEPARATOR)))
+        plain = joined.replace(_SEPARATOR, b"").isascii()  # then one call decodes them all
+        names = joined.decode("latin-1").split("\xff") if plain else list(map(bytes.decode, joined.split(_SEPARATOR)))
     except UnicodeDecodeError:
         raise damaged("a device's name is not UTF-8") from None
     device = np.zeros(count, np.int64)
