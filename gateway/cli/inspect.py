@@ -100,7 +100,8 @@ def _print_next_steps(census: Census, config: Path, record: Path | None, has_pas
     useful = [name for name, channel in census.channels.items() if not channel.flag]
     channels = ["--channels", join_list(useful)] if record and 2 <= len(useful) < len(census.channels) else []
     steps = [] if record else [["inspect", "--duration", "3600", "--record", "normal.csv"]]
-    steps += [["fit", str(record or "normal.csv"), "--name", "plant", *channels], ["run"]]
+    # `run` must name the model, since the folder may hold others, as a checkout's does.
+    steps += [["fit", str(record or "normal.csv"), "--name", "plant", *channels], ["run", "--model", "plant"]]
     print("Next, with the plant running normally" + (" and PCA_GATEWAY_PASSWORD set:" if has_password else ":"))
     for step in steps:
         print("  " + shlex.join(["pca-gateway", *step, "--config", str(config)]))

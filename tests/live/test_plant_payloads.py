@@ -1,5 +1,6 @@
 """Plants' own payloads, through the real commands and a real broker."""
 
+import shlex
 import signal
 import subprocess
 from dataclasses import replace
@@ -9,6 +10,7 @@ import pytest
 
 from gateway.offline.synthetic import SensorArray
 from gateway.records import SECOND
+from gateway.store.registry import Registry
 from tests.support.command import COMMAND, run_command
 from tests.support.data import START, readings_of
 from tests.support.mqtt import until
@@ -32,14 +34,17 @@ def inspect(broker, folder, messages):
 @pytest.mark.parametrize(
     ("form", "suspect"), [(as_sparkplug, "temp"), (as_sensor_topics, "temp"), (as_nested_json, "skid.temp.reading")]
 )
-def test_a_plant_goes_from_inspect_to_a_named_alarm(broker, start_service, tmp_path, form, suspect):
+def test_a_plant_goes_from_inspect_to_a_named_alarm(broker, start_service, tmp_path, model, form, suspect):
     readings = readings_of(SensorArray(seed=3, channels=len(CHANNELS)).sample(1400), devices=2)
     readings.values[1301::2, 2] += 8
-    assert "sim01" in inspect(broker, tmp_path, form(readings.take(slice(1000)), CHANNELS))
-    run_command("fit", "normal.csv", "--name", "plant", "--config", "gateway.toml", cwd=tmp_path)
+    Registry(tmp_path / "models").add(model)  # as a checkout has its example
+    shown = inspect(broker, tmp_path, form(readings.take(slice(1000)), CHANNELS))
+    assert "sim01" in shown
+    fit, run = (shlex.split(line)[1:] for line in shown.splitlines()[-2:])  # the next steps that it gives
+    run_command(*fit, cwd=tmp_path)
 
     listener = broker.client("pca/+/alarms/#")
-    service = start_service("--config", "gateway.toml")
+    service = start_service(*run[1:])
     listener.publish_all(form(readings.take(slice(1000, None)), CHANNELS))
     service.reaches("readings_scored_total", 400)
 
