@@ -55,3 +55,8 @@ def join_list(names: Iterable[str]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="").writerow(names)
     return text.getvalue()
+
+
+def printable(text: str) -> str:
+    """Names come from the network, and must neither steer a terminal nor start a line of their own in a log."""
+    return text if text.isprintable() else repr(text)

@@ -8,6 +8,7 @@ import typer
 
 from gateway.cli.operator import request
 from gateway.cli.options import with_settings
+from gateway.names import printable
 from gateway.settings import Settings
 
 _ORDER = ("alarm", "degraded", "silent", "learning", "stopped", "normal")
@@ -28,7 +29,7 @@ def command(
     if status["upstream_problem"]:
         lines.append(f"Upstream: {status['upstream_problem']}")
     if any(status["outbox"].values()):
-        lines.append("Waiting to be sent: {alarms:,} alarm events, {frames:,} frames.".format(**status["outbox"]))
+        lines.append("Waiting to be sent: alarm events {alarms:,}, frames {frames:,}.".format(**status["outbox"]))
     for model in status["models"]:
         lines += _model_lines(model)
     census = Counter(device["condition"] for device in status["devices"])
@@ -38,8 +39,7 @@ def command(
             shelved = f", shelved until {device['shelved_until']}" if device["shelved_until"] else ""
             lines.append(f"{device['device']} ({device['model']}): {device['condition']}{shelved}")
             lines += [f"  {each['time']}  {each['kind']}: {each['message']}" for each in device["alarms"]]
-    # Names come from the network, and must not be able to steer the terminal.
-    print("\n".join(line if line.isprintable() else repr(line) for line in lines))
+    print("\n".join(map(printable, lines)))
 
 
 def _model_lines(model: dict[str, Any]) -> list[str]:

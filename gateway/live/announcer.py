@@ -15,6 +15,7 @@ from gateway.live.sender import Sender
 from gateway.live.shelf import Shelf
 from gateway.mqtt.client import Connection, Session
 from gateway.mqtt.link import Link
+from gateway.names import printable
 from gateway.settings import Settings
 from gateway.store.outbox import Lane
 from gateway.store.state import State
@@ -58,10 +59,10 @@ class Announcer:
         self._stats.board.note(event)
         withheld = self.shelf.withholds(event)
         loud = event.state == "raised" and event.severity != "advisory" and not withheld
-        # A device's name is the user's text, and must not start a line of its own.
-        text = event.message if event.message.isprintable() else repr(event.message)
         kind = f"{event.kind}, shelved" if withheld else event.kind
-        log.log(logging.WARNING if loud else logging.INFO, "Alarm %s (%s): %s", event.state, kind, text)
+        log.log(
+            logging.WARNING if loud else logging.INFO, "Alarm %s (%s): %s", event.state, kind, printable(event.message)
+        )
         if not withheld:
             self._post(event)
 

@@ -35,7 +35,7 @@ def _read(database: sqlite3.Connection, folder: Path, name: str, newest: float) 
     with np.load(folder / SNAPSHOT) as snapshot:
         listings = {each.name: each for each in unpack_listings(snapshot) if each.channels}
         if name not in listings and len(listings) != 1:
-            raise UserError(f"{folder} has no history of {name}. It has: {listed(listings) or 'none yet'}.")
+            raise UserError(f"{folder} has no history of {name}. It has: {listed(listings)}.")
         listing = listings.get(name) or next(iter(listings.values()))
         key, covered = entry_key(listing.stream), int(snapshot["position"])
         names = unpack_texts(snapshot[f"{key}.names"])

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN, Model
+from gateway.names import listed
 from gateway.store.files import replacing
 
 _VERSION = re.compile(r"v([1-9][0-9]{0,8})")
@@ -47,8 +48,8 @@ class Registry:
         version = parse_version(label) if pinned else self.active(name)
         known = self._existing(name)
         if version not in known:
-            listed = ", ".join(f"v{number}" for number in known)
-            raise UserError(f"There is no {name}@v{version} in {self.folder}. It has {listed}.")
+            versions = ", ".join(f"v{number}" for number in known)
+            raise UserError(f"There is no {name}@v{version} in {self.folder}. It has {versions}.")
         path = self._home(name) / f"v{version}.json"
         model = Model.parse(path.read_bytes(), str(path))
         if (model.name, model.version) != (name, version):
@@ -96,9 +97,8 @@ class Registry:
     def _existing(self, name: str) -> list[int]:
         versions = self.versions(name)
         if not versions:
-            others = ", ".join(self.names()) or "none"
             raise UserError(
-                f"There is no model named {name} in {self.folder} (it has: {others}). "
+                f"There is no model named {name} in {self.folder} (it has: {listed(self.names())}). "
                 f"Check --models, or make it: pca-gateway fit DATA --name {name}"
             )
         return versions

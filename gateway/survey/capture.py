@@ -45,7 +45,7 @@ class Capture:
                 if started is None and link.ready:
                     started = time.monotonic()
                     print(f"Listening to {topic_filter} for {seconds:g} seconds. Ctrl-C ends it sooner.", flush=True)
-                for topic, payload, flags in zip(messages.topics, messages.payloads, messages.flags, strict=True):
+                for topic, payload, flags, _ in messages.rows():
                     if not topic.startswith(_OWN_OUTPUT):
                         now = max(wall_time(), now + 1)  # the join takes equal times for one scan
                         self._spool.write(

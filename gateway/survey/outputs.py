@@ -8,7 +8,7 @@ import polars as pl
 from rich.console import Console
 from rich.table import Table
 
-from gateway.names import listed
+from gateway.names import listed, printable
 from gateway.survey.census import Census
 from gateway.tables.write import TIME, Write
 
@@ -27,7 +27,7 @@ def print_census(census: Census, messages: int, seconds: float) -> None:
         f"\nHeard {messages:,} messages in {seconds:.0f} seconds ({messages / seconds:.3g} a second){retained}."
     )
     console.print(f"Read as {settings.format} on {settings.pattern.pattern}.")
-    rates = (f"{_printable(name)} ({count / seconds:.3g} a second)" for name, count in census.devices.items())
+    rates = (f"{printable(name)} ({count / seconds:.3g} a second)" for name, count in census.devices.items())
     console.print(f"Devices ({len(census.devices):,}): {listed(rates, 10)}\n")
 
     table = Table(box=None, pad_edge=False)
@@ -36,7 +36,7 @@ def print_census(census: Census, messages: int, seconds: float) -> None:
     for name, each in census.channels.items():
         counts = (f"{count:,}" for count in (len(each.last), each.values, each.bad))
         rate = each.values / len(each.last) / seconds
-        table.add_row(_printable(name), *counts, f"{rate:.3g}", f"{each.low:.6g}", f"{each.high:.6g}", each.flag)
+        table.add_row(printable(name), *counts, f"{rate:.3g}", f"{each.low:.6g}", f"{each.high:.6g}", each.flag)
     if census.channels:
         console.print(table, soft_wrap=False)
     if any(each.flag for each in census.channels.values()):
@@ -80,8 +80,3 @@ def record(census: Census, write: Write) -> int:
         write(frame.rename({f"_{name}": name for name in known if not long and name != "device"}))
         count += len(table)
     return count
-
-
-def _printable(name: str) -> str:
-    """Names come from the network, and must not steer the terminal."""
-    return name if name.isprintable() else repr(name)
