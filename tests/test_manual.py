@@ -14,9 +14,9 @@ from gateway.settings import ROUTE_KEYS, Settings, load_settings
 from gateway.store.state import Losses
 from tests.support.command import run_command
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-MARK = "<!-- Made by: python -m tests.cli.test_manual -->\n"
+MARK = "<!-- Made by: python -m tests.test_manual -->\n"
 
 
 def settings_page():
@@ -43,6 +43,12 @@ def test_the_settings_page_is_up_to_date():
 def test_the_example_configurations_load(tmp_path, page, models):
     (tmp_path / "gateway.toml").write_text(blocks(page, "toml")[0])
     assert [plan.name for plan in plans_of(load_settings(tmp_path / "gateway.toml", {}))] == models
+
+
+def test_each_makers_configuration_loads(tmp_path):
+    for block in blocks("payloads.md", "toml"):
+        (tmp_path / "gateway.toml").write_text(block)
+        assert plans_of(load_settings(tmp_path / "gateway.toml", {"model": "pump"}))
 
 
 def test_the_commands_on_the_models_page_run(tmp_path):
