@@ -88,7 +88,7 @@ def usable(values: Floats, sentinels: Sequence[float] = ()) -> Floats:
 
     It is the same array if there are none.
     """
-    good = (values <= MAX_VALUE) & (values >= -MAX_VALUE)
+    good = np.abs(values) <= MAX_VALUE
     for sentinel in sentinels:
         if abs(sentinel) <= MAX_VALUE:
             good &= (values != sentinel) & (values != np.float32(sentinel))  # it may have been stored as float32

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from gateway.pca.projection import Projection
 from gateway.records import Arrays, Readings
 
 Kind = Literal["bias", "spike", "stuck", "noise", "process", "missing", "silent", "drift", "residual", "distance"]
@@ -29,7 +28,7 @@ class Finding:
 
 
 class Method(Protocol):
-    def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
+    def judge(self, readings: Readings) -> list[Finding]:
         """Findings in order of row. They never depend on how a stream is cut into batches."""
 
     def learning(self, device: int) -> bool: ...

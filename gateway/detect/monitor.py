@@ -17,7 +17,7 @@ from gateway.detect.settings import DetectionSettings
 from gateway.detect.silence import Silence
 from gateway.detect.succession import Generation, Succession, at_rows
 from gateway.detect.textbook import Textbook
-from gateway.pca.projection import Pca, Projection
+from gateway.pca.projection import Pca
 from gateway.records import Arrays, Ints, Readings, nest, part, rfc3339
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
@@ -60,13 +60,15 @@ class Monitor:
             self._changed |= back
         self._silence.hear(device, time)
 
-    def observe(self, readings: Readings, projection: Projection) -> list[Change]:
+    def observe(self, readings: Readings) -> list[Change]:
         """The alarms that these readings raise and clear, in order of row."""
         self.hear(readings.names, readings.device, readings.time)
-        changes = []
-        for finding in self._judge(readings, projection):
-            row = finding.row
-            device, time, q = int(readings.device[row]), int(readings.time[row]), float(projection.q[row])
+        findings, pca = self._judge(readings), self.methods.current.pca
+        if not (findings and pca):
+            return []
+        changes, rows = [], [finding.row for finding in findings]
+        for finding, row, q in zip(findings, rows, pca.project(readings.values[rows]).q.tolist(), strict=True):
+            device, time = int(readings.device[row]), int(readings.time[row])
             if finding.ended:
                 event = self._clear(device, finding.slot, finding.ended, time, q)
             else:
@@ -172,12 +174,12 @@ class Monitor:
         self._silence.load(part(arrays, "silence"))
         self._ledger.load(part(arrays, "ledger"))
 
-    def _judge(self, readings: Readings, projection: Projection) -> list[Finding]:
+    def _judge(self, readings: Readings) -> list[Finding]:
         running = self._gate.running(readings)
         if running is None:
-            return self.methods.judge(readings, projection)
+            return self.methods.judge(readings)
         rows = np.flatnonzero(running)
-        return at_rows(self.methods.judge(readings.take(rows), projection.take(rows)), rows) if len(rows) else []
+        return at_rows(self.methods.judge(readings.take(rows)), rows) if len(rows) else []
 
     def _kinds(self, device: int) -> set[Kind]:
         return {event.kind for event in self._ledger.active.get(device, {}).values() if event.severity != "advisory"}

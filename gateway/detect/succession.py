@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gateway.detect.findings import Finding, Method
-from gateway.pca.projection import Pca, Projection
+from gateway.pca.projection import Pca
 from gateway.records import Arrays, Ints, Readings, grown, nest, part
 
 _CURRENT = -1
@@ -31,8 +31,8 @@ class Succession:
         self._keeper: Ints = np.zeros(0, np.int64)  # each device's index into `earlier`
         self._spoiled: set[int] = set()  # devices in which the new method found something
 
-    def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
-        findings = self.current.method.judge(readings, projection)
+    def judge(self, readings: Readings) -> list[Finding]:
+        findings = self.current.method.judge(readings)
         if not self.earlier:
             return findings
         self._keeper = grown(self._keeper, len(readings.names), _CURRENT)
@@ -41,9 +41,8 @@ class Succession:
         findings = [each for each in findings if keeper[each.row] == _CURRENT]
         for index, generation in enumerate(self.earlier):
             rows = np.flatnonzero(keeper == index)
-            if len(rows) and generation.pca:
-                own = readings.take(rows)
-                findings += at_rows(generation.method.judge(own, generation.pca.project(own.values)), rows)
+            if len(rows):
+                findings += at_rows(generation.method.judge(readings.take(rows)), rows)
         return sorted(findings, key=lambda finding: finding.row)
 
     def hand_over(self, alarmed: Collection[int]) -> list[int]:

@@ -33,12 +33,12 @@ class Textbook:
         self._raised = np.zeros((0, len(_KINDS)), bool)
         self._run = np.zeros((0, len(_KINDS)), np.int64)  # readings in a row that were over (+) or under (−)
 
-    def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
+    def judge(self, readings: Readings) -> list[Finding]:
         self._raised = grown(self._raised, len(readings.names))
         self._run = grown(self._run, len(readings.names))
         order = np.argsort(readings.device, kind="stable")
         device, place = readings.device[order], np.arange(len(order))[:, None]
-        missing = np.isnan(readings.values).any(axis=1)
+        projection, missing = self._pca.project(readings.values), np.isnan(readings.values).any(axis=1)
         flags = np.column_stack([projection.q > self._q_limit, projection.t2 > self._t2_limit, missing])
         side = np.where(flags[order], 1, -1)
 

@@ -1,12 +1,11 @@
 """The method for devices that have no model yet. They are `learning`, and can only be found silent."""
 
 from gateway.detect.findings import Finding
-from gateway.pca.projection import Projection
 from gateway.records import Arrays, Readings
 
 
 class Unjudged:
-    def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
+    def judge(self, readings: Readings) -> list[Finding]:
         return []
 
     def learning(self, device: int) -> bool:

@@ -35,8 +35,7 @@ class Engine:
 
     def process(self, readings: Readings) -> Outcome:
         """Takes one reading or more. The outcome never depends on how a stream is cut into batches."""
-        projection = self.model.pca.project(readings.values)
-        return Outcome(projection, self.monitor.observe(readings, projection))
+        return Outcome(self.model.pca.project(readings.values), self.monitor.observe(readings))
 
     def new_gate(self) -> Gate:
         return Gate(*running_condition(self.model, self.settings), self.model.channels)

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from gateway.engine.join import Join
-from gateway.engine.repeats import Fingerprints, Repeats
+from gateway.engine.repeats import Repeats
 from gateway.records import Arrays, JoinRule, Readings, nest, part
 from gateway.wire.messages import UNORDERED, Messages
 from gateway.wire.payloads.births import Births
@@ -24,7 +24,6 @@ class Inlet:
         self._channels, self._roster = channels, roster
         self.repeated = 0
         self._repeats, self._join, self._births = Repeats(), Join(len(channels), JoinRule()), Births()
-        self._prints: list[Fingerprints] = []  # since the last `news`
         self._decoders: list[Decoder] = []
         self._router = Router([])
 
@@ -56,9 +55,7 @@ class Inlet:
     def news(self) -> Arrays:
         """What has changed since the last call, for `load`. The join is restored, not replayed, so the journal
         holds whole readings whatever their source."""
-        news: Arrays = {}
-        if self._prints:
-            news, self._prints = nest(repeats={"prints": np.concatenate(self._prints)}), []
+        news = nest(repeats=self._repeats.news())
         if self._join.changed:
             news |= nest(join=self._join.dump(everything=False))
         if self._births.changed:
@@ -83,10 +80,9 @@ class Inlet:
         self._join.seed(decoded.retained)
         if not len(readings):
             return readings
-        new, prints = self._repeats.admit(readings, decoded.identity, decoded.may_repeat)
-        self._prints.append(prints)
-        if len(prints) < len(readings):
-            self.repeated += len(readings) - len(prints)
+        new = self._repeats.admit(readings, decoded.identity, decoded.may_repeat)
+        if repeated := len(readings) - np.count_nonzero(new):
+            self.repeated += int(repeated)
             readings = readings.take(new)
         if decoded.updates is None:
             return readings

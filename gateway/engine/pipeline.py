@@ -31,7 +31,7 @@ class Pipeline(Stage):
         self.inlet, self.clocks = Inlet(engine.model.channels, roster), Clocks()
         self.scored = 0  # readings in the stream so far; each one's index is its id upstream
         self.framed = framed  # how many are in frames; in a replay it is ahead of `scored`
-        self._unsettled: list[Scored] = []
+        self._unsettled: list[Readings] = []
         self._unframed: list[tuple[Readings, Floats]] = []
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
@@ -40,12 +40,12 @@ class Pipeline(Stage):
     def take(self, batches: Iterable[Batch]) -> list[Rejection]:
         parts, rejections = self.inlet.take(batches)
         if parts:
-            self._score(Readings.concatenate(parts))
+            self._judge(Readings.concatenate(parts))
         return rejections
 
     def end_rounds(self, everything: bool = False) -> None:
         """Scores what has waited long enough in the join, or all of it."""
-        self._score(self.inlet.end_rounds(None if everything else self.clock))
+        self._judge(self.inlet.end_rounds(None if everything else self.clock))
 
     def switch(self, engine: Engine, encoder: FrameEncoder, now: int) -> None:
         """Goes on with another version or other settings. Frame everything first, and dump afterwards."""
@@ -85,8 +85,10 @@ class Pipeline(Stage):
         entry = self.inlet.news()
         if not self._unsettled:
             return entry, None
-        scored, self._unsettled = Scored.concatenate(self._unsettled), []
-        readings = scored.readings
+        # An alarm does not wait for scores, and they cost less for many batches at once.
+        readings, self._unsettled = Readings.concatenate(self._unsettled), []
+        projection = self.engine.model.pca.project(readings.values)
+        scored = Scored(readings, projection.scores, projection.q, projection.t2)
         self.clocks.count(readings, now)
         fresh = slice(max(self.framed - self.scored, 0), None)
         self.scored += len(readings)
@@ -97,11 +99,9 @@ class Pipeline(Stage):
     def _repeat(self, entry: Arrays) -> None:
         self.inlet.load(entry)
         if "values" in entry:
-            self._score(Readings.of_arrays(entry, self.roster.names))
+            self._judge(Readings.of_arrays(entry, self.roster.names))
 
-    def _score(self, readings: Readings) -> None:
+    def _judge(self, readings: Readings) -> None:
         if len(readings):
-            outcome = self.engine.process(readings)
-            self.changes += outcome.changes
-            projection = outcome.projection
-            self._unsettled.append(Scored(readings, projection.scores, projection.q, projection.t2))
+            self.changes += self.monitor.observe(readings)
+            self._unsettled.append(readings)

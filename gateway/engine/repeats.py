@@ -26,31 +26,55 @@ class Repeats:
         self._sorted: Fingerprints = self._ring[:0]
         self._recent: set[int] = set()
         self._indexed = 0
+        # Fingerprints cost less for many batches at once, so they are made when first needed.
+        self._unprinted: list[tuple[Readings, Ints]] = []
+        self._news: list[Fingerprints] = []
 
-    def admit(self, readings: Readings, identity: Ints, may_repeat: Bools) -> tuple[Bools, Fingerprints]:
-        """Which readings are new, and their fingerprints. Those are remembered."""
-        prints = _fingerprints(readings, identity)
+    def admit(self, readings: Readings, identity: Ints, may_repeat: Bools) -> Bools:
+        """Which readings are new. Those are remembered."""
         self._newest = grown(self._newest, len(readings.names), -1)
-        doubtful = may_repeat & ((identity <= self._newest[readings.device]) | (self._count < self._inherited))
+        doubtful = may_repeat
+        if self._count >= self._inherited:
+            doubtful = doubtful & (identity <= self._newest.take(readings.device))
         np.maximum.at(self._newest, readings.device, identity)
         new = ~doubtful
+        if not np.count_nonzero(doubtful) and not _may_hold_twins(readings.device, identity, may_repeat):
+            self._unprinted.append((readings, identity))
+            return new
+        self._catch_up()
+        prints = _fingerprints(readings, identity)
         if doubtful.any():
             new[doubtful] = ~self._contains(prints[doubtful])
-        ordered = np.sort(prints)
-        if (ordered[1:] == ordered[:-1]).any():
-            first = np.zeros(len(prints), bool)
-            first[np.unique(prints, return_index=True)[1]] = True
-            new &= first | ~may_repeat
-        self._add(prints := prints[new])
-        return new, prints
+        first = np.zeros(len(prints), bool)
+        first[np.unique(prints, return_index=True)[1]] = True
+        new &= first | ~may_repeat
+        self._remember(prints[new])
+        return new
+
+    def news(self) -> Arrays:
+        """What has been admitted since the last call, for `load`."""
+        self._catch_up()
+        news, self._news = self._news, []
+        return {"prints": np.concatenate(news)} if news else {}
 
     def dump(self) -> Arrays:
+        self._catch_up()
         return {"prints": self._since(0)}
 
     def load(self, arrays: Arrays) -> None:
-        """Takes a dump, or the fingerprints admitted after one."""
+        """Takes a dump, or the news after one."""
         self._add(arrays["prints"])
         self._inherited = self._count and self._count + REMEMBERED
+
+    def _catch_up(self) -> None:
+        if self._unprinted:
+            parts, identities = zip(*self._unprinted, strict=True)
+            self._unprinted = []
+            self._remember(_fingerprints(Readings.concatenate(parts), np.concatenate(identities)))
+
+    def _remember(self, prints: Fingerprints) -> None:
+        self._add(prints)
+        self._news.append(prints)
 
     def _add(self, prints: Fingerprints) -> None:
         self._ring.put(np.arange(self._count, self._count + len(prints)), prints, mode="wrap")
@@ -71,6 +95,15 @@ class Repeats:
         if len(self._sorted):
             found |= self._sorted.take(self._sorted.searchsorted(prints), mode="clip") == prints
         return found
+
+
+def _may_hold_twins(device: Ints, identity: Ints, may_repeat: Bools) -> bool:
+    """False if no reading can repeat another of its own batch."""
+    if not np.count_nonzero(may_repeat):
+        return False
+    keys = identity * 1_000_003 + device  # an overflow is harmless
+    keys.sort()
+    return bool(np.count_nonzero(keys[1:] == keys[:-1]))
 
 
 def _fingerprints(readings: Readings, identity: Ints) -> Fingerprints:

@@ -4,12 +4,18 @@ paho spends three `recv` calls, several locks and a properties object on each me
 what a reading would cost. Properties are skipped unread, so none can be malformed either.
 """
 
+import struct
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from gateway.wire.messages import OVERSIZED, QOS, Messages
 
-_PUBLISH = 3
+_PUBLISH = 0x30
 _LONGEST_HEADER = 2 + 65_535 + 2  # topic length, topic, packet id
+# A packet's first bytes give its type, its length and its topic's, so all that begin alike have one layout.
+_KEY, _MOST_LAYOUTS = 5, 1024
 
 
 class MalformedStreamError(Exception):
@@ -22,6 +28,7 @@ class Splitter:
         self._held: list[bytes] = []  # the start of an unfinished packet
         self._wanted = 0  # bytes that it still lacks, at least
         self._skip = 0  # bytes of an oversized packet still to come
+        self._layouts: dict[bytes, tuple[Callable[[bytes, int], tuple[Any, ...]], int]] = {}  # a reader and a size
 
     def feed(self, data: bytes, messages: Messages) -> bytes:
         """Adds the messages that `data` completes to `messages`, and returns the other complete packets."""
@@ -32,60 +39,80 @@ class Splitter:
         if self._wanted > 0:
             return b""
         data = b"".join(self._held)
+        fields: list[Any] = []  # of each message: first byte, topic, packet id, properties' first byte, the rest
         others: list[bytes] = []
-        try:
-            used = self._split(data, messages, others)
-        except IndexError:
-            raise MalformedStreamError from None
+        used = self._split(data, fields, others)
+        _add(messages, fields)
         self._held = [data[used:]] if used < len(data) else []
         return b"".join(others)
 
-    def _split(self, data: bytes, messages: Messages, others: list[bytes]) -> int:
-        add_topic, add_payload = messages.topics.append, messages.payloads.append
-        add_flags, add_id = messages.flags.append, messages.packet_ids.append
-        has_properties, max_packet = self._has_properties, self._max_packet
-        at, end = 0, len(data)
+    def _split(self, data: bytes, fields: list[Any], others: list[bytes]) -> int:
+        """Returns how many bytes are done with."""
+        at, layouts = 0, self._layouts
         self._wanted = 0
-        while at + 1 < end:
-            first, length, body = data[at], data[at + 1], at + 2
-            if length > 127:
-                if body < end and data[body] < 128:  # by far the usual case
-                    length, body = length - 128 + (data[body] << 7), body + 1
-                else:
-                    length, body = _variable_length(data, at + 1)
-            stop = body + length
-            flags = first & 15
-            if length > max_packet:
-                if first >> 4 != _PUBLISH:
-                    raise MalformedStreamError
-                if end < min(stop, body + _LONGEST_HEADER):
+        while at + 1 < len(data):
+            try:
+                while True:
+                    unpack, size = layouts[data[at : at + _KEY]]
+                    fields += unpack(data, at)
+                    at += size
+            except (KeyError, struct.error):  # a new kind of packet, or the end of the data
+                if at + 1 >= len(data) or not (size := self._take_one(data, at, fields, others)):
                     break
-                flags |= OVERSIZED
-                self._skip = max(stop - end, 0)
-            elif stop > end:
-                self._wanted = stop - end
-                break
-            elif first >> 4 != _PUBLISH:
-                others.append(data[at:stop])
-                at = stop
-                continue
-            cursor = body + 2 + (data[body] << 8 | data[body + 1])
-            topic, packet_id = data[body + 2 : cursor], 0
-            if flags & QOS:
-                packet_id = data[cursor] << 8 | data[cursor + 1]
-                cursor += 2
-            if flags & OVERSIZED:
-                cursor = stop
-            elif has_properties:
-                cursor = sum(_variable_length(data, cursor)) if data[cursor] else cursor + 1
-            if cursor > stop:
-                raise MalformedStreamError
-            add_topic(topic)
-            add_payload(data[cursor:stop])
-            add_flags(flags)
-            add_id(packet_id)
-            at = stop
+                at += size
         return at
+
+    def _take_one(self, data: bytes, at: int, fields: list[Any], others: list[bytes]) -> int:
+        """Returns the size of the packet at `at`, or 0 if more of it must come first."""
+        first, (length, body) = data[at], _variable_length(data, at + 1)
+        stop, publish = body + length, first & 0xF0 == _PUBLISH
+        if oversized := length > self._max_packet:
+            if not publish:
+                raise MalformedStreamError
+            if len(data) < min(stop, body + _LONGEST_HEADER):
+                return 0
+            self._skip = max(stop - len(data), 0)
+        elif stop > len(data):
+            self._wanted = stop - len(data)
+            return 0
+        elif not publish:
+            others.append(data[at:stop])
+            return stop - at
+
+        topic = int.from_bytes(data[body : body + 2])
+        # A field that the packet lacks is read as empty.
+        packet_id, properties = "H" if first & QOS else "0s", "B" if self._has_properties else "0s"
+        head = f">B{body + 1 - at}x{topic}s{packet_id}"
+        if (payload := stop - at - struct.calcsize(head + properties)) < 0:
+            raise MalformedStreamError
+        if oversized:
+            fields += first | OVERSIZED, *struct.unpack_from(head, data, at)[1:], 0, b""
+            return stop - at
+        layout = struct.Struct(f"{head}{properties}{payload}s")
+        fields += layout.unpack_from(data, at)
+        if body + 2 <= at + _KEY:
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
+            self._layouts[data[at : at + _KEY]] = layout.unpack_from, layout.size
+        return layout.size
+
+
+def _add(messages: Messages, fields: list[Any]) -> None:
+    firsts, topics, packet_ids, properties, payloads = (fields[column::5] for column in range(5))
+    if any(properties):
+        payloads = list(map(_past_properties, properties, payloads))
+    messages.topics += topics
+    messages.payloads += payloads
+    messages.flags += [first ^ _PUBLISH for first in firsts]
+    messages.packet_ids += packet_ids if all(packet_ids) else [each or 0 for each in packet_ids]
+
+
+def _past_properties(first: int, rest: bytes) -> bytes:
+    """The payload, given the first byte of the properties' length and all that follows it."""
+    start = first if first < 128 else sum(_variable_length(bytes([first]) + rest[:3], 0)) - 1
+    if start > len(rest):
+        raise MalformedStreamError
+    return rest[start:]
 
 
 def pubacks(packet_ids: list[int]) -> bytes:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gateway.errors import UserError
-from gateway.records import Bools, Floats, Ints, usable
+from gateway.records import Bools, Floats, usable
 
 # Keeps T² finite along a component that had no variance in training.
 _VARIANCE_FLOOR = 1e-12
@@ -21,9 +21,6 @@ class Projection:
     residual: Floats  # (n, channels), in scaled units; 0 where a channel is missing
     q: Floats  # (n,); NaN unless more than k channels are present
     t2: Floats  # (n,)
-
-    def take(self, rows: Ints) -> "Projection":
-        return Projection(self.scores[rows], self.residual[rows], self.q[rows], self.t2[rows])
 
 
 @dataclass(frozen=True, eq=False)

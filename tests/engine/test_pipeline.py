@@ -56,7 +56,7 @@ def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
 
 def admitted(repeats, devices, times):
     readings = Readings("abc", np.array(devices), np.array(times), np.zeros((len(times), 2)))
-    return repeats.admit(readings, readings.time, np.ones(len(times), bool))[0].tolist()
+    return repeats.admit(readings, readings.time, np.ones(len(times), bool)).tolist()
 
 
 def test_the_memory_of_repeats_is_bounded():

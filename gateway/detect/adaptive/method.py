@@ -18,7 +18,7 @@ from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, SETTLING, WATCHING
 from gateway.detect.adaptive.tiles import work_off
 from gateway.detect.findings import Finding
-from gateway.pca.projection import Pca, Projection
+from gateway.pca.projection import Pca
 from gateway.records import Arrays, Bools, Ints, Readings
 
 
@@ -32,7 +32,7 @@ class Adaptive:
         self._state = self._new.copy(ONLY)
         self._changed: set[int] = set()
 
-    def judge(self, readings: Readings, projection: Projection) -> list[Finding]:
+    def judge(self, readings: Readings) -> list[Finding]:
         self._state.grow(len(readings.names), self._new)
         findings: list[Finding] = []
         work_off(readings, self._state, partial(self._take, readings, findings))

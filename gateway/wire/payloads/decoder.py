@@ -1,6 +1,7 @@
 """A batch of messages to a batch of readings, or of updates for the join. A bad message costs only itself."""
 
 import struct
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -47,7 +48,7 @@ class Decoded:
 class _Batch:
     now: int
     devices: list[int] = field(default_factory=list)
-    marks: list[int] = field(default_factory=list)  # the time, or a negative number from `_mark`
+    marks: "array[int]" = field(default_factory=lambda: array("q"))  # the time, or a negative number from `_mark`
     rows: list[bytes] = field(default_factory=list)
     updates: list[Update] = field(default_factory=list)
     retained: list[Update] = field(default_factory=list)
@@ -76,13 +77,16 @@ class Decoder:
                     except BadMessageError as error:
                         batch.rejections.append(Rejection(topic, error.reason, str(error)))
 
-        mark = np.array(batch.marks, np.int64)
+        mark = np.frombuffer(batch.marks, np.int64)
         timed = mark >= 0
         values = np.frombuffer(b"".join(batch.rows)).reshape(-1, 1 if self._joined else self._width)
         if not self._joined:
             values = usable(values, self._missing)
-        readings = Readings(self._roster.names, np.array(batch.devices, np.int64), np.where(timed, mark, now), values)
-        identity, may_repeat = np.where(timed, mark, mark >> 4), timed | (mark & REDELIVERED == 0)
+        time, identity, may_repeat = mark, mark, timed
+        if np.count_nonzero(timed) < len(timed):
+            time, identity = np.where(timed, mark, now), np.where(timed, mark, mark >> 4)
+            may_repeat = timed | (mark & REDELIVERED == 0)
+        readings = Readings(self._roster.names, np.fromiter(batch.devices, np.int64, len(mark)), time, values)
         updates = batch.updates if self._joined else None
         return Decoded(readings, identity, may_repeat, batch.rejections, updates, batch.retained)
 
@@ -104,7 +108,7 @@ class Decoder:
         if not (quick := self._shortcut(payloads)):
             return False
         batch.devices += devices
-        batch.marks += quick[0] or map(_mark, repeat(0), packet_ids, flags)
+        batch.marks.extend(quick[0] or map(_mark, repeat(0), packet_ids, flags))
         batch.rows.append(quick[1])
         return True
 

@@ -4,6 +4,7 @@ It takes a whole batch in one tight loop. It gives up at anything unusual, and t
 """
 
 import struct
+from array import array
 from collections.abc import Callable, Sequence
 from itertools import starmap
 
@@ -17,7 +18,7 @@ from gateway.wire.payloads.settings import Mapping, PayloadSettings
 from gateway.wire.payloads.times import parse_times
 
 # The payloads' times, if they state any, and their values as rows of native float64.
-Shortcut = Callable[[Sequence[bytes]], tuple[list[int] | None, bytes] | None]
+Shortcut = Callable[[Sequence[bytes]], "tuple[array[int] | None, bytes] | None"]
 
 
 def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Shortcut | None:
@@ -29,7 +30,7 @@ def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Sho
         except struct.error:
             return None
 
-    def from_plain_json(payloads: Sequence[bytes]) -> tuple[list[int] | None, bytes] | None:
+    def from_plain_json(payloads: Sequence[bytes]) -> "tuple[array[int] | None, bytes] | None":
         stamps, rows = [], []
         try:
             for document in map(orjson.loads, payloads):

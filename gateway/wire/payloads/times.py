@@ -1,8 +1,12 @@
 """Timestamps as devices write them."""
 
 import re
+from array import array
+from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
+
+import numpy as np
 
 from gateway.errors import BadMessageError
 from gateway.records import EPOCH, SECOND
@@ -11,6 +15,8 @@ _MICROSECOND = timedelta(microseconds=1)
 _EPOCH_IN_QUOTES = re.compile(r"(\d{10}|\d{13}|\d{16}|\d{19})(\.\d{1,9})?")
 _FIRST_MS, _FIRST_US = 1e11, 1e14
 _END = 253_402_300_800 * SECOND  # of the year 9999
+_EXACT = 2.0**53  # microseconds that a float holds exactly
+_FEW = 8
 _EXPECTED = "epoch seconds, ms, µs or ns, or RFC 3339 such as 2026-03-10T08:00:00Z"
 
 
@@ -39,11 +45,13 @@ def parse_time(stamp: object, zone: tzinfo | None = None) -> int:
     raise BadMessageError("time", f"cannot read the time {stamp!r:.60}; expected {_EXPECTED}")
 
 
-def parse_times(stamps: list[Any], zone: tzinfo | None) -> list[int]:
-    """`parse_time` of each, but quicker where all are seconds or all are milliseconds."""
-    if {int, float}.issuperset(map(type, stamps)):
-        low, high = min(stamps), max(stamps)
-        unit = SECOND if high < _FIRST_MS else 1000 if low >= _FIRST_MS and high < _FIRST_US else 0
-        if unit and low >= 0:
-            return [round(stamp * unit) for stamp in stamps]
-    return [parse_time(stamp, zone) for stamp in stamps]
+def parse_times(stamps: list[Any], zone: tzinfo | None) -> "array[int]":
+    """`parse_time` of each, but quicker where many are all seconds or all milliseconds."""
+    if len(stamps) > _FEW:
+        with suppress(TypeError):
+            numbers = np.frombuffer(array("d", stamps))
+            low, high = numbers[numbers.argmin()], numbers[numbers.argmax()]
+            unit = SECOND if low < _FIRST_MS else 1000
+            if low > 1 and high < _EXACT / unit:  # `true` passes for 1
+                return array("q", np.rint(numbers * unit).astype(np.int64).tobytes())
+    return array("q", [parse_time(stamp, zone) for stamp in stamps])
