@@ -22,7 +22,7 @@ from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.columns import Columns
 from gateway.detect.adaptive.relations import LAGS, Relations, windows
 from gateway.detect.adaptive.scans import accumulate, cusum, sliding, streak
-from gateway.detect.adaptive.state import BLOCK, RECENT, STEP, State
+from gateway.detect.adaptive.state import BLOCK, RECENT, STEP, State, put_rows
 from gateway.pca.projection import Pca
 from gateway.records import Bools, Floats, Ints
 
@@ -35,6 +35,7 @@ CHANGE_FREEDOM = 2 / 3  # successive changes share a reading, so each is worth l
 _STEP_PENALTY = 3.5  # times the largest change nearby, taken off a step
 _FARTHEST = 1e9  # standard deviations; keeps rounding in other channels small
 _RESET = -(2**40)
+_PAST = np.arange(-2 * STEP, 0)[:, None]  # the readings before a tile that the checks need
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class Measured:
     """Every array begins (depth, devices). A channel that is aside keeps its own residual here."""
 
     statistics: Floats  # (..., columns), never negative
+    limit: Floats  # (devices, columns) what they are held against
     centred: Floats  # (..., channels), with what is missing or aside filled in
     static: Floats  # (..., channels)
     change: Floats  # (..., channels); NaN unless the channel is in this reading and the last
@@ -73,8 +75,9 @@ class Checks:
         return state
 
     def standardise(self, values: Floats) -> Floats:
-        scaled = (values - self.baseline.mean) / self.baseline.scale
-        return np.minimum(np.maximum(scaled, -_FARTHEST, out=scaled), _FARTHEST, out=scaled)
+        scaled = values - self.baseline.mean
+        scaled /= self.baseline.scale
+        return scaled if np.vdot(scaled, scaled) < _FARTHEST**2 else scaled.clip(-_FARTHEST, _FARTHEST)
 
     def averages(self, state: State, devices: Ints | int) -> Floats:
         averages: Floats = state.smooth[devices] * self._decay[state.count[devices] - state.start[devices]]
@@ -103,11 +106,11 @@ class Checks:
         """What the checks would read if `values` came next. The state is left as it is."""
         columns, width = self.columns, self.columns.width
         count = state.count[devices]
-        lags = _ring(state.recent, devices, count, LAGS)
-        rows = self.standardise(np.concatenate([lags, values])) - state.centre.take(devices, axis=0)
-        aside, absent = state.aside.take(devices, axis=0), np.isnan(values)
-        gaps, faults = absent.any(), aside.any()
-        incomplete = gaps or np.isnan(lags).any()
+        past = _in_ring(devices, count + _PAST)
+        rows = self.standardise(np.concatenate([_rows(state.recent, past[-LAGS:]), values]))
+        rows -= state.centre.take(devices, axis=0)
+        aside, unknown = state.aside.take(devices, axis=0), np.isnan(rows)
+        incomplete, faults = np.count_nonzero(unknown), np.count_nonzero(aside)
         window = windows(np.where(aside, np.nan, rows) if faults else rows)
         if incomplete or faults:
             self.relations.fill(window.reshape(-1, window.shape[-1]))
@@ -118,15 +121,16 @@ class Checks:
             static += own
             change += own - (rows[LAGS - 1 : -1] - window[..., width:-width])
         if incomplete:
-            change[absent | np.isnan(rows[LAGS - 1 : -1])] = np.nan
-        step = _step(np.concatenate([_ring(state.changes, devices, count, 2 * STEP), change], dtype=np.float32))
+            change[unknown[LAGS:] | unknown[LAGS - 1 : -1]] = np.nan
+        step = _step(np.concatenate([_rows(state.changes, past), change], dtype=np.float32))
         roughness = 0.5 * np.square(change / state.noise.take(devices, axis=0))
         if incomplete:
             roughness[np.isnan(roughness)] = 1.0
 
-        inputs = np.concatenate([static, roughness, residuals.surprise[..., None], residuals.q[..., None]], axis=2)
-        inputs[..., -2:] /= self.baseline.typical
-        most = _MOST * state.limit[devices, columns.smoothed]
+        surprise, q = residuals.surprise / self.baseline.typical[0], residuals.q / self.baseline.typical[1]
+        inputs = np.concatenate([static, roughness, surprise[..., None], q[..., None]], axis=2)
+        limit = state.limit.take(devices, axis=0)
+        most = _MOST * limit[:, columns.smoothed]
         most[:, width:-2] = ROUGHEST
         np.maximum(np.minimum(inputs, most, out=inputs), -most, out=inputs)
         age = count - state.start[devices] + np.arange(1, len(values) + 1)[:, None]
@@ -134,31 +138,29 @@ class Checks:
         scaled = accumulate(np.add, state.smooth.take(devices, axis=0), inputs)
         averages = scaled * self._decay.take(age, axis=0, mode="clip")
 
-        runs, last = _runs(state, devices, values, absent if gaps else None, held)
+        runs, last = _runs(state, devices, values, unknown[LAGS:] if incomplete else None, held)
         statistics = np.concatenate([runs, step, residuals.sudden, averages], axis=2)
         np.abs(statistics, out=statistics)
         return Measured(
-            statistics, centred, static, change, residuals.sudden, step, roughness, averages, scaled, runs, last
+            statistics, limit, centred, static, change, residuals.sudden, step, roughness, averages, scaled, runs, last
         )
 
     def advance(self, state: State, devices: Ints, values: Floats, measured: Measured, taken: Ints) -> None:
         """Moves each device past its first `taken` readings of the tile."""
-        count, depth = state.count[devices], np.arange(len(values))[:, None]
-        row, place = np.nonzero((depth < taken) & (depth >= taken - RECENT))
-        device, number, source = devices[place], count[place] + row, row * len(devices) + place
-        for ring, rows in ((state.recent, values), (state.changes, measured.change)):
-            ring[device, number % RECENT] = _rows(rows, source)
-        final = (taken - 1) * len(devices) + np.arange(len(devices))
-        state.smooth[devices] = _rows(measured.scaled, final)
-        state.runs[devices] = _rows(measured.runs, final)
-        state.last[devices] = _rows(measured.last, final)
+        count = state.count[devices]
+        # The newest rows of each device. One that took fewer repeats its first, which does no harm.
+        row = np.maximum(taken - np.arange(min(len(values), RECENT), 0, -1)[:, None], 0)
+        source, target = row * len(devices) + np.arange(len(devices)), _in_ring(devices, count + row)
+        put_rows(state.recent, target, _rows(values, source))
+        put_rows(state.changes, target, _rows(measured.change, source).astype(np.float32))
+        for kept, rows in ((state.smooth, measured.scaled), (state.runs, measured.runs), (state.last, measured.last)):
+            put_rows(kept, devices, _rows(rows, source[-1]))
         state.count[devices] = count + taken
 
 
-def _ring(ring: NDArray[Any], devices: Ints, count: Ints, rows: int) -> NDArray[Any]:
-    """(rows, devices, channels) the newest rows of each device's ring, oldest first."""
-    size = ring.shape[1]
-    return _rows(ring, devices * size + (count + np.arange(-rows, 0)[:, None]) % size)
+def _in_ring(devices: Ints, number: Ints) -> Ints:
+    """Where the rings hold each device's reading of that number, as places for `_rows`."""
+    return devices * RECENT + (number & RECENT - 1)
 
 
 def _rows(array: NDArray[Any], places: Ints) -> NDArray[Any]:
@@ -183,7 +185,7 @@ def _runs(state: State, devices: Ints, values: Floats, absent: Bools | None, hel
     last = np.concatenate([state.last.take(devices, axis=0)[None], values])
     if absent is None and held is None:
         repeated = values == last[:-1]
-        if repeated.any():
+        if np.count_nonzero(repeated):
             some = repeated.any(axis=0)
             runs[..., width:][:, some] = streak(start[:, width:][some], repeated[:, some])
         return runs, values

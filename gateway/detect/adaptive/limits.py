@@ -4,7 +4,7 @@ import numpy as np
 
 from gateway.detect.adaptive.checks import LEVEL_RATE, ROUGHEST, Checks, Measured
 from gateway.detect.adaptive.scans import total
-from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, WATCHING, State
+from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, WATCHING, State, put_rows
 from gateway.records import Bools, Floats, Ints
 
 # A limit is this many times as far from its check's neutral value as the check has been in health.
@@ -70,17 +70,17 @@ class Limits:
         width, counted, statistics = self._columns.width, taken & calm, measured.statistics
         terms = np.concatenate([measured.centred, np.minimum(measured.roughness, _WILDEST)], axis=2)
         troubled, alarmed = taken & ~calm, state.alarmed[devices]
-        if alarmed.any():
+        if np.count_nonzero(alarmed):
             # A channel that is aside must not teach the baseline its fault.
             terms[..., width:][:, state.aside[devices]] = 1.0
             statistics = statistics * state.armed[devices]
             troubled |= taken & alarmed
-        if troubled.any():
+        if np.count_nonzero(troubled):
             these = np.flatnonzero(troubled.any(axis=0))
             _raise_peaks(state.lesson, devices[these], measured.statistics[:, these] * troubled[:, these, None])
-        uncounted = np.nonzero(~counted)
+        uncounted = ~counted
         terms[uncounted] = statistics[uncounted] = 0.0
-        state.sums[devices] = total(state.sums.take(devices, axis=0), terms)
+        put_rows(state.sums, devices, total(state.sums.take(devices, axis=0), terms))
         state.calm[devices] += counted.sum(axis=0)
         _raise_peaks(state.peak, devices, statistics)
 
@@ -141,4 +141,4 @@ class Limits:
 
 
 def _raise_peaks(peaks: Floats, devices: Ints, statistics: Floats) -> None:
-    peaks[devices] = np.maximum(peaks.take(devices, axis=0), statistics.max(axis=0))
+    put_rows(peaks, devices, np.maximum(peaks.take(devices, axis=0), statistics.max(axis=0)))

@@ -70,11 +70,10 @@ class Adaptive:
         held = None if readings.held is None else readings.held.take(rows, axis=0)
         measured = checks.measure(state, devices, values, held)
         depth, stage = np.arange(len(rows))[:, None], state.stage[devices]
-        tripped = measured.statistics > state.limit.take(devices, axis=0)
-        tripped[depth >= room] = False
-        taken, stopped, calm = room, np.zeros(len(devices), bool), state.armed[devices, columns.q]
-        if tripped.any() or state.alarmed[devices].any():
-            tripped &= state.armed.take(devices, axis=0)
+        tripped, real = measured.statistics > measured.limit, depth < room
+        taken, stopped, calm = room, np.zeros(len(devices), bool), state.armed[:, columns.q][devices]
+        if np.count_nonzero(tripped[real]) or np.count_nonzero(state.alarmed[devices]):
+            tripped &= real[..., None] & state.armed.take(devices, axis=0)
             calm = calm & ~tripped.any(axis=2)
             tripped[:, stage != WATCHING, columns.residual] = False
             taken, stopped = self._first_stops(devices, measured, np.asarray(tripped.any(axis=2)), room)
@@ -82,7 +81,7 @@ class Adaptive:
         checks.advance(state, devices, values, measured, taken)
 
         due = state.count[devices] == state.due[devices]
-        if stopped.any() or due.any():
+        if np.count_nonzero(stopped | due):
             last = rows[taken - 1, np.arange(len(devices))]
             for place in np.flatnonzero(stopped | (due & (state.tripped[devices] > 0))).tolist():
                 findings += self._case(devices[place], last[place]).review(tripped[taken[place] - 1, place])

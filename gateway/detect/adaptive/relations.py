@@ -58,7 +58,7 @@ class Relations:
         self._static_t, self._off_plane_t, self._innovation_t, self._sudden_t, self._change_t = (
             each.T.copy() for each in (self._static, self._off_plane, self._innovation, self._sudden, self._change)
         )
-        self._visible = pca.visible
+        self._visible, self._ones = pca.visible, np.ones(width)
         self._inverses: dict[bytes, Floats] = {}
 
     def residuals(self, window: Floats) -> Residuals:
@@ -72,6 +72,10 @@ class Relations:
         def unpadded(product: Floats) -> Floats:
             return product.reshape(-1, width)[:count].reshape(*shape, width)
 
+        def squared_length(product: Floats) -> Floats:
+            sums: Floats = np.square(product, out=product) @ self._ones
+            return sums.ravel()[:count].reshape(shape)
+
         newest = panels[..., -width:]
         static, off_plane, innovation = (
             newest @ self._static_t,
@@ -79,7 +83,7 @@ class Relations:
             panels @ self._innovation_t,
         )
         sudden, change = innovation @ self._sudden_t, (newest - panels[..., width:-width]) @ self._change_t
-        surprise, q = (np.vecdot(each, each) for each in map(unpadded, (innovation, off_plane)))
+        surprise, q = squared_length(innovation), squared_length(off_plane)
         return Residuals(unpadded(static), unpadded(sudden), unpadded(change), surprise, q)
 
     def offsets(self, shift: Floats, aside: Bools) -> Floats:

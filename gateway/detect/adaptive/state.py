@@ -1,5 +1,6 @@
 """All that is remembered about each device, in arrays indexed by device."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from gateway.detect.adaptive.columns import Columns
 from gateway.records import Arrays, Bools, Floats, Ints, grown
 
-RECENT = 32  # readings kept for diagnosis
+RECENT = 32  # readings kept for diagnosis; a power of two
 STEP = 4  # readings on either side of a step
 BLOCK = 256  # readings between updates of the baseline
 ONLY: Ints = np.zeros(1, np.int64)  # the devices of a state that holds one
@@ -104,3 +105,17 @@ class State:
         self.start[devices] = self.count[devices]
         self.due[devices] = self.count[devices] + BLOCK
         self.calm[devices] = self.sums[devices] = self.peak[devices] = 0
+
+
+def put_rows(array: NDArray[Any], places: Ints, rows: NDArray[Any]) -> None:
+    """`array[places] = rows`, with all axes but the last as one. Both must be contiguous and of one type.
+
+    numpy copies whole items several times as fast as it indexes rows.
+    """
+    row = _row_type(array.shape[-1] * array.itemsize)
+    array.view(row).put(places, rows.view(row))
+
+
+@cache
+def _row_type(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))

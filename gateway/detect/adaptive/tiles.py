@@ -24,9 +24,10 @@ def after_gap(interval: Ints, before: Ints) -> Bools:
 
 def work_off(readings: Readings, state: State, take: Take) -> None:
     """Offers tiles until every reading is taken. None reaches past a gap, or past when its device is due."""
-    order = np.argsort(readings.device, kind="stable")
-    device = readings.device[order]
-    edges = np.concatenate([[0], np.flatnonzero(device[1:] != device[:-1]) + 1, [len(device)]])
+    order = readings.device.argsort(kind="stable")
+    device, edge = readings.device[order], np.empty(len(order) + 1, bool)
+    edge[0], edge[1:-1], edge[-1] = True, device[1:] != device[:-1], True
+    (edges,) = edge.nonzero()
     firsts, ends = edges[:-1], edges[1:]
     gaps = _gaps(state, device[firsts], readings.time[order], firsts, ends)
     width, cuts = readings.values.shape[1], []
@@ -43,7 +44,7 @@ def work_off(readings: Readings, state: State, take: Take) -> None:
                 state.forget(devices[np.isin(place, gaps) & (state.tripped[devices] == 0)])
                 room = np.minimum(room, np.append(gaps, len(order))[np.searchsorted(gaps, place, "right")] - place)
             most = min(2 * int(room.sum()) + _SPARE_ROWS, max(_CELLS // width, _DEPTH * len(devices)))
-            depth = min(int(room.max()), most // len(devices))
+            depth = min(int(room[room.argmax()]), most // len(devices))
             room = np.minimum(room, depth)
             # Any rows will do as padding, except repeats: those would make work for the check on stuck values.
             place = place + take(devices, order.take(place + np.arange(depth)[:, None], mode="wrap"), room)
@@ -53,10 +54,11 @@ def work_off(readings: Readings, state: State, take: Take) -> None:
 
 def _gaps(state: State, devices: Ints, time: Ints, firsts: Ints, ends: Ints) -> Ints:
     """The places in the sorted batch of the readings that follow a gap."""
-    earlier = np.concatenate([time[:1], time[:-1]])
-    earlier[firsts] = np.where(state.count[devices] > 0, state.time[devices], time[firsts])
+    earlier, before, lasts = np.empty_like(time), np.empty_like(time), ends - 1
+    earlier[1:] = time[:-1]
+    earlier[firsts] = np.where(state.count[devices], state.time[devices], time[firsts])
     interval = np.abs(time - earlier)
-    before = np.concatenate([interval[:1], interval[:-1]])
+    before[1:] = interval[:-1]
     before[firsts] = state.interval[devices]
-    state.time[devices], state.interval[devices] = time[ends - 1], interval[ends - 1]
-    return np.flatnonzero(after_gap(interval, before))
+    state.time[devices], state.interval[devices] = time[lasts], interval[lasts]
+    return after_gap(interval, before).nonzero()[0]
