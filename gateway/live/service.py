@@ -121,6 +121,8 @@ class Service:
             self._commit_at = now + COMMIT_EVERY
         try:
             self._save(flush or snapshot, hurry)
+            if hurry:
+                self._send(now)
             if connection and connection is not self._ignored:
                 connection.acknowledge()
             if self._promoted:
@@ -159,7 +161,7 @@ class Service:
             self._flush_at = None
         elif self._flush_at is None:
             self._flush_at = time.monotonic() + self._settings.flush
-        self._state.commit()
+        self._state.commit(hurry)
 
     def _send(self, now: float) -> None:
         for sender in self._announcer.senders:

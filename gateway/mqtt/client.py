@@ -26,6 +26,7 @@ TOO_LARGE = 0x95  # a reason code
 _FOR_EVER = 0xFFFF_FFFF
 _CHUNK = 1 << 16
 _BUDGET = 1 << 18  # bytes in one batch; the rest waits in the socket, which holds the broker back
+_SOCKET_BUFFER = 1 << 20
 _PING_AFTER, _DOUBT_AFTER = 5.0, 8.0  # seconds without a byte from the broker
 
 
@@ -162,6 +163,8 @@ class Connection(paho.Client):
     def _create_socket_connection(self) -> socket.socket:
         sock = super()._create_socket_connection()
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an alarm can wait 40 ms
+        # With the usual buffer, TCP holds the broker back while a batch gathers, and the rest comes late and in pieces.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BUFFER)
         return sock
 
 

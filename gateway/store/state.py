@@ -16,6 +16,7 @@ from gateway.store.journal import Journal
 from gateway.store.outbox import Lane, Outbox
 
 _DAMAGED, _LOCK = "damaged", "lock"
+_CHECKPOINT_PAGES = 1000  # SQLite's default
 _RESERVE = 32 << 20  # free bytes that frames must leave for the journal and for alarms
 _LEAST_QUOTA = _CRAMPED_JOURNAL = 1 << 20  # bytes, on a nearly full disk
 
@@ -64,9 +65,13 @@ class State:
         self.journal = Journal(self._database, folder / SNAPSHOT)
         self._cramped = False  # the disk has less free space than the reserve
 
-    def commit(self) -> None:
-        """Makes every change so far durable. After a DiskError they are still pending, for another try."""
+    def commit(self, hurry: bool = False) -> None:
+        """Makes every change so far durable. After a DiskError they are still pending, for another try.
+
+        In a `hurry`, SQLite leaves its checkpoint, which takes several times as long, to a later commit.
+        """
         with translated():
+            self._database.execute(f"PRAGMA wal_autocheckpoint = {0 if hurry else _CHECKPOINT_PAGES}")
             if self.journal.dirty or self.outbox.dirty:
                 self.notes.losses.outbox_full += self.outbox.shed(self._room_for_frames())
             notes = self.notes.model_dump_json().encode()
