@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+from pydantic import ConfigDict, Field, NonNegativeFloat, SecretStr, ValidationError, field_validator
 
 from gateway.detect.settings import DetectionSettings
 from gateway.errors import UserError, explain
@@ -26,10 +25,8 @@ MODEL_KEYS = ["model", "learn", "channels", "bound", "bound_sd", "max_age", "int
 ROUTE_KEYS = [*MODEL_KEYS, "topic", "format", "byte_order", "mapping", "timezone", "missing"]
 
 
-class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
-    model_config = SettingsConfigDict(
-        env_prefix=ENV_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
-    )
+class Settings(DetectionSettings, TableSettings, PayloadSettings):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
     broker: str = Field(
         "mqtt://localhost:1883",
@@ -66,9 +63,7 @@ class Settings(BaseSettings, DetectionSettings, TableSettings, PayloadSettings):
     learn: int | None = Field(
         None, ge=50, le=100_000, description="With no model yet, fit one from this many readings."
     )
-    channels: Annotated[list[str], NoDecode] = Field(
-        [], description="The channels to fit, as a,b,c; otherwise every numeric one."
-    )
+    channels: list[str] = Field([], description="The channels to fit, as a,b,c; otherwise every numeric one.")
     route: list[dict[str, Any]] = Field([], description="Tables that each give a topic its own model and settings.")
 
     id: str = Field("gateway", pattern=NAME_PATTERN, description="This gateway's level in output topics.")
@@ -132,11 +127,21 @@ def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
     from_file = _read_toml(config) if config else {}
     _refuse_unknown(list(from_file), known, str(config))
     try:
-        return Settings(**(from_file | EnvSettingsSource(Settings)() | flags))
+        return Settings(**(from_file | (_read_environment() if variables else {}) | flags))
     except ValidationError as error:
         raise UserError(
             f"Bad setting: {explain(error)}. Check the flags, {ENV_PREFIX}* and the --config file."
         ) from None
+
+
+def _read_environment() -> dict[str, Any]:
+    from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError  # 3 MB, with asyncio
+
+    class Variables(BaseSettings, Settings):
+        channels: Annotated[list[str], NoDecode] = []
+
+    try:
+        return EnvSettingsSource(Variables, env_prefix=ENV_PREFIX, env_ignore_empty=True)()
     except SettingsError as error:
         raise UserError(f"Bad {ENV_PREFIX}* variable: {error}. Write lists and tables as JSON.") from None
 

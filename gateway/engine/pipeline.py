@@ -62,14 +62,15 @@ class Pipeline(Stage):
             self.framed = min(self.framed, self.scored)
             return []
         readings = Readings.concatenate([each for each, _ in self._unframed])
-        scores = np.concatenate([each for _, each in self._unframed])
+        scores, self._unframed = np.concatenate([each for _, each in self._unframed]), []
         frames = []
         for start in range(0, count, size):
             rows = slice(start, min(start + size, count))
             payload = self.encoder.encode(readings.take(rows), scores[rows], self.stream, self.framed + start)
             frames.append(Frame(payload, rows.stop - start))
         self.framed += count
-        self._unframed = [(readings.take(slice(count, None)), scores[count:])] if count < waiting else []
+        rest = np.arange(count, waiting)  # a copy, since a slice would keep the whole in memory
+        self._unframed = [(readings.take(rest), scores[rest])] if len(rest) else []
         return frames
 
     def dump(self) -> Arrays:
