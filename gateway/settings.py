@@ -135,13 +135,15 @@ def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
 
 
 def _read_environment() -> dict[str, Any]:
-    from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError  # 3 MB, with asyncio
+    # Loaded only when needed: it brings asyncio, and takes 3 MB.
+    from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
     class Variables(BaseSettings, Settings):
+        model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True)
         channels: Annotated[list[str], NoDecode] = []
 
     try:
-        return EnvSettingsSource(Variables, env_prefix=ENV_PREFIX, env_ignore_empty=True)()
+        return EnvSettingsSource(Variables)()
     except SettingsError as error:
         raise UserError(f"Bad {ENV_PREFIX}* variable: {error}. Write lists and tables as JSON.") from None
 

@@ -88,7 +88,8 @@ class Sender:
             self._take_receipts(self._connection, now)
         if self.link.connection is not self._connection:
             self._change_connection(now)
-        if (connection := self._connection) is None:
+        connection = self._connection
+        if connection is None or not (self._flying or self._retained or self._refused or self._outbox.rows.total()):
             return
         if self._oldest and now - self._oldest.sent_at > _RECEIPT_WITHIN:
             connection.abandon("it does not confirm messages")

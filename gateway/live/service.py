@@ -47,6 +47,7 @@ class Service:
         self._promoted: dict[str, Engine] = {}  # by the model's name, until they are taken up
         self._disk_error: str | None = None
         self._stopping = False
+        self._flowing = False  # the last turn had messages, so this one most likely has too
         self._ignored: Connection | None = None  # some of its messages were not taken, so none may be acknowledged
 
         self._save(flush=True)  # the last run's work, under its own models
@@ -62,7 +63,8 @@ class Service:
 
     def _turn(self) -> None:
         began = time.monotonic()
-        wait(self._links, min(self._commit_at, self._flush_at or self._commit_at) - began)
+        if not self._flowing:
+            wait(self._links, min(self._commit_at, self._flush_at or self._commit_at) - began)
         waited, was_ready = time.monotonic() - began, self._local.ready
         messages = self._intake.step()
         for link in self._links[1:]:
@@ -88,6 +90,7 @@ class Service:
             self._look_around(now)
             self._commit(now, flush)
         self._send(now)
+        self._flowing = bool(messages)
         if messages and not (connection and connection.more):
             time.sleep(self._pacer.pause(time.monotonic()))
 

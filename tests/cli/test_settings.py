@@ -22,12 +22,21 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch
     assert (settings.id, settings.flush, settings.model, settings.format) == ("flag", 2, "file", "json")
 
 
+def test_a_variable_holds_channels_as_a_flag_does_and_a_table_as_json(monkeypatch):
+    monkeypatch.setenv("PCA_GATEWAY_CHANNELS", "a,b")
+    monkeypatch.setenv("pca_gateway_bound", '{"a": 0.5}')
+    monkeypatch.setenv("PCA_GATEWAY_ID", "")
+    settings = load_settings(None, {})
+    assert (settings.channels, settings.bound, settings.id) == (["a", "b"], {"a": 0.5}, "gateway")
+
+
 @pytest.mark.parametrize(
     ("flags", "toml", "env", "message"),
     [
         ("", "borker = 'x'", {}, "Did you mean broker?"),
         ("", "topic = a/b", {}, "line 1"),
         ("", "", {"PCA_GATEWAY_FLUHS": "1"}, "Did you mean PCA_GATEWAY_FLUSH?"),
+        ("", "", {"PCA_GATEWAY_BOUND": "a=1"}, "as JSON"),
         ("--flush soon", "", {}, "flush: Input should be a valid number"),
         ("--broker user:hunter2@host", "", {}, "must be a URL like"),
         ("--outbox-mb 1e308", "", {}, "outbox_mb: Input should be less"),

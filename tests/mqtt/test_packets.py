@@ -70,6 +70,26 @@ def test_it_reads_what_paho_reads_wherever_the_stream_is_cut(mqtt5):
     assert by_splitter([bytes([byte]) for byte in stream], mqtt5) == (expected, 2 * PINGRESP)
 
 
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([b"", b"a", b"b", b"t" * 300]),
+            st.sampled_from([b"", b"1", b"2", b"x" * 130, b"x" * 17_000]),
+            st.sampled_from([0, 1, 2, 10]),
+            st.sampled_from([b"", b"\x01\x01", b"\x03" + text(b"c" * 127)]),
+        )
+    ),
+    st.booleans(),
+    st.sampled_from([3, 100, 10**7]),
+)
+def test_packets_that_begin_alike_keep_their_own_content(sent, mqtt5, size):
+    numbered = [
+        (topic, payload, flags, number * (flags > 1)) for number, (topic, payload, flags, _) in enumerate(sent, 1)
+    ]
+    stream = b"".join(publish(*each, own[3] if mqtt5 else None) for each, own in zip(numbered, sent, strict=True))
+    assert by_splitter([stream[at : at + size] for at in range(0, len(stream), size)], mqtt5) == (numbered, b"")
+
+
 def test_a_property_that_wedges_paho_is_skipped():
     stream = publish(b"t", b"1", properties=b"\x26" + text(b"k") + text("\ufeff".encode()))
     assert by_splitter([stream], True)[0] == [(b"t", b"1", 2, 7)]

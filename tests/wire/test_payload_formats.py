@@ -12,7 +12,9 @@ from hypothesis import given
 from hypothesis import settings as budget
 from hypothesis import strategies as st
 
+from gateway.errors import BadMessageError
 from gateway.records import SECOND
+from gateway.wire.payloads.times import parse_time, parse_times
 from tests.support.data import START
 from tests.support.payloads import ARRIVAL, FOLDER, JUNK, SAMPLES, batch, decoder_for, read, sample_messages
 
@@ -164,6 +166,18 @@ _PAIRS = st.lists(_CELLS, min_size=2, max_size=2)
 _DOCUMENTS = _PAIRS | st.fixed_dictionaries(
     {}, optional={"ts": _STAMPS, "time": _STAMPS, "values": _PAIRS, "a": _CELLS, "b": _CELLS}
 )
+
+
+@given(st.lists(st.floats(0, 4e9) | st.integers(10**11, 10**13) | _STAMPS, max_size=3), st.sampled_from([1.7e9, 2e12]))
+def test_many_times_at_once_read_as_each_does_alone(odd, usual):
+    stamps = [usual + step / 7 for step in range(10)] + odd
+    try:
+        expected = [parse_time(stamp) for stamp in stamps]
+    except BadMessageError:
+        with pytest.raises(BadMessageError):
+            parse_times(stamps, None)
+    else:
+        assert parse_times(stamps, None).tolist() == expected
 
 
 @given(st.lists(_DOCUMENTS, min_size=1, max_size=3))

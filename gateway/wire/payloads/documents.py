@@ -60,7 +60,7 @@ class JsonParser:
             for path in (mapping.readings, mapping.device, mapping.values, mapping.tag, mapping.quality)
         )
         self._value = finder(mapping.value or "value")
-        self._time = _default_time if mapping.time is None else finder(mapping.time) if mapping.time else lambda _: None
+        self._time = default_time if mapping.time is None else finder(mapping.time) if mapping.time else lambda _: None
         self._tags, self._marks = (
             _column(path, find) if find else None
             for path, find in ((mapping.tag, self._tag), (mapping.quality, self._quality))
@@ -174,7 +174,7 @@ def _splitter(pattern: str) -> Callable[[str], tuple[str | None, str | None]]:
     return split
 
 
-def _default_time(node: Any) -> Any:
+def default_time(node: Any) -> Any:
     if type(node) is dict:
         for key in TIME_KEYS:
             if (stamp := node.get(key)) is not None:

@@ -12,7 +12,7 @@ import orjson
 
 from gateway.errors import BadMessageError
 from gateway.wire.payloads.binding import PICK_ERRORS, Binding
-from gateway.wire.payloads.documents import TIME_KEYS
+from gateway.wire.payloads.documents import TIME_KEYS, default_time
 from gateway.wire.payloads.positional import BINARY, layout
 from gateway.wire.payloads.settings import Mapping, PayloadSettings
 from gateway.wire.payloads.times import parse_times
@@ -22,7 +22,7 @@ Shortcut = Callable[[Sequence[bytes]], "tuple[array[int] | None, bytes] | None"]
 
 
 def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Shortcut | None:
-    pack, pick, zone = binding.pack, binding.pick, settings.zone
+    pack, pick, zone, usual_key = binding.pack, binding.pick, settings.zone, TIME_KEYS[0]
 
     def from_binary(payloads: Sequence[bytes]) -> tuple[None, bytes] | None:
         try:
@@ -38,12 +38,12 @@ def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Sho
                 if type(values := document) is not list:
                     if type(values := document.get("values")) is not list:
                         values = pick(values or document)
-                    for key in TIME_KEYS:
-                        if (stamp := document.get(key)) is not None:
-                            break
+                    if (stamp := document.get(usual_key)) is None:
+                        stamp = default_time(document)
                 stamps.append(stamp)
                 rows.append(pack(*values))
-            return None if stamps.count(None) == len(stamps) else parse_times(stamps, zone), b"".join(rows)
+            untimed = stamps[0] is None and stamps.count(None) == len(stamps)
+            return None if untimed else parse_times(stamps, zone), b"".join(rows)
         except (ValueError, AttributeError, struct.error, BadMessageError, *PICK_ERRORS):
             return None
 

@@ -1,6 +1,7 @@
 """Timestamps as devices write them."""
 
 import re
+import struct
 from array import array
 from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
@@ -48,8 +49,8 @@ def parse_time(stamp: object, zone: tzinfo | None = None) -> int:
 def parse_times(stamps: list[Any], zone: tzinfo | None) -> "array[int]":
     """`parse_time` of each, but quicker where many are all seconds or all milliseconds."""
     if len(stamps) > _FEW:
-        with suppress(TypeError):
-            numbers = np.frombuffer(array("d", stamps))
+        with suppress(struct.error):
+            numbers = np.frombuffer(struct.pack(f"{len(stamps)}d", *stamps))
             low, high = numbers[numbers.argmin()], numbers[numbers.argmax()]
             unit = SECOND if low < _FIRST_MS else 1000
             if low > 1 and high < _EXACT / unit:  # `true` passes for 1
