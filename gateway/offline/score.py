@@ -4,7 +4,6 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,12 +58,12 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 def _while_in_order(chunks: Iterable[Readings]) -> Iterator[Readings]:
-    before: list[Readings] = []  # each device's last row
+    newest: Ints = np.zeros(0, np.int64)  # each device's time
     for readings in chunks:
-        stamps = Readings.concatenate([*before, replace(readings, values=readings.values[:, :0])])
-        if steps_back(stamps):
+        newest = grown(newest, len(readings.names), np.iinfo(np.int64).min)
+        if steps_back(readings) or (readings.time < newest[readings.device]).any():
             raise _OutOfOrderError
-        before = [stamps.take(len(stamps) - 1 - np.unique(stamps.device[::-1], return_index=True)[1])]
+        np.maximum.at(newest, readings.device, readings.time)
         yield readings
 
 
@@ -96,15 +95,17 @@ class Scorer:
                 (self.advised if change.event.severity == "advisory" else self.raised).append(change.event)
         projection, pca = outcome.projection, self._engine.model.pca
         self.over_limit += int(np.count_nonzero(projection.q > pca.q_limit))
-        return pl.select(
-            time_column(readings.time) if self._timed else pl.lit(None, TIME).alias("time"),
-            pl.Series("device", readings.names, pl.String).gather(readings.device),
-            *(pl.Series(f"score_{at + 1}", column) for at, column in enumerate(projection.scores.T)),
-            q=projection.q,
-            q_limit=pca.q_limit,
-            t2=projection.t2,
-            t2_limit=pca.t2_limit,
-        ).hstack(self._alarms.columns(readings, changes))
+        count = len(readings)
+        columns = {
+            "time": time_column(readings.time) if self._timed else pl.repeat(None, count, dtype=TIME, eager=True),
+            "device": pl.Series(readings.names, dtype=pl.String)[readings.device],
+            **{f"score_{at + 1}": column for at, column in enumerate(projection.scores.T)},
+            "q": projection.q,
+            "q_limit": np.full(count, pca.q_limit),
+            "t2": projection.t2,
+            "t2_limit": np.full(count, pca.t2_limit),
+        }
+        return pl.DataFrame(columns).hstack(self._alarms.columns(readings, changes))
 
 
 class _AlarmColumns:

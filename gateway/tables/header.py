@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from gateway.names import loose
@@ -14,6 +15,7 @@ Kind = Literal["empty", "time", "number", "text"]
 
 ROWS_SEARCHED = 200
 _CELLS_SEARCHED = 40  # of each row; more add only time
+_ONES = str.maketrans("23456789", "11111111")
 
 
 def find_header(grid: Grid, wanted: Collection[str]) -> int | None:
@@ -57,4 +59,10 @@ def _kind(cell: str) -> Kind:
         return "empty"
     if DATED.fullmatch(cell) or CLOCK.fullmatch(cell):
         return "time"
-    return "number" if parse_number(cell) or cell.lower() == "nan" else "text"
+    return "number" if _is_number(cell.translate(_ONES)) else "text"
+
+
+@lru_cache(1024)
+def _is_number(shape: str) -> bool:
+    """Of the digits only 0 has a say in this, so thousands of cells come down to a few shapes."""
+    return parse_number(shape) is not None or shape.lower() == "nan"

@@ -51,9 +51,10 @@ class NumberColumn:
     def __init__(self, label: str, sample: pl.Series) -> None:
         self._label = label
         cells = tidy(sample).drop_nulls().unique(maintain_order=True).head(50) if sample.dtype == pl.String else ()
-        numbers = [number for cell in cells if (number := parse_number(cell))]
+        parsed = {cell: number for cell in cells if (number := parse_number(cell))}
+        numbers = list(parsed.values())
         self.marks = _marks(numbers)  # the decimal marks that its cells prove
-        self.has_commas = any("," in cell for cell in cells if parse_number(cell))
+        self.has_commas = any("," in cell for cell in parsed)
         self.mark: str | None = None  # the one that decides a cell such as 1,234
         self._unit = Counter(number.unit for number in numbers).most_common(1)[0][0] if numbers else ""
 
@@ -65,7 +66,7 @@ class NumberColumn:
     def read(self, cells: pl.Series) -> tuple[pl.Series, pl.Series | None]:
         """The values, and which cells hold text instead, if any do."""
         if cells.dtype.is_numeric():
-            return cells.cast(pl.Float64), None
+            return cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64), None
         cells = tidy(cells)
         bare = cells.str.strip_suffix(self._unit).str.strip_chars_end() if self._unit else cells
         if self.mark != ".":

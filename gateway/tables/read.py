@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,7 @@ class Table:
         self.path, self._settings, self.channels = path, settings, list(channels)
         self._rows = Rows(path, settings, channels)
         self._roster = Roster(settings.max_devices)
+        self._index_of = cache(lambda name: self._roster.index(plain_name(name)))
         self._notes: list[str] = []
         roles = self._rows.roles
         self.timed = roles.time is not None
@@ -61,12 +63,11 @@ class Table:
         done = 0
         for rows in self._rows.read(self._columns, self._pieces):
             time = rows["time"].to_numpy() if self.timed else np.arange(done, done + len(rows)) * SECOND
-            cells = rows.select(map(str, self._columns))
+            cells = rows[list(map(str, self._columns))]
             blank = cells.select(pl.all().is_null()).to_numpy() if self._pieces else None
             done += len(rows)
-            yield Readings(
-                self._roster.names, self._devices(rows), time, self._usable(cells.to_numpy(order="c")), blank
-            )
+            values = np.ascontiguousarray(cells.to_numpy())  # numpy turns columns into rows faster than polars
+            yield Readings(self._roster.names, self._devices(rows), time, self._usable(values), blank)
 
     def whole(self) -> Readings:
         """Every reading: in the file's order, or in order of time where values had to be joined."""
@@ -210,9 +211,11 @@ class Table:
             if "device" not in rows.columns:
                 return np.full(len(rows), self._roster.index(SOLE_DEVICE))
             names = rows["device"].unique(maintain_order=True)
-            index = np.array([self._roster.index(plain_name(name)) for name in names], np.int64)
+            index = np.array([self._index_of(name) for name in names.to_list()], np.int64)
         except BadMessageError as error:
             raise UserError(f"{self.path}: {error}. Check its column of devices.") from None
+        if len(index) == 1:
+            return index.repeat(len(rows))
         return index.take(rows["device"].cast(pl.Enum(names)).to_physical().to_numpy())
 
     def _usable(self, values: Floats) -> Floats:

@@ -15,11 +15,10 @@ from gateway.settings import Settings
 from gateway.tables.columns import OwnTimesError, find_roles
 from gateway.tables.numbers import NumberColumn, agree_on_marks, tidy
 from gateway.tables.progress import Progress
-from gateway.tables.source import open_source
+from gateway.tables.source import HEAD_ROWS, open_source
 from gateway.tables.times import TimeColumn
 from gateway.tables.write import FORMULA
 
-_HEAD_ROWS = 2000
 _SUMMARY = r"(?i)^(grand |sub)?(totals?|sum|summe|average|avg|mean|median|min(imum)?|max(imum)?|count)\b"
 _LOST_SHARE, _LOST_ROWS = 0.05, 10  # past both, rows without a time or a device are a misreading, not strays
 
@@ -28,7 +27,7 @@ class Rows:
     def __init__(self, path: Path, settings: Settings, wanted: Sequence[str]) -> None:
         self.path, self._settings = path, settings
         self._source = open_source(path, settings, wanted)
-        self.head = next(self._cells()).head(_HEAD_ROWS)
+        self.head = next(self._cells()).head(HEAD_ROWS)
         self.headed = self._source.names is not None
         self.names = [plain_name(name) for name in self._source.names or [""] * self.head.width]
         try:
@@ -85,12 +84,14 @@ class Rows:
             {key: values for key, (values, _) in read.items()}
             | {role: tidy(cells[str(at)]) for role, at in labels.items() if at is not None}
         )
-        empty = rows.select(pl.all_horizontal(pl.col(*read).is_null())).to_series()
+        empty = pl.repeat(False, len(rows), eager=True)
+        if all(values.has_nulls() for values, _ in read.values()):
+            empty = rows.select(pl.all_horizontal(pl.col(*read).is_null())).to_series()
         faults = {}
         if self._times:
-            series = rows.select(pl.selectors.by_name("device", "tag", require_all=False))
+            series = rows[[role for role in ("device", "tag") if role in rows.columns]]
             time = self._times.read(self._stamps(cells), series.row if series.width else lambda _: None)
-            rows = rows.with_columns(time=time)
+            rows = rows.hstack([time])
             faults["no readable time"] = time.is_null()
         elif cells["0"].dtype == pl.String:
             faults["a summary"] = cells["0"].str.contains(_SUMMARY).fill_null(False)

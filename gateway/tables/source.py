@@ -21,6 +21,7 @@ from gateway.tables.text import TextFile
 
 Chunks = Iterator[tuple[pl.DataFrame, float]]  # each with the share of the file read so far
 
+HEAD_ROWS = 2000  # from which the roles and the notation of the columns are learnt
 _JSON = re.compile(r'\s*(.*\n)?\s*(\[\s*)?\{\s*"')  # a stray first line is then reported as bad JSON
 _CHUNK_CELLS = 1_000_000
 _SNIFFED = 50_000  # characters
@@ -75,10 +76,12 @@ def _delimited(text: TextFile, wanted: Collection[str]) -> Source:
 
     grid = list(split("".join(lines)))
     names, skipped, width = _heading(text.path, grid, wanted)
+    # The first chunk is read once more for its head, so it is short if it still holds that.
+    short_start = text.start.count("\n") > 2 * HEAD_ROWS
 
     def chunks(floats: Collection[str]) -> Chunks:
         row = 0
-        for block, done in text.blocks():
+        for block, done in text.blocks(short_start):
             if row == 0:
                 reader = io.StringIO(block)
                 row = len(list(islice(csv.reader(reader, delimiter=separator, skipinitialspace=True), skipped)))

@@ -20,9 +20,9 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
         self.encoding = encoding or ""
-        self.start = next(self.blocks(_START), ("", 1.0))[0]
+        self.start = next(self.blocks(short_start=True), ("", 1.0))[0]
 
-    def blocks(self, size: int = _BLOCK) -> Iterator[tuple[str, float]]:
+    def blocks(self, short_start: bool = False) -> Iterator[tuple[str, float]]:
         """Each block, with line feeds for line ends, and the share of the file read so far."""
         total = max(self.path.stat().st_size, 1)
         try:
@@ -31,9 +31,10 @@ class TextFile:
                 if not self.encoding:
                     self.encoding = _encoding_of(file.read(_START))
                     file.seek(0)
-                text = io.TextIOWrapper(file, self.encoding)
+                text, size = io.TextIOWrapper(file, self.encoding), _START if short_start else _BLOCK
                 while block := text.read(size):
                     yield (block + self._rest_of_row(text, block)).removeprefix("\ufeff"), raw.tell() / total
+                    size = _BLOCK
         except UnicodeError:
             raise UserError(
                 f"{self.path} is not text in {self.encoding}. Save it as CSV in UTF-8, "

@@ -11,6 +11,7 @@ import polars as pl
 from gateway.errors import UserError
 from gateway.records import EPOCH, SECOND, Ints
 from gateway.tables.numbers import NumberColumn, tidy
+from gateway.tables.runs import by_runs, repeats
 
 _DAY = 86_400 * SECOND
 _QUARTER = 900 * SECOND  # clocks change on a quarter of an hour
@@ -67,17 +68,24 @@ class TimeColumn:
 
     def read(self, cells: pl.Series, series: Callable[[int], Hashable]) -> pl.Series:
         """Null where a cell is no time. `series` tells which device or tag a row belongs to."""
+        times, local = by_runs(self._parse, cells) if repeats(cells) else self._parse(cells)
+        rows = local.arg_true().to_numpy()
+        self.zoneless |= len(rows) > 0
+        if len(rows) and self._zone is not UTC:
+            times = times.scatter(rows, self._to_utc(times.gather(rows).to_numpy(), lambda at: series(int(rows[at]))))
+        return times
+
+    def _parse(self, cells: pl.Series) -> pl.DataFrame:
+        """The times as written, and which of them are local."""
         if cells.dtype.is_temporal():
             zoned = getattr(cells.dtype, "time_zone", None) is not None
             times, local = cells.dt.epoch("us"), pl.repeat(not zoned, len(cells), eager=True)
         else:
             times, local = self._from_numbers(cells) if self._numbers else self._from_text(cells)
-        times = times.set(~times.is_between(-_LAST, _LAST).fill_null(True), None)
-        rows = (local & times.is_not_null()).arg_true().to_numpy()
-        self.zoneless |= len(rows) > 0
-        if len(rows) and self._zone is not UTC:
-            times = times.scatter(rows, self._to_utc(times.gather(rows).to_numpy(), lambda at: series(int(rows[at]))))
-        return times
+        time = pl.col("time")
+        plausible = time.is_between(-_LAST, _LAST).fill_null(False)
+        parsed = pl.DataFrame({"time": times, "local": local})
+        return parsed.select_seq(pl.when(plausible).then(time), pl.col("local") & plausible)
 
     def _count_from(self, sample: pl.Series) -> None:
         self._numbers = NumberColumn(self._label, sample)

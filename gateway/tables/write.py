@@ -7,12 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
-import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from gateway.errors import UserError
 from gateway.records import Ints
+from gateway.tables.runs import by_runs, repeats
 
 Write = Callable[[pl.DataFrame], None]
 
@@ -20,7 +20,6 @@ TIME = pl.Datetime("us", "UTC")
 _RFC3339 = "%Y-%m-%dT%H:%M:%S%.fZ"
 _JSON_LINES = (".jsonl", ".ndjson")
 _UNWRITTEN = (".xlsx", ".xls", ".ods", ".json", ".gz", ".zip")  # names that CSV content would belie
-_GLANCE = 256  # rows that show whether a column repeats
 FORMULA = r"[=+\-@\t\r]"  # how a cell starts that a spreadsheet would run
 
 
@@ -80,8 +79,7 @@ def text_writer(file: IO[bytes], suffix: str, header: bool = True) -> Write:
         if suffix in _JSON_LINES:
             rows.with_columns(cs.datetime().dt.strftime(_RFC3339)).write_ndjson(file)
         else:
-            rows = rows.with_columns(_as_text(column) for column in rows.select(cs.string()))
-            rows = rows.with_columns(map(_spelled_once, rows.select(cs.datetime() | cs.by_dtype(pl.Float64))))
+            rows = pl.DataFrame([_for_csv(cells) for cells in rows])
             if first:
                 rows.columns = _as_text(pl.Series(rows.columns)).to_list()
             separator = "\t" if suffix == ".tsv" else ","
@@ -92,20 +90,22 @@ def text_writer(file: IO[bytes], suffix: str, header: bool = True) -> Write:
     return write
 
 
+def _for_csv(cells: pl.Series) -> pl.Series:
+    """Formatting is most of the cost of writing, so a value that repeats is formatted once."""
+    if cells.dtype == pl.String:
+        return _as_text(cells)
+    if cells.dtype == TIME:
+        cells = cells.cast(pl.Datetime("us"))  # the same digits, without a look at the zone for each
+        return by_runs(lambda times: times.dt.strftime(_RFC3339), cells) if repeats(cells) else cells
+    if cells.dtype == pl.Float64 and repeats(cells):
+        return by_runs(lambda numbers: numbers.cast(pl.String), cells)
+    return cells
+
+
 def _as_text(cells: pl.Series) -> pl.Series:
     """A leading apostrophe makes a spreadsheet show a cell, not run it."""
     risky = cells.count() and cells.unique().str.contains(f"^{FORMULA}").any()
     return cells.str.replace(f"^({FORMULA})", "'$1") if risky else cells
-
-
-def _spelled_once(cells: pl.Series) -> pl.Series:
-    """Formatting is most of the cost of writing, so a value that repeats, as a fleet's times do, is formatted once."""
-    head = cells.head(_GLANCE).to_physical().to_numpy()
-    if np.count_nonzero(head[1:] == head[:-1]) < 0.75 * _GLANCE:
-        return cells
-    runs = cells.rle().struct.unnest()
-    values = runs["value"].dt.strftime(_RFC3339) if cells.dtype.is_temporal() else runs["value"].cast(pl.String)
-    return values.gather(np.repeat(np.arange(len(runs)), runs["len"].to_numpy())).alias(cells.name)
 
 
 @contextmanager
