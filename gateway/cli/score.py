@@ -25,7 +25,8 @@ def command(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write: .csv, .tsv, .jsonl or .parquet.")],
 ) -> None:
     """Score a file of readings, as the service would."""
-    bytes(30 << 20)  # as in `main`, for a chunk's arrays; glibc follows this up to 32 MiB
+    # Once glibc has freed a block this large (32 MiB at most), it reuses a chunk's arrays instead of mapping new pages.
+    bytes(30 << 20)
     model = Registry(settings.models).load(settings.model)
     settings = settings.of_model(model.name)
     table = Table(data, settings, model.channels)

@@ -83,25 +83,24 @@ def _delimited(text: TextFile, wanted: Collection[str]) -> Source:
         row = 0
         for block, done in text.blocks(short_start):
             if row == 0:
-                reader = io.StringIO(block)
+                reader = io.StringIO(block.decode())
                 row = len(list(islice(csv.reader(reader, delimiter=separator, skipinitialspace=True), skipped)))
-                block = reader.read()
+                block = reader.read().encode()
             cells = _parse_quickly(block, separator, width, floats)
             if cells is None:
-                cells = _frame(text.path, list(split(block)), width, row + 1)
+                cells = _frame(text.path, list(split(block.decode())), width, row + 1)
             row += len(cells)
             yield cells, done
 
     return Source(names, chunks, skipped + 1, separator)
 
 
-def _parse_quickly(block: str, separator: str, width: int, floats: Collection[str]) -> pl.DataFrame | None:
+def _parse_quickly(block: bytes, separator: str, width: int, floats: Collection[str]) -> pl.DataFrame | None:
     """None if the block needs the slower reader, which takes stray quotes and aligned columns, and counts rows."""
-    content = block.encode()
     for numeric in (floats, ()) if separator != " " and width > 1 else ():
         schema = {str(at): pl.Float64 if str(at) in numeric else pl.String for at in range(width)}
         with suppress(pl.exceptions.PolarsError):
-            return pl.read_csv(content, has_header=False, separator=separator, schema=schema, missing_columns="insert")
+            return pl.read_csv(block, has_header=False, separator=separator, schema=schema, missing_columns="insert")
     return None
 
 
@@ -177,7 +176,7 @@ def _json(text: TextFile) -> Source:
     def frames() -> Chunks:
         with _explained(text.path, "JSON Lines"):
             if text.start.lstrip().startswith("["):
-                content = "".join(block for block, _ in text.blocks())
+                content = b"".join(block for block, _ in text.blocks())
                 yield pl.read_json(_strict(content), infer_schema_length=None), 1.0
                 return
             for block, done in text.blocks():
@@ -187,11 +186,11 @@ def _json(text: TextFile) -> Source:
     return _typed(frames)
 
 
-def _strict(json: str) -> bytes:
+def _strict(json: bytes) -> bytes:
     """Python writes NaN and Infinity into JSON, which has neither."""
-    if "NaN" in json or "Infinity" in json:
-        json = re.sub(r"(?<=[:,\[])\s*(NaN|-?Infinity)(?=\s*[,\]}])", "null", json)
-    return json.encode()
+    if b"NaN" in json or b"Infinity" in json:
+        json = re.sub(rb"(?<=[:,\[])\s*(NaN|-?Infinity)(?=\s*[,\]}])", b"null", json)
+    return json
 
 
 def _typed(frames: Callable[[], Chunks]) -> Source:
