@@ -34,8 +34,8 @@ def score_table(table: Table, model: Model, settings: DetectionSettings, out: Pa
     if table.streams and not is_stream(out):
         with suppress(_OutOfOrderError), table_writer(out, [table.path]) as write:
             scorer = Scorer(model, settings, table.timed)
-            for rows in _ahead(map(scorer.score, _ahead(_while_in_order(table.chunks())))):
-                write(rows)
+            for readings, changes in _ahead(map(scorer.judge, _ahead(_while_in_order(table.chunks())))):
+                write(scorer.tabulate(readings, changes))
             return scorer
     with table_writer(out, [table.path]) as write:
         readings, scorer, parts = table.whole(), Scorer(model, settings, table.timed), []
@@ -85,15 +85,23 @@ class Scorer:
         return Counter(each for each in conditions if each in ("learning", "stopped"))
 
     def score(self, readings: Readings) -> pl.DataFrame:
-        outcome = self._engine.process(readings)
+        return self.tabulate(*self.judge(readings))
+
+    def judge(self, readings: Readings) -> tuple[Readings, list[Change]]:
+        """The first half of `score`, and the slowest step for a single device, so it gets a thread to itself."""
+        changes = self._engine.monitor.observe(readings)
         self._engine.monitor.tick(0.0, 0)
-        changes = [change for change in outcome.changes if change.event.severity != "advisory"]
+        return readings, changes
+
+    def tabulate(self, readings: Readings, changes: list[Change]) -> pl.DataFrame:
+        """The second half. It shares nothing that changes with the first."""
         self.rows += len(readings)
         self._devices = max(self._devices, int(readings.device.max(initial=-1)) + 1)
-        for change in outcome.changes:
+        for change in changes:
             if change.event.state == "raised":
                 (self.advised if change.event.severity == "advisory" else self.raised).append(change.event)
-        projection, pca = outcome.projection, self._engine.model.pca
+        pca = self._engine.model.pca
+        projection = pca.project(readings.values)
         self.over_limit += int(np.count_nonzero(projection.q > pca.q_limit))
         count = len(readings)
         columns = {
@@ -105,7 +113,8 @@ class Scorer:
             "t2": projection.t2,
             "t2_limit": np.full(count, pca.t2_limit),
         }
-        return pl.DataFrame(columns).hstack(self._alarms.columns(readings, changes))
+        alarms = [change for change in changes if change.event.severity != "advisory"]
+        return pl.DataFrame(columns).hstack(self._alarms.columns(readings, alarms))
 
 
 class _AlarmColumns:
