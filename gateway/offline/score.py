@@ -22,7 +22,7 @@ from gateway.tables.write import TIME, is_stream, table_writer, time_column
 
 T = TypeVar("T")
 _CHUNK_CELLS = 1 << 19
-_AHEAD = 3  # chunks; keeps both cores busy when one stage is briefly slow
+_AHEAD = 2  # chunks; keeps both cores busy when one stage is briefly slow
 
 
 class _OutOfOrderError(Exception):

@@ -6,7 +6,9 @@ import pytest
 
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
-from gateway.offline.score import Scorer
+from gateway.offline.score import Scorer, score_table
+from gateway.settings import Settings
+from gateway.tables.read import Table
 from tests.support.data import readings_of
 
 
@@ -28,3 +30,17 @@ def test_each_row_shows_its_devices_newest_alarm_however_the_file_is_cut(model, 
     assert table.select("alarm", "kind", "channel").rows() == expected
     assert {"ch05", "ch10"} <= set(table["channel"])
     np.testing.assert_array_equal(table["q"], model.pca.project(values).q)
+
+
+@pytest.mark.parametrize(("seconds", "notes"), [([5, 1, 5, 2], 0), ([5, 1, 6, 0], 1)])
+def test_a_step_back_between_chunks_is_noticed_only_within_a_device(
+    model, array, tmp_path, monkeypatch, seconds, notes
+):
+    rows = pl.DataFrame({"time": np.add(seconds, 1773129600), "device": ["a", "b", "a", "b"]})
+    rows.hstack(pl.DataFrame(array.sample(4), list(model.channels), orient="row")).write_csv(tmp_path / "in.csv")
+    table = Table(tmp_path / "in.csv", Settings(), model.channels)
+    whole = table.whole()
+    monkeypatch.setattr(table, "chunks", lambda: (whole.take(slice(at, at + 1)) for at in range(4)))
+
+    assert score_table(table, model, DetectionSettings(), tmp_path / "out.csv").rows == 4
+    assert sum("out of order" in note for note in table.notes) == notes

@@ -258,3 +258,12 @@ def test_a_slow_tag_among_fast_ones_is_held_but_one_that_dies_is_missing(read):
 
     assert last_tag(range(0, 60, 10)).tolist() == [n // 10 * 10 % 7 for n in range(60)]
     assert np.isnan(last_tag(range(6))[6:]).all()
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M", "%s"])
+def test_times_that_a_fleet_shares_are_read_like_any_others(read, form):
+    stamps = [*FRAME["time"].dt.strftime(form), "", "soon"]
+    rows = [f"{stamp},p{n},1,2\n" for stamp in stamps for n in range(300 if stamp[:1].isdigit() else 2)]
+    table, readings = read("time,device,a,b\n" + "".join(rows))
+    assert readings.time.tolist() == np.repeat(TIMES, 300).tolist()
+    assert "Left out 4 rows: 902, 903, 904, 905 (no readable time)." in table.notes
