@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.detect.adaptive.scans import cusum, sliding, streak
+from gateway.detect.adaptive.scans import accumulate, cusum, highest, sliding, streak
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.fitting import Training, fit_model
@@ -137,3 +137,10 @@ def test_scans_equal_their_plain_loops(steps, start, width):
     assert cusum(starts, column.copy())[:, -1].tolist() == sums[1:]
     assert streak(starts, column > -3)[:, -1].tolist() == runs[1:]
     assert sliding(np.maximum, column, 4)[:, -1].tolist() == [max(steps[at : at + 4]) for at in range(len(steps) - 3)]
+
+
+@pytest.mark.parametrize("shape", [(256, 1, 34), (48, 3, 5), (33, 1, 6), (32, 20, 34)])
+def test_scans_of_floats_give_the_same_bits_whatever_the_tiles_shape(shape):
+    start, *steps = rows = np.random.default_rng(0).normal(size=(shape[0] + 1, *shape[1:]))
+    np.testing.assert_array_equal(accumulate(np.add, start, np.array(steps)), rows.cumsum(axis=0)[1:])
+    np.testing.assert_array_equal(highest(np.array(steps)), np.max(steps, axis=0))

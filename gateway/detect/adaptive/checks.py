@@ -13,6 +13,7 @@
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ from numpy.typing import NDArray
 
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.columns import Columns
-from gateway.detect.adaptive.relations import LAGS, Relations, windows
-from gateway.detect.adaptive.scans import accumulate, cusum, sliding, streak
+from gateway.detect.adaptive.relations import LAGS, Relations
+from gateway.detect.adaptive.scans import accumulate, cusum, highest, sliding, streak
 from gateway.detect.adaptive.state import BLOCK, RECENT, STEP, State, put_rows
 from gateway.pca.projection import Pca
 from gateway.records import Bools, Floats, Ints
@@ -38,12 +39,11 @@ _RESET = -(2**40)
 _PAST = np.arange(-2 * STEP, 0)[:, None]  # the readings before a tile that the checks need
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Measured:
     """Every array begins (depth, devices). A channel that is aside keeps its own residual here."""
 
-    statistics: Floats  # (..., columns), never negative
-    limit: Floats  # (devices, columns) what they are held against
+    limit: Floats  # (devices, columns) what the statistics are held against
     centred: Floats  # (..., channels), with what is missing or aside filled in
     static: Floats  # (..., channels)
     change: Floats  # (..., channels); NaN unless the channel is in this reading and the last
@@ -54,6 +54,27 @@ class Measured:
     scaled: Floats  # the averages as `State.smooth` holds them
     runs: Ints
     last: Floats
+
+    @cached_property
+    def statistics(self) -> Floats:
+        """(..., columns), never negative."""
+        statistics: Floats = np.concatenate(self._signed(), axis=2)
+        np.abs(statistics, out=statistics)
+        return statistics
+
+    def peaks(self) -> Floats:
+        """(devices, columns) the highest statistics. A quiet tile needs no more, so it is spared joining them all."""
+        if "statistics" in vars(self):
+            return highest(self.statistics)
+        return np.concatenate([highest(np.abs(part)) for part in self._signed()], axis=1)
+
+    def leave_out(self, readings: Bools) -> None:
+        """Makes these (depth, devices) readings trip nothing and teach nothing."""
+        places = readings.nonzero()
+        self.statistics[places] = self.centred[places] = self.roughness[places] = 0.0
+
+    def _signed(self) -> list[NDArray[Any]]:
+        return [self.runs, self.step, self.sudden, self.averages]
 
 
 class Checks:
@@ -88,7 +109,7 @@ class Checks:
         averages = self.neutral[self.columns.smoothed] if averages is None else averages
         state.smooth[devices] = averages / self._decay[state.count[devices] - state.start[devices]]
 
-    def next_block(self, state: State, devices: Ints) -> None:
+    def next_block(self, state: State, devices: Ints | int) -> None:
         state.smooth[devices] = self.averages(state, devices)
         state.begin_block(devices)
 
@@ -111,11 +132,10 @@ class Checks:
         rows -= state.centre.take(devices, axis=0)
         aside, unknown = state.aside.take(devices, axis=0), np.isnan(rows)
         incomplete, faults = np.count_nonzero(unknown), np.count_nonzero(aside)
-        window = windows(np.where(aside, np.nan, rows) if faults else rows)
-        if incomplete or faults:
-            self.relations.fill(window.reshape(-1, window.shape[-1]))
-        residuals, centred = self.relations.residuals(window), window[..., -width:]
-        static, change = residuals.static, residuals.change
+        known = np.where(aside, np.nan, rows) if faults else rows
+        residuals = self.relations.residuals(known, incomplete=bool(incomplete or faults))
+        window, static, change = residuals.window, residuals.static, residuals.change
+        centred = window[..., -width:]
         if faults:
             own = np.nan_to_num(rows[LAGS:] - centred)
             static += own
@@ -139,11 +159,7 @@ class Checks:
         averages = scaled * self._decay.take(age, axis=0, mode="clip")
 
         runs, last = _runs(state, devices, values, unknown[LAGS:] if incomplete else None, held)
-        statistics = np.concatenate([runs, step, residuals.sudden, averages], axis=2)
-        np.abs(statistics, out=statistics)
-        return Measured(
-            statistics, limit, centred, static, change, residuals.sudden, step, roughness, averages, scaled, runs, last
-        )
+        return Measured(limit, centred, static, change, residuals.sudden, step, roughness, averages, scaled, runs, last)
 
     def advance(self, state: State, devices: Ints, values: Floats, measured: Measured, taken: Ints) -> None:
         """Moves each device past its first `taken` readings of the tile."""

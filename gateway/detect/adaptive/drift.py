@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gateway.detect.adaptive.checks import Checks
-from gateway.detect.adaptive.state import State
+from gateway.detect.adaptive.state import State, index_of
 from gateway.detect.findings import Finding, Suspect
 from gateway.records import Bools, Ints
 
@@ -18,16 +18,17 @@ _SINGLED_OUT = 3  # channels, before the rest are named together
 
 def advise(checks: Checks, state: State, devices: Ints, rows: Ints) -> Iterator[Finding]:
     baseline, relations = checks.baseline, checks.relations
-    shift = state.centre[devices] - state.home[devices]
-    allowed = state.leeway[devices]
-    louder = state.noise[devices] / baseline.noise
-    alone = np.maximum(np.abs(shift) / np.maximum(_FAR, allowed), (louder - 1) / (_LOUDER - 1))
-    alone = np.maximum(alone, state.usual[devices, checks.columns.level] / (_WIDER * allowed))
-    known = state.drifted[devices] >= 0
-    named: Bools = known | (alone > 1)
+    at = index_of(devices)
+    shift, allowed = state.centre[at] - state.home[at], state.leeway[at]
+    louder = state.noise[at] / baseline.noise
+    alone = np.maximum(np.abs(shift) / np.maximum(_FAR, allowed), (louder - 1.0) / (_LOUDER - 1))
+    alone = np.maximum(alone, state.usual[at, checks.columns.level] / (_WIDER * allowed))
+    known = state.drifted[at] >= 0
+    named: Bools = known | (alone > 1.0)
     offsets = relations.offsets(shift, named)
-    if not (named | (np.abs(offsets) > allowed)).any():
+    if not np.count_nonzero(named | (np.abs(offsets) > allowed)):
         return
+    shift, allowed, known, named, offsets = np.atleast_2d(shift, allowed, known, named, offsets)
     # One channel's drift shows in its neighbours' residuals too, so name the worst and look again.
     for turn in range(_SINGLED_OUT + 1):
         over = (np.abs(offsets) > allowed) & ~named

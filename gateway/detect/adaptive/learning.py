@@ -46,9 +46,9 @@ class Opening:
         """Whether a change in the whole process was there from the start."""
         checks, limit = self.checks, self.state.limit[self.device]
         # The averages take a while to climb, so ask where the first readings would have taken them.
-        held = checks.relations.residuals(np.tile(self.offset, LAGS + 1))
+        held = checks.relations.residuals(np.tile(self.offset, (LAGS + 1, 1)))
         level = (np.abs(held.static) / limit[checks.columns.level]).max()
-        q = held.q / checks.baseline.typical[1] / limit[checks.columns.q]
+        q = held.q[0] / checks.baseline.typical[1] / limit[checks.columns.q]
         return bool(self.state.tripped[self.device] <= _EARLY or max(level, q) > _NEARLY)
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gateway.detect.adaptive.checks import LEVEL_RATE, ROUGHEST, Checks, Measured
-from gateway.detect.adaptive.scans import total
-from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, WATCHING, State, put_rows
+from gateway.detect.adaptive.scans import highest, total
+from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, WATCHING, State, index_of, put_rows
 from gateway.records import Bools, Floats, Ints
 
 # A limit is this many times as far from its check's neutral value as the check has been in health.
@@ -32,6 +32,8 @@ class Limits:
         self._margin = np.minimum(checks.columns.row(**MARGINS), _STEADY_MARGIN if self._baseline.steady else np.inf)
         flicker = 1.5 * self._baseline.resolution  # the last digit changing is never a fault
         self._least = checks.columns.row(step=flicker, spike=flicker, level=flicker)
+        self._most = np.full(checks.columns.count, np.inf)
+        self._most[checks.columns.noise] = 0.85 * ROUGHEST
 
     def new_device(self) -> State:
         state = self._checks.new_device()
@@ -43,46 +45,55 @@ class Limits:
         return state
 
     def set(self, state: State, devices: Ints) -> None:
-        columns, baseline, neutral = self._columns, self._baseline, self._checks.neutral
-        louder, usual = state.noise[devices] / baseline.noise, state.usual[devices]
-        floor = baseline.floor[None].repeat(len(devices), axis=0)
-        floor[:, columns.step.start : columns.level.stop] *= np.concatenate([louder] * 3, axis=1)
-        floor[:, columns.whole] *= np.maximum(np.vecdot(louder, louder)[:, None] / columns.width, 1)
+        columns, baseline, neutral, at = self._columns, self._baseline, self._checks.neutral, index_of(devices)
+        louder, usual = state.noise[at] / baseline.noise, state.usual[at]
+        overall = np.maximum(np.vecdot(louder, louder) / columns.width, 1.0)[..., None]
+        same = np.ones(louder.shape)
+        floor = baseline.floor * np.concatenate([same, same, louder, louder, louder, same, overall, overall], axis=-1)
         # The centre is only an estimate, and its error adds to the level's.
-        behind = np.minimum(state.seen[devices, None], _CENTRE_MEMORY)
-        floor[:, columns.level] *= np.sqrt(1 + 2 / LEVEL_RATE / behind)
+        floor[..., columns.level] *= np.sqrt(1 + 2 / LEVEL_RATE / np.minimum(state.seen[at], _CENTRE_MEMORY))[..., None]
         reach = np.maximum(floor - neutral, self._margin * (usual - neutral))
         # A short history understates how far a check goes in health, most of all a slow one on wandering data.
-        learned = state.learned[devices, None]
-        reach[:, columns.whole] *= np.maximum(BLOCK / learned, 1) ** 2
-        if not baseline.steady:
-            caution = np.maximum(ENOUGH / learned, 1) ** 2
-            reach[:, columns.level] *= caution
-            reach[:, columns.q] *= caution[:, 0]
-        limit = np.maximum(neutral + self._width * reach, self._least)
-        limit[:, columns.noise] = np.minimum(limit[:, columns.noise], 0.85 * ROUGHEST)
-        limit[:, columns.runs] = _RUN_MARGIN * usual[:, columns.runs] + _SPARE_RUN
-        limit[state.stage[devices] != WATCHING, columns.residual] *= _LOOSE
-        state.limit[devices] = limit
+        if np.count_nonzero(state.learned[devices] < ENOUGH):
+            learned = state.learned[at, None]
+            reach[..., columns.whole] *= np.maximum(BLOCK / learned, 1) ** 2
+            if not baseline.steady:
+                caution = np.maximum(ENOUGH / learned, 1) ** 2
+                reach[..., columns.level] *= caution
+                reach[..., columns.q] *= caution[..., 0]
+        limit = np.minimum(np.maximum(neutral + self._width * reach, self._least), self._most)
+        limit[..., columns.runs] = _RUN_MARGIN * usual[..., columns.runs] + _SPARE_RUN
+        if np.count_nonzero(state.stage[devices] != WATCHING):
+            limit[..., columns.residual] *= np.where(state.stage[at, None] != WATCHING, _LOOSE, 1.0)
+        state.limit[at] = limit
 
-    def gather(self, state: State, devices: Ints, measured: Measured, taken: Bools, calm: Bools) -> None:
-        """Adds to the block those of the (depth, devices) readings `taken` that are `calm`. Spoils `measured`."""
-        width, counted, statistics = self._columns.width, taken & calm, measured.statistics
-        terms = np.concatenate([measured.centred, np.minimum(measured.roughness, _WILDEST)], axis=2)
-        troubled, alarmed = taken & ~calm, state.alarmed[devices]
-        if np.count_nonzero(alarmed):
-            # A channel that is aside must not teach the baseline its fault.
-            terms[..., width:][:, state.aside[devices]] = 1.0
-            statistics = statistics * state.armed[devices]
-            troubled |= taken & alarmed
+    def sift(self, state: State, devices: Ints, measured: Measured, taken: Bools, calm: Bools) -> Ints:
+        """Leaves in `measured` the (depth, devices) readings that are `taken` and `calm`, and counts them.
+
+        The peaks of the troubled ones are kept as a lesson.
+        """
+        statistics, alarmed = measured.statistics, state.alarmed[devices]
+        counted, troubled = taken & calm, taken & (~calm | alarmed)
         if np.count_nonzero(troubled):
             these = np.flatnonzero(troubled.any(axis=0))
-            _raise_peaks(state.lesson, devices[these], measured.statistics[:, these] * troubled[:, these, None])
-        uncounted = ~counted
-        terms[uncounted] = statistics[uncounted] = 0.0
-        put_rows(state.sums, devices, total(state.sums.take(devices, axis=0), terms))
-        state.calm[devices] += counted.sum(axis=0)
-        _raise_peaks(state.peak, devices, statistics)
+            peaks = highest(statistics[:, these] * troubled[:, these, None])
+            _raise_peaks(state.lesson, devices[these], peaks)
+        if np.count_nonzero(alarmed):
+            # A channel that is aside must not teach the baseline its fault.
+            measured.roughness[:, state.aside[devices]] = 1.0
+            statistics *= state.armed[devices]
+        measured.leave_out(~counted)
+        counts: Ints = counted.sum(axis=0)
+        return counts
+
+    def gather(self, state: State, devices: Ints, measured: Measured, counts: Ints, peaks: Floats) -> None:
+        """Adds to the block the readings that `measured` has not left out. `peaks` are their highest statistics."""
+        sums, width = state.sums.take(devices, axis=0), self._columns.width
+        sums[:, :width] = total(sums[:, :width], measured.centred)
+        sums[:, width:] = total(sums[:, width:], measured.roughness.clip(0.0, _WILDEST))
+        put_rows(state.sums, devices, sums)
+        _raise_peaks(state.peak, devices, peaks)
+        state.calm[devices] += counts
 
     def learn_from_alarm(self, state: State, device: int, column: int, lasted: int) -> None:
         """Widens the limits after an alarm that passed by itself, if it looks like ordinary behaviour."""
@@ -105,40 +116,46 @@ class Limits:
 
         That average is slow. To learn from the start of a fault would move the limit out of its reach.
         """
-        noise, width = self._columns.noise, self._columns.width
-        excess = self._checks.averages(state, devices)[:, width : 2 * width] - 1
-        climbing = (excess > _CLIMBING * (state.limit[devices, noise] - 1)) & state.armed[devices, noise]
-        state.deferred[devices] = climbing.any(axis=1) & ~state.deferred[devices] & (state.stage[devices] == WATCHING)
-        deferred: Bools = state.deferred[devices]
-        if deferred.any():
+        noise, width, at = self._columns.noise, self._columns.width, index_of(devices)
+        excess = self._checks.averages(state, at)[..., width : 2 * width] - 1.0
+        climbing = excess > _CLIMBING * (state.limit[at, noise] - 1.0)
+        deferred = np.zeros(len(devices), bool)
+        if np.count_nonzero(climbing):
+            may = ~state.deferred[devices] & (state.stage[devices] == WATCHING)
+            deferred = may & (climbing & state.armed[at, noise]).any(axis=-1)
             self._checks.next_block(state, devices[deferred])
+        state.deferred[devices] = deferred
         return deferred
 
     def follow(self, state: State, devices: Ints) -> None:
         """Ends the devices' blocks, and moves their baselines towards what the blocks held."""
-        columns, width = self._columns, self._columns.width
-        calm, fresh = state.calm[devices, None], state.stage[devices, None] == MEASURING
-        seen = np.maximum(np.where(fresh, 0, state.seen[devices, None]) + calm, 1)
-        sums, aside = state.sums[devices], state.aside[devices]
+        columns, width, at = self._columns, self._columns.width, index_of(devices)
+        fresh = state.stage[at] == MEASURING
+        state.learned[at] += state.calm[at]
+        state.seen[at] = np.maximum(state.seen[at] * ~fresh + state.calm[at], 1)
+        calm, seen = state.calm[at, None].astype(float), state.seen[at, None].astype(float)
+        sums, aside = state.sums[at], state.aside[at]
 
-        shift = sums[:, :width] / np.minimum(seen, _CENTRE_MEMORY)
-        excess = (sums[:, width:] - calm) / np.minimum(seen, _NOISE_MEMORY)
-        noise = state.noise[devices] * np.sqrt(np.maximum(1 + excess, 0))
-        state.centre[devices] += shift
-        state.noise[devices] = np.maximum(noise, _QUIETEST * self._baseline.noise)
-        state.seen[devices] = seen[:, 0]
-        state.learned[devices] += calm[:, 0]
+        shift = sums[..., :width] / np.minimum(seen, _CENTRE_MEMORY)
+        excess = (sums[..., width:] - calm) / np.minimum(seen, _NOISE_MEMORY)
+        state.centre[at] += shift
+        noise = state.noise[at] * np.sqrt(np.maximum(1.0 + excess, 0.0))
+        state.noise[at] = np.maximum(noise, _QUIETEST * self._baseline.noise)
 
-        usual, peak = state.usual[devices], state.peak[devices]
-        if fresh.any():
+        usual, peak = state.usual[at], state.peak[at]
+        if np.count_nonzero(fresh):
             # While learning, the level and the noise were measured against rough guesses.
-            peak[:, columns.level] -= fresh * np.abs(self._checks.relations.offsets(shift, np.zeros_like(aside)))
-            peak[:, columns.noise] *= ~fresh
-        frozen = np.concatenate([*[aside] * 6, np.zeros((len(devices), 2), bool)], axis=1)
-        state.usual[devices] = np.where(frozen, usual, np.maximum(_FADE ** (calm / BLOCK) * usual, peak))
-        state.lesson[devices] *= state.alarmed[devices, None]
-        self._checks.next_block(state, devices)
+            offsets = self._checks.relations.offsets(shift, np.zeros_like(aside))
+            peak[..., columns.level] -= fresh[..., None] * np.abs(offsets)
+            peak[..., columns.noise] *= ~fresh[..., None]
+        followed = np.maximum(_FADE ** (calm / BLOCK) * usual, peak)
+        if np.count_nonzero(aside):
+            channels = slice(columns.surprise)
+            np.copyto(followed[..., channels], usual[..., channels], where=np.tile(aside, 6))
+        state.usual[at] = followed
+        state.lesson[at] *= state.alarmed[at, None]
+        self._checks.next_block(state, at)
 
 
-def _raise_peaks(peaks: Floats, devices: Ints, statistics: Floats) -> None:
-    put_rows(peaks, devices, np.maximum(peaks.take(devices, axis=0), statistics.max(axis=0)))
+def _raise_peaks(kept: Floats, devices: Ints, peaks: Floats) -> None:
+    put_rows(kept, devices, np.maximum(kept.take(devices, axis=0), peaks))

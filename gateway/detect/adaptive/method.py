@@ -15,7 +15,7 @@ from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.cases import Case, overdue
 from gateway.detect.adaptive.checks import Checks, Measured
 from gateway.detect.adaptive.limits import Limits
-from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, SETTLING, WATCHING
+from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, SETTLING, WATCHING, index_of
 from gateway.detect.adaptive.tiles import work_off
 from gateway.detect.findings import Finding
 from gateway.pca.projection import Pca
@@ -65,31 +65,45 @@ class Adaptive:
 
     def _take(self, readings: Readings, findings: list[Finding], devices: Ints, rows: Ints, room: Ints) -> Ints:
         """Takes up to `room` of each device's (depth, devices) rows, and says how many it took."""
-        checks, state, columns = self._checks, self._state, self._checks.columns
+        checks, state = self._checks, self._state
         values = readings.values.take(rows, axis=0)
         held = None if readings.held is None else readings.held.take(rows, axis=0)
         measured = checks.measure(state, devices, values, held)
-        depth, stage = np.arange(len(rows))[:, None], state.stage[devices]
-        tripped, real = measured.statistics > measured.limit, depth < room
-        taken, stopped, calm = room, np.zeros(len(devices), bool), state.armed[:, columns.q][devices]
-        if np.count_nonzero(tripped[real]) or np.count_nonzero(state.alarmed[devices]):
-            tripped &= real[..., None] & state.armed.take(devices, axis=0)
-            calm = calm & ~tripped.any(axis=2)
-            tripped[:, stage != WATCHING, columns.residual] = False
-            taken, stopped = self._first_stops(devices, measured, np.asarray(tripped.any(axis=2)), room)
-        self._limits.gather(state, devices, measured, depth < taken, calm)
+        if room[room.argmin()] < len(rows):
+            measured.leave_out(np.arange(len(rows))[:, None] >= room)
+        stage, taken, counts = state.stage[devices], room, room
+        stops: dict[int, Bools] = {}
+        # The check on Q is disarmed while a trip is examined, and while a device settles.
+        unwell = state.alarmed[devices] | ~state.armed[:, checks.columns.q][devices]
+        if np.count_nonzero(unwell) or np.count_nonzero((peaks := measured.peaks()) > measured.limit):
+            taken, calm, stops = self._look_closer(devices, measured, room)
+            counts = self._limits.sift(state, devices, measured, np.arange(len(rows))[:, None] < taken, calm)
+            peaks = measured.peaks()
+        self._limits.gather(state, devices, measured, counts, peaks)
         checks.advance(state, devices, values, measured, taken)
 
-        due = state.count[devices] == state.due[devices]
-        if np.count_nonzero(stopped | due):
-            last = rows[taken - 1, np.arange(len(devices))]
-            for place in np.flatnonzero(stopped | (due & (state.tripped[devices] > 0))).tolist():
-                findings += self._case(devices[place], last[place]).review(tripped[taken[place] - 1, place])
-            due = state.count[devices] == state.due[devices]
-            if due.any():
-                findings += self._end_blocks(devices[due], last[due])
+        for place, tripped in stops.items():
+            findings += self._case(devices[place], rows[taken[place] - 1, place]).review(tripped)
+        (due,) = (state.count[devices] == state.due[devices]).nonzero()
+        if len(due):
+            findings += self._end_blocks(devices[due], rows[taken[due] - 1, due])
+        if stops or len(due):
             self._changed.update(devices[(state.stage[devices] == WATCHING) != (stage == WATCHING)].tolist())
         return taken
+
+    def _look_closer(self, devices: Ints, measured: Measured, room: Ints) -> tuple[Ints, Bools, dict[int, Bools]]:
+        """How many rows each device takes, and which readings are calm.
+
+        Last, by its place in the tile, each device that needs a review, with the checks that its last row tripped.
+        """
+        state, columns = self._state, self._checks.columns
+        armed = state.armed.take(devices, axis=0)
+        tripped = (measured.statistics > measured.limit) & armed
+        calm = armed[:, columns.q] & ~tripped.any(axis=2)
+        tripped[:, state.stage[devices] != WATCHING, columns.residual] = False
+        taken, stopped = self._first_stops(devices, measured, np.asarray(tripped.any(axis=2)), room)
+        stopped |= (state.tripped[devices] > 0) & (state.count[devices] + taken == state.due[devices])
+        return taken, calm, {place: tripped[taken[place] - 1, place] for place in np.flatnonzero(stopped).tolist()}
 
     def _first_stops(self, devices: Ints, measured: Measured, stop: Bools, room: Ints) -> tuple[Ints, Bools]:
         """How many rows each device takes, and whether a `stop` or a recovery ends them. Keeps the evidence so far."""
@@ -108,26 +122,28 @@ class Adaptive:
 
     def _end_blocks(self, devices: Ints, rows: Ints) -> Iterator[Finding]:
         checks, state, baseline = self._checks, self._state, self._checks.baseline
-        stage = state.stage[devices]
-        # A guess that left most of a block outside even loose limits is made again.
-        guess = (stage == SETTLING) | ((stage == MEASURING) & (state.calm[devices] < BLOCK // 2))
-        if guess.any():
-            self._settle(devices[guess])
-            devices, rows, stage = devices[~guess], rows[~guess], stage[~guess]
-        kept = ~self._limits.defer(state, devices)
-        devices, rows, stage = devices[kept], rows[kept], stage[kept]
+        unready = np.count_nonzero(state.stage[devices] != WATCHING)
+        if unready:
+            # A guess that left most of a block outside even loose limits is made again.
+            stage = state.stage[devices]
+            guess = (stage == SETTLING) | ((stage == MEASURING) & (state.calm[devices] < BLOCK // 2))
+            if guess.any():
+                self._settle(devices[guess])
+                devices, rows = devices[~guess], rows[~guess]
+        if np.count_nonzero(deferred := self._limits.defer(state, devices)):
+            devices, rows = devices[~deferred], rows[~deferred]
         if not len(devices):
             return
 
         self._limits.follow(state, devices)
-        if len(learned := devices[stage == MEASURING]):
+        if unready and len(learned := devices[state.stage[devices] == MEASURING]):
             self._start_watching(learned)
         self._limits.set(state, devices)
         # An alarm that has stayed away is trusted again.
-        state.patience[devices] = np.where(
-            state.raised[devices], state.patience[devices], np.maximum(state.patience[devices] / 2, 1)
-        )
-        if not baseline.steady and state.alarmed[devices].any():
+        at = index_of(devices)
+        if np.count_nonzero((patience := state.patience[at]) > 1.0):
+            state.patience[at] = np.where(state.raised[at], patience, np.maximum(patience / 2, 1))
+        if not baseline.steady and np.count_nonzero(state.alarmed[devices]):
             late = overdue(checks, state, devices)
             for place in np.flatnonzero(late.any(axis=1)):
                 yield from self._case(devices[place], rows[place]).give_up(late[place])

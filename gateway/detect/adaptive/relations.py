@@ -24,6 +24,7 @@ _PANEL = 48
 class Residuals:
     """Of the newest reading in each window."""
 
+    window: Floats  # (..., cells), with what was missing filled in
     static: Floats  # (..., channels) each channel, less what the other channels imply
     sudden: Floats  # (..., channels) the same, given the readings before as well
     change: Floats  # (..., channels) each channel's change since the last reading, less what the others' imply
@@ -31,10 +32,10 @@ class Residuals:
     q: Floats  # (...) the model's Q, about the device's own centre
 
 
-def windows(rows: Floats) -> Floats:
+def windows(rows: Floats, out: Floats | None = None) -> Floats:
     """(LAGS + n, ..., channels) as n windows."""
     count = len(rows) - LAGS
-    return np.concatenate([rows[lag : lag + count] for lag in range(LAGS + 1)], axis=-1)
+    return np.concatenate([rows[lag : lag + count] for lag in range(LAGS + 1)], axis=-1, out=out)
 
 
 class Relations:
@@ -61,13 +62,15 @@ class Relations:
         self._visible, self._ones = pca.visible, np.ones(width)
         self._inverses: dict[bytes, Floats] = {}
 
-    def residuals(self, window: Floats) -> Residuals:
-        """Takes complete windows, and gives the same bits however they are batched."""
-        width, shape = self.width, window.shape[:-1]
+    def residuals(self, rows: Floats, incomplete: bool = False) -> Residuals:
+        """Takes (LAGS + n, ..., channels), with NaN only if `incomplete`. Gives the same bits however it is batched."""
+        width, cells, shape = self.width, (LAGS + 1) * self.width, (len(rows) - LAGS, *rows.shape[1:-1])
         count = math.prod(shape)
-        panels = np.empty((-(-count // _PANEL), _PANEL, window.shape[-1]))
-        rows = panels.reshape(-1, window.shape[-1])
-        rows[:count], rows[count:] = window.reshape(count, -1), 0.0
+        panels = np.empty((-(-count // _PANEL), _PANEL, cells))
+        flat = panels.reshape(-1, cells)
+        window, flat[count:] = windows(rows, flat[:count].reshape(*shape, cells)), 0.0
+        if incomplete:
+            self.fill(flat[:count])
 
         def unpadded(product: Floats) -> Floats:
             return product.reshape(-1, width)[:count].reshape(*shape, width)
@@ -84,15 +87,15 @@ class Relations:
         )
         sudden, change = innovation @ self._sudden_t, (newest - panels[..., width:-width]) @ self._change_t
         surprise, q = squared_length(innovation), squared_length(off_plane)
-        return Residuals(unpadded(static), unpadded(sudden), unpadded(change), surprise, q)
+        return Residuals(window, unpadded(static), unpadded(sudden), unpadded(change), surprise, q)
 
     def offsets(self, shift: Floats, aside: Bools) -> Floats:
-        """(n, channels) how far a lasting shift puts each channel from what the channels not `aside` imply."""
+        """(..., channels) how far a lasting shift puts each channel from what the channels not `aside` imply."""
         filled = shift
-        if aside.any():
-            window = np.concatenate([np.where(aside, np.nan, shift)] * (LAGS + 1), axis=1)
-            self.fill(window)
-            filled = window[:, -self.width :]
+        if np.count_nonzero(aside):
+            window = np.concatenate([np.where(aside, np.nan, shift)] * (LAGS + 1), axis=-1)
+            self.fill(np.atleast_2d(window))
+            filled = window[..., -self.width :]
         offsets: Floats = np.matvec(self._static, filled) + (shift - filled)
         return offsets
 

@@ -9,14 +9,19 @@ from numpy.typing import NDArray
 from gateway.records import Bools, Floats, Ints
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
+_NARROW = 200  # cells in a row; with fewer, numpy spends longer on starting a row than on its cells
+_FOLD = 16  # rows
 
 
 def accumulate(operation: np.ufunc, start: _Array, steps: _Array) -> _Array:
     """`operation.accumulate`, continued from `start`. It overwrites `steps`."""
     operation(start, steps[0], out=steps[0])
     # numpy's own loop runs along time, which is slow when time is the short axis.
-    if steps[0].size < 200:
-        operation.accumulate(steps, axis=0, out=steps)
+    if steps[0].size < _NARROW:
+        # Each sum waits for the one before. Taken as complex numbers, two columns share that wait.
+        paired = operation is np.add and steps.dtype == np.float64 and steps.shape[-1] % 2 == 0
+        columns = steps.view(np.complex128) if paired else steps
+        operation.accumulate(columns, axis=0, out=columns)
     else:
         for before, row in pairwise(steps):
             operation(before, row, out=row)
@@ -26,8 +31,16 @@ def accumulate(operation: np.ufunc, start: _Array, steps: _Array) -> _Array:
 def total(start: Floats, steps: Floats) -> Floats:
     """The last row of a running sum, for rows of several cells, which numpy adds in order. It overwrites `steps`."""
     steps[0] += start
-    sums: Floats = steps.sum(axis=0)
+    sums: Floats = np.add.reduce(steps)
     return sums
+
+
+def highest(rows: Floats) -> Floats:
+    """The maximum of each cell over time. Narrow rows are first laid side by side."""
+    if len(rows) % _FOLD == 0 and rows[0].size < _NARROW:
+        rows = np.maximum.reduce(rows.reshape(-1, _FOLD, *rows.shape[1:]))
+    peaks: Floats = np.maximum.reduce(rows)
+    return peaks
 
 
 def cusum(start: Ints, steps: Ints) -> Ints:

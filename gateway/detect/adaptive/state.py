@@ -18,6 +18,14 @@ ONLY: Ints = np.zeros(1, np.int64)  # the devices of a state that holds one
 WATCHING, SETTLING, MEASURING = range(3)
 
 
+def index_of(devices: Ints) -> Ints | int:
+    """Picks the devices from a state's arrays. A plain number does so ten times as fast, and a busy device needs that.
+
+    It gives views, and drops the axis of devices: read before writing, and count axes from the end.
+    """
+    return devices.item() if len(devices) == 1 else devices
+
+
 class State:
     """A new state holds one blank device. Distances are in units of the baseline's `scale`."""
 
@@ -102,8 +110,8 @@ class State:
 
     def begin_block(self, devices: Ints | int) -> None:
         """Drops what the block has gathered. `smooth` must hold plain averages."""
-        self.start[devices] = self.count[devices]
-        self.due[devices] = self.count[devices] + BLOCK
+        self.start[devices] = count = self.count[devices]
+        self.due[devices] = count + BLOCK
         self.calm[devices] = self.sums[devices] = self.peak[devices] = 0
 
 
