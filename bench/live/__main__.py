@@ -6,6 +6,7 @@ With no argument it runs all but `soak`. `peers` needs Node.js and npm.
 import statistics
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,38 +14,45 @@ import numpy as np
 import trustme
 
 from bench.live.load import Source, encoded, publish
-from bench.live.measures import alarm_delays, feed, median_run, share_of_core, timed
+from bench.live.measures import Run, alarm_delays, feed, median_run, share_of_core, timed
 from bench.live.subjects import gateway, install_peers, peer, stage
 from bench.markdown import row, table
 from bench.proc import megabytes
 from tests.support.mqtt import free_port
 
-RATE = 15_000
+RATE, ROUNDS = 15_000, 5
 
 
 def peers():
     install_peers()
-    results = {}
-    for name in ("pca-gateway", "Node-RED", "Node.js script", "paho and numpy", "counter"):
-        with stage() as place, gateway(*place) if name == "pca-gateway" else peer(name, *place) as subject:
-            source, broker = Source(), place[1]
-            count = 1_000_000 if name in ("pca-gateway", "counter") else 300_000
-            results[name] = (
-                median_run(subject, broker, source, 10 * RATE, RATE),
-                median_run(subject, broker, source, count),
-            )
+    runs = {name: ([], []) for name in ("pca-gateway", "Node-RED", "Node.js script", "paho and numpy", "counter")}
+    with ExitStack() as stack:
+        subjects = {}
+        for name in runs:
+            folder, broker = stack.enter_context(stage())
+            subject = gateway(folder, broker) if name == "pca-gateway" else peer(name, folder, broker)
+            subjects[name] = stack.enter_context(subject), broker, Source()
+            feed(*subjects[name], 60_000)  # warms caches and compilers
+        # They take turns, since the speed of a shared machine drifts by the minute.
+        for _ in range(ROUNDS):
+            for name, (paced, _) in runs.items():
+                paced.append(feed(*subjects[name], 8 * RATE, RATE))
+        for _ in range(ROUNDS):
+            for name, (_, flat_out) in runs.items():
+                flat_out.append(feed(*subjects[name], 300_000))
+    results = {name: [Run(*np.median(each, axis=0)) for each in both] for name, both in runs.items()}
     table(
-        "CPU for each reading, medians of 3 (targets: 4x Node-RED, 2x the script, 80% of the counter's rate)",
+        f"CPU for each reading, medians of {ROUNDS} (targets: 4x Node-RED, 2x the script, 80% of the counter's rate)",
         *("", "µs at 15,000/s", "ratio", "µs flat out", "ratio", "readings/s flat out", "peak MB"),
     )
     ours = results["pca-gateway"]
-    for name, runs in results.items():
+    for name, medians in results.items():
         costs = [
             text
-            for run, own in zip(runs, ours, strict=True)
+            for run, own in zip(medians, ours, strict=True)
             for text in (f"{run.micros:.1f}", f"{run.micros / own.micros:.1f}x")
         ]
-        row(name, *costs, f"{runs[1].per_second:,.0f}", f"{runs[0].megabytes:.0f}")
+        row(name, *costs, f"{medians[1].per_second:,.0f}", f"{medians[1].megabytes:.0f}")
 
 
 def wander(values, device, step):
@@ -124,5 +132,6 @@ def soak():
         row("alarms raised", f"{service.metric('alarms_raised_total'):.0f}")
 
 
-for part in sys.argv[1:] or ("peers", "shapes", "latency", "quiet"):
-    {each.__name__: each for each in (peers, shapes, latency, quiet, soak)}[part]()
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("peers", "shapes", "latency", "quiet"):
+        {each.__name__: each for each in (peers, shapes, latency, quiet, soak)}[part]()

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 class DetectionSettings(BaseModel):
     """Each field is a flag of `run` and `score`, an environment variable and a key in gateway.toml."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     method: Literal["adaptive", "textbook"] = Field("adaptive", description="How faults are detected.")
     limits: Literal["empirical", "jackson-mudholkar"] = Field(

@@ -11,7 +11,7 @@ from gateway.engine.repeats import Repeats
 from gateway.records import Arrays, JoinRule, Readings, nest, part
 from gateway.wire.messages import UNORDERED, Messages
 from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.decoder import Decoded, Decoder, Rejection
+from gateway.wire.payloads.decoder import Contents, Decoder, Rejection
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.routing import Router
@@ -75,7 +75,7 @@ class Inlet:
             if own := part(arrays, name):
                 load(own)
 
-    def _admit(self, decoded: Decoded) -> Readings:
+    def _admit(self, decoded: Contents) -> Readings:
         readings = decoded.readings
         self._join.seed(decoded.retained)
         if not len(readings):
@@ -90,7 +90,7 @@ class Inlet:
         return self._join.take(self._roster.names)
 
 
-def _by_time(decoded: Decoded) -> Decoded:
+def _by_time(decoded: Contents) -> Contents:
     order = np.argsort(decoded.readings.time, kind="stable")
     return replace(
         decoded,

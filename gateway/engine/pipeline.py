@@ -1,5 +1,6 @@
 """The live stream of one model: messages to readings, to scores and alarms, to frames."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -32,7 +33,7 @@ class Pipeline(Stage):
         self.scored = 0  # readings in the stream so far; each one's index is its id upstream
         self.framed = framed  # how many are in frames; in a replay it is ahead of `scored`
         self._unsettled: list[Readings] = []
-        self._unframed: list[tuple[Readings, Floats]] = []
+        self._unframed: deque[tuple[Readings, Floats]] = deque()
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
         self.inlet.open(routes)
@@ -56,21 +57,11 @@ class Pipeline(Stage):
         """Encodes the settled readings that fill whole frames, or else all of them."""
         # Small frames stay in the processor's cache, but each must repeat the names of its devices.
         size = min(self.encoder.max_readings, max(_USUAL_FRAME, 10 * len(self.roster.names)))
-        waiting = self.scored - self.framed
-        count = waiting if everything else waiting - waiting % size
-        if count <= 0:
-            self.framed = min(self.framed, self.scored)
-            return []
-        readings = Readings.concatenate([each for each, _ in self._unframed])
-        scores, self._unframed = np.concatenate([each for _, each in self._unframed]), []
-        frames = []
-        for start in range(0, count, size):
-            rows = slice(start, min(start + size, count))
-            payload = self.encoder.encode(readings.take(rows), scores[rows], self.stream, self.framed + start)
-            frames.append(Frame(payload, rows.stop - start))
-        self.framed += count
-        rest = np.arange(count, waiting)  # a copy, since a slice would keep the whole in memory
-        self._unframed = [(readings.take(rest), scores[rest])] if len(rest) else []
+        self.framed, frames = min(self.framed, self.scored), []
+        while (waiting := self.scored - self.framed) >= (1 if everything else size):
+            readings, scores = self._take_unframed(min(waiting, size))
+            frames.append(Frame(self.encoder.encode(readings, scores, self.stream, self.framed), len(readings)))
+            self.framed += len(readings)
         return frames
 
     def dump(self) -> Arrays:
@@ -106,3 +97,14 @@ class Pipeline(Stage):
         if len(readings):
             self.changes += self.monitor.observe(readings)
             self._unsettled.append(readings)
+
+    def _take_unframed(self, count: int) -> tuple[Readings, Floats]:
+        parts = []
+        while count:
+            readings, scores = self._unframed.popleft()
+            if len(readings) > count:
+                self._unframed.appendleft((readings.take(slice(count, None)), scores[count:]))
+                readings, scores = readings.take(slice(count)), scores[:count]
+            parts.append((readings, scores))
+            count -= len(readings)
+        return Readings.concatenate([each for each, _ in parts]), np.concatenate([each for _, each in parts])

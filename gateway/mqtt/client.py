@@ -25,7 +25,7 @@ RECEIVE_MAXIMUM = 20_000
 TOO_LARGE = 0x95  # a reason code
 _FOR_EVER = 0xFFFF_FFFF
 _CHUNK = 1 << 16
-_BUDGET = 1 << 18  # bytes in one batch; the rest waits in the socket, which holds the broker back
+_BUDGET = 1 << 17  # bytes in one batch; the rest waits in the socket, which holds the broker back
 _SOCKET_BUFFER = 1 << 20
 _PING_AFTER, _DOUBT_AFTER = 5.0, 8.0  # seconds without a byte from the broker
 

@@ -31,6 +31,11 @@ class Endpoint:
         nodes = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in self.nodes)
         return f"{self.scheme}://{','.join(nodes)}"
 
+    @property
+    def account(self) -> tuple[str, str, str | None]:
+        """One address may serve several brokers, or tenants, told apart by path or by user."""
+        return str(self), self.path, self.username
+
     @classmethod
     def of(cls, settings: Settings, upstream: bool = False) -> Self:
         flag, flags = ("--upstream", "--upstream-") if upstream else ("--broker", "--")

@@ -72,6 +72,7 @@ class Stats:
 
     messages: int = 0
     payload_bytes: int = 0
+    scored_bytes: int = 0  # `payload_bytes` when `scored` last rose
     rejected: Counter[str] = field(default_factory=Counter)  # by reason
     scored: int = 0
     repeated: int = 0
@@ -106,13 +107,13 @@ class Stats:
     @property
     def bytes_replaced(self) -> int:
         """The payload bytes of the readings whose scores have been sent. A backlog has saved nothing yet."""
-        return round(self.payload_bytes * self.readings_sent / self.scored) if self.scored else 0
+        return round(self.scored_bytes * self.readings_sent / self.scored) if self.scored else 0
 
     def count_scored(self, model: Model, scored: Scored | None) -> None:
         """Call at each commit for each active model, with or without readings."""
         self.board.record(model, scored)
         if scored:
             self.scored += len(scored.readings)
-            self.last_scored = time.time()
+            self.scored_bytes, self.last_scored = self.payload_bytes, time.time()
             self.q_ratios.add(scored.q / model.pca.q_limit)
             self.delays.add(self.last_scored - scored.readings.time / SECOND)

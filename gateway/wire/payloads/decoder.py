@@ -31,7 +31,7 @@ class Rejection:
 
 
 @dataclass(frozen=True, slots=True)
-class Decoded:
+class Contents:
     # With `updates`, a row stands for each of those, and its one value is a checksum of the message.
     readings: Readings
     # What tells equal values apart (n,): the reading's own time, or for one that has none its packet id.
@@ -65,7 +65,7 @@ class Decoder:
         self._shortcut = shortcut_for(settings, self._binding, len(channels))
         self._devices: dict[bytes, int] = {}  # by topic, for the shortcut
 
-    def decode(self, messages: Messages, now: int) -> Decoded:
+    def decode(self, messages: Messages, now: int) -> Contents:
         batch = _Batch(now)
         if not self._take_quickly(batch, messages.topics, messages.payloads, messages.flags, messages.packet_ids):
             for topic, payload, flags, packet_id in messages.rows():
@@ -88,7 +88,7 @@ class Decoder:
             may_repeat = timed | (mark & REDELIVERED == 0)
         readings = Readings(self._roster.names, np.fromiter(batch.devices, np.int64, len(mark)), time, values)
         updates = batch.updates if self._joined else None
-        return Decoded(readings, identity, may_repeat, batch.rejections, updates, batch.retained)
+        return Contents(readings, identity, may_repeat, batch.rejections, updates, batch.retained)
 
     def _take_quickly(
         self,

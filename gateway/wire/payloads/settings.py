@@ -20,7 +20,7 @@ Format = Literal["json", "sparkplug", "senml", "influx", "numbers", Binary]
 class ReadingSettings(BaseModel):
     """These hold for payloads and tables alike, so that a model is trained on what it will score."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     timezone: str | None = Field(None, description="For times that name no zone, such as Europe/Berlin or +01:00.")
     missing: list[float] = Field([], description="A number that stands for no value, such as -9999.")
@@ -46,7 +46,7 @@ class ReadingSettings(BaseModel):
 class Mapping(BaseModel):
     """Where things are in a JSON payload. A path is keys and list positions with dots between: a.b.0"""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     readings: str | None = Field(None, description="Path to a list of readings, if a message has several.")
     device: str | None = Field(None, description="Path to the device's name; for line protocol, its tag.")
@@ -99,7 +99,7 @@ class PayloadSettings(ReadingSettings):
 class TableSettings(BaseModel):
     """What a table may leave open."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(None, description="How to read a date like 03/04/26.")
     decimal: Literal["point", "comma"] | None = Field(None, description="The decimal mark, for a number like 1,234.")
