@@ -93,25 +93,16 @@ class Connection(paho.Client):
 
     def receive(self) -> Messages:
         """Whatever has arrived, without blocking."""
-        messages, start = Messages(), self.bytes_in
-        end: str | Exception | None = None
-        try:
-            while self.bytes_in - start < _BUDGET:
-                if not (data := super()._sock_recv(_CHUNK)):
-                    end = "the broker closed the connection"
-                    break
-                self.bytes_in += len(data)
-                self._for_paho += self._splitter.feed(data, messages)
-        except BlockingIOError:
-            pass
-        except OSError as error:
-            end = error
-        except MalformedStreamError:
-            end = "what it sends is not MQTT"
-        if self.bytes_in > start:
+        messages, (data, end) = Messages(), self._read()
+        if data:
+            self.bytes_in += len(data)
             self._last_bytes_received = self._heard_at = time.monotonic()
+            try:
+                self._for_paho += self._splitter.feed(data, messages)
+            except MalformedStreamError:
+                end = "what it sends is not MQTT"
         pending = getattr(self._sock, "pending", None)  # decrypted bytes, which `poll` cannot see
-        self.more = self.bytes_in - start >= _BUDGET or bool(pending and pending())
+        self.more = len(data) >= _BUDGET or bool(pending and pending())
         while self._for_paho and self._sock:
             self.loop_read()
         if end:
@@ -135,6 +126,23 @@ class Connection(paho.Client):
         """Closes without a DISCONNECT."""
         self.end = self.end or why
         self._sock_close()
+
+    def _read(self) -> tuple[bytes, str | Exception | None]:
+        """A batch's bytes, and why the connection ended if it has. TLS and WebSockets give a message at a time."""
+        pieces, size, recv = [], 0, super()._sock_recv
+        end: str | Exception | None = None
+        try:
+            while size < _BUDGET:
+                if not (piece := recv(_CHUNK)):
+                    end = "the broker closed the connection"
+                    break
+                pieces.append(piece)
+                size += len(piece)
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            end = error
+        return b"".join(pieces), end
 
     def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> MQTTErrorCode:
         # Mosquitto answers a message over `message_size_limit` with a code that MQTT 5 does not list for
