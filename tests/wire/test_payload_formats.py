@@ -188,3 +188,20 @@ def test_the_quick_way_reads_what_the_general_way_reads(documents):
     one, other = (decoder.decode(batch(messages), 0) for decoder in (general, quick))
     assert (one.rejections, one.identity.tolist()) == (other.rejections, other.identity.tolist())
     np.testing.assert_array_equal(one.readings.values, other.readings.values)
+
+
+_LONE = _CELLS | st.fixed_dictionaries({}, optional={"ts": _STAMPS, "t": _STAMPS, "value": _CELLS, "v": _CELLS})
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abc"), _LONE.map(json.dumps) | st.sampled_from(["ON", " 4 ", "4,5", ""]))),
+    st.sampled_from([{}, {"value": "v", "time": "t"}, {"time": ""}, {"channels": {"a": "c"}}]),
+)
+def test_the_quick_way_reads_a_sensors_topic_as_the_general_way_does(sent, mapping):
+    general, quick = (decoder_for(["a", "b"], topic="p/{device}/{channel}", mapping=mapping) for _ in range(2))
+    general._lone_value = None
+    messages = [("p/d/b", "1"), *((f"p/d/{channel}", payload) for channel, payload in sent)]
+    one, other = (decoder.decode(batch(messages), 0) for decoder in (general, quick))
+    assert (one.rejections, one.identity.tolist()) == (other.rejections, other.identity.tolist())
+    np.testing.assert_array_equal(one.readings.values, other.readings.values)
+    np.testing.assert_equal(*([(*each[:3], float(each[3][0])) for each in way.updates] for way in (one, other)))

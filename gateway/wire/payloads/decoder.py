@@ -17,7 +17,7 @@ from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.reader import MessageReader
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
-from gateway.wire.payloads.shortcut import shortcut_for
+from gateway.wire.payloads.shortcut import lone_value_for, shortcut_for
 
 _REMEMBERED_TOPICS = 100_000
 _ORDINARY = frozenset(flags for flags in range(16) if not flags & RETAINED)
@@ -63,15 +63,16 @@ class Decoder:
         self._joined = settings.join is not None
         self._settings = settings
         self._shortcut = shortcut_for(settings, self._binding, len(channels))
-        self._devices: dict[bytes, int] = {}  # by topic, for the shortcut
+        self._lone_value = lone_value_for(settings)
+        # By topic, what the general way has found, for the shortcuts.
+        self._devices: dict[bytes, int] = {}
+        self._columns: dict[bytes, Sequence[int]] = {}
 
     def decode(self, messages: Messages, now: int) -> Contents:
         batch = _Batch(now)
         if not self._take_quickly(batch, messages.topics, messages.payloads, messages.flags, messages.packet_ids):
             for topic, payload, flags, packet_id in messages.rows():
-                if not (
-                    topic in self._devices and self._take_quickly(batch, (topic,), (payload,), (flags,), (packet_id,))
-                ):
+                if not (topic in self._devices and self._take_one(batch, topic, payload, flags, packet_id)):
                     try:
                         self._read(batch, topic, payload, flags, packet_id)
                     except BadMessageError as error:
@@ -112,6 +113,19 @@ class Decoder:
         batch.rows.append(quick[1])
         return True
 
+    def _take_one(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, packet_id: int) -> bool:
+        if not self._lone_value:
+            return self._take_quickly(batch, (topic,), (payload,), (flags,), (packet_id,))
+        if flags not in _ORDINARY or not (found := self._lone_value(payload)):
+            return False
+        device, (time, value) = self._devices[topic], found
+        batch.now += 1
+        batch.updates.append((device, batch.now if time is None else time, self._columns[topic], (value,)))
+        batch.devices.append(device)
+        batch.marks.append(_mark(0, packet_id, flags) if time is None else time)
+        batch.rows.append(_CHECKSUM(crc32(payload, crc32(topic))))
+        return True
+
     def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, packet_id: int) -> None:
         refuse_unread(flags, self._settings)
         problem = None
@@ -138,15 +152,22 @@ class Decoder:
                 (batch.retained if flags & RETAINED else batch.updates).append(update)
                 if flags & RETAINED:
                     continue
-            elif self._shortcut and len(topic) <= 256:
-                if len(self._devices) >= _REMEMBERED_TOPICS:
-                    self._devices.clear()
-                self._devices[topic] = device
+                if self._lone_value and list(fields or ()) == [self._reader.channel(topic)]:
+                    self._remember(topic, device, columns)
+            elif self._shortcut:
+                self._remember(topic, device, ())
             batch.devices.append(device)
             batch.marks.append(time or 0 if own else _mark(number, packet_id, flags))
             batch.rows.append(row)
         if problem:
             raise problem
+
+    def _remember(self, topic: bytes, device: int, columns: Sequence[int]) -> None:
+        if len(self._devices) >= _REMEMBERED_TOPICS:
+            self._devices.clear()
+            self._columns.clear()
+        if len(topic) <= 256:
+            self._devices[topic], self._columns[topic] = device, columns
 
 
 def refuse_unread(flags: int, settings: PayloadSettings) -> None:

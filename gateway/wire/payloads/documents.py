@@ -50,6 +50,14 @@ def finder(path: str) -> Find:
     return find if path else lambda node: node
 
 
+def value_finder(mapping: Mapping) -> Find:
+    return finder(mapping.value or "value")
+
+
+def time_finder(mapping: Mapping) -> Find:
+    return _default_time if mapping.time is None else finder(mapping.time) if mapping.time else lambda _: None
+
+
 class JsonParser:
     """`single` says that the topic names the channel, so that a payload may be one bare value."""
 
@@ -59,8 +67,7 @@ class JsonParser:
             None if path is None else finder(path)
             for path in (mapping.readings, mapping.device, mapping.values, mapping.tag, mapping.quality)
         )
-        self._value = finder(mapping.value or "value")
-        self._time = default_time if mapping.time is None else finder(mapping.time) if mapping.time else lambda _: None
+        self._value, self._time = value_finder(mapping), time_finder(mapping)
         self._tags, self._marks = (
             _column(path, find) if find else None
             for path, find in ((mapping.tag, self._tag), (mapping.quality, self._quality))
@@ -174,7 +181,7 @@ def _splitter(pattern: str) -> Callable[[str], tuple[str | None, str | None]]:
     return split
 
 
-def default_time(node: Any) -> Any:
+def _default_time(node: Any) -> Any:
     if type(node) is dict:
         for key in TIME_KEYS:
             if (stamp := node.get(key)) is not None:

@@ -37,6 +37,9 @@ class MessageReader:
             parts = [(name, time, fields and _under(channel, fields)) for name, time, fields in parts]
         return [(device if name is None else name, time, fields) for name, time, fields in parts]
 
+    def channel(self, topic: bytes) -> str | None:
+        return (self._topics.get(topic) or self._learn(topic)).channel
+
     def _learn(self, topic: bytes) -> _Topic:
         try:
             text = topic.decode()
