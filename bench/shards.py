@@ -3,65 +3,56 @@
 Run it as: python -m bench.shards
 """
 
-import os
-import re
-import subprocess
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.support.command import COMMAND
+from bench.live.load import Source
+from bench.live.measures import feed, timed
+from bench.live.subjects import gateway, stage
+from bench.markdown import row, table
+from bench.proc import cpu_seconds, megabytes
+from tests.support.command import run_command
 from tests.support.deploy import DEPLOY, ROOT
-from tests.support.mqtt import Mosquitto
+from tests.support.mqtt import until
 from tests.support.nats import PASSWORD, Cluster
 from tests.support.service import Service
 
-MODELS = ["--models", ROOT / "models"]
+
+def measure(label, gateways, brokers, count, send):
+    groups = ([each.process for each in gateways], brokers)
+    before = [sum(map(cpu_seconds, group)) for group in groups]
+    took = timed(send)
+    costs = (1e6 * (sum(map(cpu_seconds, group)) - used) / count for group, used in zip(groups, before, strict=True))
+    row(label, f"{count / took:,.0f}", *(f"{each:.1f}" for each in costs), f"{megabytes(groups[0][0], 'VmHWM'):.0f}")
 
 
-def cpu(process: subprocess.Popen[bytes]) -> float:
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def on_mosquitto(devices, rate=15_000, count=450_000):
+    with stage() as (folder, broker), gateway(folder, broker) as service:
+        source = Source(devices)
+        feed(service, broker, source, max(3 * devices, 30_000))
+        label = f"Mosquitto, {devices:,} devices"
+        measure(label, [service], [broker.process], count, lambda: feed(service, broker, source, count, rate))
 
 
-def peak_mb(process: subprocess.Popen[bytes]) -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) * 1024 / 1e6
-
-
-def feed(flags: list[object], gateways: list[Service], servers: list[subprocess.Popen[bytes]], *load: float) -> str:
-    """`load` is the devices, the readings a second from each, and how many each sends."""
-    devices, rate, rows = load
-    groups = {"gateway": [each.process for each in gateways], "broker": servers}
-    before, start = {name: sum(map(cpu, group)) for name, group in groups.items()}, time.monotonic()
-    simulate = [*COMMAND, "simulate", *flags, f"--devices={devices}", f"--rate={rate}", f"--rows={rows}"]
-    subprocess.run(list(map(str, simulate)), check=True, capture_output=True)
-    count = devices * rows
-    gateways[0].until(lambda: time.sleep(0.5) or sum(g.metric("readings_scored_total") for g in gateways) >= count)
-    costs = [
-        f"{name} {(sum(map(cpu, group)) - before[name]) / count * 1e6:.0f} µs, {max(map(peak_mb, group)):.0f} MB"
-        for name, group in groups.items()
-    ]
-    return f"{devices:,} devices, {count / (time.monotonic() - start):,.0f} readings a second: {'; '.join(costs)}"
-
-
-def on_mosquitto(folder: Path, *load: float) -> str:
-    with Mosquitto(folder) as broker, Service(folder, *MODELS, "--broker", broker.url) as gateway:
-        return "Mosquitto, " + feed(["--broker", broker.url], [gateway], [broker.process], *load)
-
-
-def on_nats(folder: Path, *load: float) -> str:
-    with Cluster(folder) as cluster, ExitStack() as stack:
+def on_nats(devices=100, rows=200):
+    with tempfile.TemporaryDirectory() as name, Cluster(folder := Path(name)) as cluster, ExitStack() as stack:
         cluster.until_ready()
         (folder / "password").write_text(PASSWORD)
         flags = ["--config", DEPLOY / "nats/gateway.toml", "--password-file", folder / "password"]
         flags += ["--broker", cluster.url(0)]
         shards = [(f"--id={n}", f"--state={n}", f"--topic=shards/{n}/{{device}}") for n in range(2)]
-        gateways = [stack.enter_context(Service(folder, *MODELS, *flags, *shard)) for shard in shards]
-        return "NATS, " + feed(flags, gateways, cluster.processes, *load)
+        gateways = [stack.enter_context(Service(folder, "--models", ROOT / "models", *flags, *each)) for each in shards]
+
+        def send():
+            run_command("simulate", *flags, f"--devices={devices}", "--rate=50", f"--rows={rows}")
+            until(lambda: sum(g.metric("readings_scored_total") for g in gateways) >= devices * rows, pause=1)
+
+        measure(f"NATS, {devices} devices on two gateways", gateways, cluster.processes, devices * rows, send)
 
 
 if __name__ == "__main__":
-    for run, *sizes in [(on_nats, 100, 50, 200), (on_mosquitto, 100, 50, 500), (on_mosquitto, 20_000, 0.4, 15)]:
-        with tempfile.TemporaryDirectory() as scratch:
-            print(run(Path(scratch), *sizes), flush=True)
+    table("Costs for sizing", "", "readings a second", "gateway, µs", "broker, µs", "a gateway's peak MB")
+    on_mosquitto(100)
+    on_mosquitto(20_000)
+    on_nats()
