@@ -7,7 +7,7 @@ follow the clock, unless the broker is seen to be waiting for one.
 
 # In seconds.
 COMMIT_EVERY = 0.5
-_LINGER_BUSY, _LINGER_QUIET = 0.017, 0.050
+_LINGER_BUSY, _LINGER_QUIET = 0.018, 0.050
 _LINGER_HELD_BACK, _AT_ONCE = 0.0005, 0.001
 
 _BUSY = 20  # messages in a batch

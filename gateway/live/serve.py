@@ -30,7 +30,7 @@ class Gateway:
         self._settings, self._plans = settings, plans_of(settings)
         self._local = Endpoint.of(settings)
         upstream = Endpoint.of(settings, upstream=True) if settings.upstream else None
-        self._upstream = upstream if upstream and upstream.account != self._local.account else None
+        self._upstream = upstream if upstream and not upstream.leads_to(self._local) else None
         self._quota = round(settings.outbox_mb * 1e6)
         self.stats = Stats(version("pca-gateway"), time.monotonic())
         self.url: str | None = None

@@ -31,10 +31,9 @@ class Endpoint:
         nodes = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in self.nodes)
         return f"{self.scheme}://{','.join(nodes)}"
 
-    @property
-    def account(self) -> tuple[str, str, str | None]:
-        """One address may serve several brokers, or tenants, told apart by path or by user."""
-        return str(self), self.path, self.username
+    def leads_to(self, other: Self) -> bool:
+        """Whether it is the same broker. One address may serve several, told apart by path or by user."""
+        return (str(self), self.path) == (str(other), other.path) and self.username in (None, other.username)
 
     @classmethod
     def of(cls, settings: Settings, upstream: bool = False) -> Self:

@@ -30,3 +30,11 @@ def test_a_password_that_breaks_the_url_is_refused_and_not_shown(password):
 def test_an_escaped_password_is_read():
     endpoint = Endpoint.of(Settings(broker="mqtt://user:123%2Fa%3Fb%23c@host"))
     assert (str(endpoint), endpoint.password) == ("mqtt://host:1883", "123/a?b#c")
+
+
+@pytest.mark.parametrize(
+    ("upstream", "same"), [("ws://host:80/a", True), ("ws://me@host/b", False), ("ws://tenant@host/a", False)]
+)
+def test_one_address_with_another_path_or_user_is_another_broker(upstream, same):
+    settings = Settings(broker="ws://me@host/a", upstream=upstream)
+    assert Endpoint.of(settings, upstream=True).leads_to(Endpoint.of(settings)) == same
