@@ -1,6 +1,7 @@
 """Reconstructing from the table that `score` writes."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,7 +34,8 @@ def reconstruct_table(path: Path, settings: Settings, out: Path | None) -> list[
     column = {name: str(names.index(name)) for name in scores + limits}
     source = Rows(path, settings, list(column))
     model, count = None, 0
-    with table_writer(out, [path]) as write:
+    with table_writer(out, [path]) as write, ThreadPoolExecutor(1) as writer:
+        writing = writer.submit(lambda: None)
         for rows in source.read(list(map(int, column.values())), pieces=False):
             marks = rows.select(**{name: column[name] for name in limits}).drop_nulls()
             model = model or _find_model(path, settings, k, marks.head(1))
@@ -41,8 +43,11 @@ def reconstruct_table(path: Path, settings: Settings, out: Path | None) -> list[
                 raise UserError(f"{path} has the scores of more than one model. Split it by q_limit.")
             values = model.pca.reconstruct(usable(rows.select(column[name] for name in scores).to_numpy()))
             time = rows.get_column("time", default=pl.repeat(None, len(rows), eager=True)).cast(TIME)
-            write(table_of(time, _devices(rows), values, model, None))
+            table = table_of(time, _devices(rows), values, model, None)
+            writing.result()  # one chunk is written while the next is read
+            writing = writer.submit(write, table)
             count += len(rows)
+        writing.result()
     assert model  # a table without rows is refused while it is read
     return [
         *source.notes,
