@@ -46,7 +46,7 @@ def assert_merged_output_is_undisturbed(receiver, listener, model, readings):
 def test_on_nats_a_killed_node_and_then_a_killed_gateway_change_nothing(
     tmp_path, stack, broker, start_service, model, array
 ):
-    # The output goes to an upstream of its own, as docs/scaling.md advises: NATS has been seen to lose a frame.
+    # The output goes to an upstream of its own, since NATS 2.9 can lose a message that has two subscribers.
     cluster = stack.enter_context(Cluster(tmp_path))
     cluster.until_ready()
     sensors, listener = cluster.client(1, "sensors"), broker.client(*OUTPUT)
