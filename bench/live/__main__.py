@@ -60,6 +60,10 @@ def wander(values, device, step):
     values += np.sin(step[:, None] / (150 + 40 * np.arange(16)) + device[:, None] + np.arange(16)) * 0.5
 
 
+def one_bias(values, device, step):
+    values[(device == 0) & (step > 100), 3] += 3
+
+
 def shapes():
     table("Other shapes, at 15,000 messages a second", "", "µs a reading", "peak MB", "scrape, ms", "live page, ms")
 
@@ -75,6 +79,7 @@ def shapes():
     for devices in (1, 100, 1000, 10_000):
         measure(f"devices: {devices:,}", Source(devices))
     measure("drifting data", Source(change=wander), training=Source(1, change=wander, seed=0))
+    measure("one device in alarm", Source(change=one_bias))
     measure("float32", Source(form="float32"), "--format", "float32")
     measure("MQTT 3.1.1", Source(), "--mqtt-version", "3.1.1")
     with TemporaryDirectory() as folder:
@@ -96,10 +101,32 @@ def shapes():
     )
 
 
+def many_biases(values, device, step):
+    values[(step > 100) & ((step + 7 * device) % 700 < 60), 3] += 3
+
+
+def lone_faults(period):
+    """A bias, a stuck channel and a dropout in turn, every `period` readings of a device, in a healthy fleet."""
+
+    def change(values, device, step):
+        turn, phase = np.divmod(step + period // 2, period)
+        faulty = (turn > 0) & (device == 13 * turn % 100) & (phase - turn % 7 < 25) & (phase >= turn % 7)
+        values[faulty & (turn % 3 == 0), 3] += 3
+        values[faulty & (turn % 3 == 1), 5] = 0.5
+        values[faulty & (turn % 3 == 2), 7] = np.nan
+
+    return change
+
+
 def latency():
-    table("From the deciding reading to its event (target: p99 25 ms)", "readings/s", "events", "median", "p99", "most")
-    delays = alarm_delays(5000, 60)
-    row("5,000", len(delays), *(f"{each:.1f} ms" for each in np.percentile(delays, [50, 99, 100])))
+    table("From the deciding reading to its event (target: p99 25 ms)", "", "events", "median", "p99", "most")
+    for label, rate, faults in (
+        ("5,000 a second, many faults", 5000, many_biases),
+        ("5,000 a second, a fault every 4 s", 5000, lone_faults(200)),
+        ("15,000 a second, a fault every 4 s", RATE, lone_faults(600)),
+    ):
+        delays = alarm_delays(rate, 60, faults)
+        row(label, len(delays), *(f"{each:.1f} ms" for each in np.percentile(delays, [50, 99, 100])))
 
 
 def quiet():

@@ -34,17 +34,13 @@ def median_run(subject, broker, source, count, rate=None, runs=3):
     return Run(*np.median([feed(subject, broker, source, count, rate) for _ in range(runs)], axis=0))
 
 
-def alarm_delays(rate, seconds):
+def alarm_delays(rate, seconds, faults):
     """Milliseconds from when a deciding reading was due to be sent until its event reached a subscriber."""
-
-    def biases(values, device, step):
-        values[(step > 100) & ((step + 7 * device) % 700 < 60), 3] += 3
-
     with stage() as (folder, broker), gateway(folder, broker):
         listener, arrivals = broker.client("pca/+/alarms/#"), []
         listener.paho.on_message = lambda _, __, message: arrivals.append((time.time(), message.payload))
         begin = time.time() + 3
-        publish(broker.port, list(encoded(Source(change=biases).packets(rate * seconds, begin, rate))), rate, begin)
+        publish(broker.port, list(encoded(Source(change=faults).packets(rate * seconds, begin, rate))), rate, begin)
         time.sleep(1)
     return np.array(
         [1e3 * (at - datetime.fromisoformat(json.loads(event)["time"]).timestamp()) for at, event in arrivals]

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from gateway.records import Arrays, Readings
+from gateway.records import Arrays, Ints, Readings
 
 Kind = Literal["bias", "spike", "stuck", "noise", "process", "missing", "silent", "drift", "residual", "distance"]
 Reason = Literal["recovered", "rebaselined"]
+NOTICE = 2  # readings that a device takes between becoming `uneasy` and an alarm, at the least
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,9 @@ class Finding:
 class Method(Protocol):
     def judge(self, readings: Readings) -> list[Finding]:
         """Findings in order of row. They never depend on how a stream is cut into batches."""
+
+    def uneasy(self, devices: Ints) -> bool:
+        """False if the next NOTICE readings of these devices can raise or clear nothing but an advisory."""
 
     def learning(self, device: int) -> bool: ...
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gateway.detect.findings import Finding, Kind, Suspect
+from gateway.detect.findings import NOTICE, Finding, Kind, Suspect
 from gateway.pca.projection import Pca, Projection
-from gateway.records import Arrays, Floats, Readings, grown
+from gateway.records import Arrays, Floats, Ints, Readings, grown
 
 _TO_RAISE = 4
 _TO_CLEAR = 10
@@ -70,6 +70,10 @@ class Textbook:
             blame, expected = np.nan_to_num((values - pca.mean) / np.maximum(pca.sd, pca.scale)) ** 2, pca.mean
         worst = [c for c in np.argsort(-blame)[:3].tolist() if blame[c] >= 0.5 * blame.max()]
         return tuple(Suspect(c, float(values[c]), float(expected[c])) for c in worst)
+
+    def uneasy(self, devices: Ints) -> bool:
+        devices = devices[devices < len(self._run)]
+        return bool((self._raised[devices] | (self._run[devices] + NOTICE >= _TO_RAISE)).any())
 
     def learning(self, device: int) -> bool:
         return False

@@ -1,12 +1,15 @@
 """The method for devices that have no model yet. They are `learning`, and can only be found silent."""
 
 from gateway.detect.findings import Finding
-from gateway.records import Arrays, Readings
+from gateway.records import Arrays, Ints, Readings
 
 
 class Unjudged:
     def judge(self, readings: Readings) -> list[Finding]:
         return []
+
+    def uneasy(self, devices: Ints) -> bool:
+        return False
 
     def learning(self, device: int) -> bool:
         return True

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gateway.detect.findings import NOTICE
 from gateway.engine.clocks import Clocks
 from gateway.engine.engine import Engine
 from gateway.engine.inlet import Batch, Inlet
 from gateway.engine.stage import Scored, Stage
-from gateway.records import Arrays, Floats, Readings
+from gateway.records import Arrays, Floats, Ints, Readings
 from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.payloads.decoder import Rejection
 from gateway.wire.payloads.roster import Roster
@@ -32,6 +33,7 @@ class Pipeline(Stage):
         self.inlet, self.clocks = Inlet(engine.model.channels, roster), Clocks()
         self.scored = 0  # readings in the stream so far; each one's index is its id upstream
         self.framed = framed  # how many are in frames; in a replay it is ahead of `scored`
+        self._latest: Ints | None = None  # the devices of the last batch
         self._unsettled: list[Readings] = []
         self._unframed: deque[tuple[Readings, Floats]] = deque()
 
@@ -41,8 +43,16 @@ class Pipeline(Stage):
     def take(self, batches: Iterable[Batch]) -> list[Rejection]:
         parts, rejections = self.inlet.take(batches)
         if parts:
-            self._judge(Readings.concatenate(parts))
+            self._judge(readings := Readings.concatenate(parts))
+            self._latest = readings.device
         return rejections
+
+    def leisure(self) -> float:
+        """How many more batches like the last can come before an alarm can. Ask once after each."""
+        if self._latest is None:
+            return np.inf
+        counts, self._latest = np.bincount(self._latest), None
+        return 0.0 if self.monitor.methods.uneasy(counts.nonzero()[0]) else NOTICE / counts.item(int(counts.argmax()))
 
     def end_rounds(self, everything: bool = False) -> None:
         """Scores what has waited long enough in the join, or all of it."""

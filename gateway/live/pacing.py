@@ -3,12 +3,16 @@
 Work on large batches costs little for each reading, and few commits spare the disk. But a broker sends
 only so many messages ahead of their acknowledgements, and none is acknowledged before a commit. So commits
 follow the clock, unless the broker is seen to be waiting for one.
+
+An alarm waits for its batch, so a batch gathers only briefly. But a healthy device cannot raise an alarm with its
+next few readings, and the time that those take is added for nothing.
 """
 
 # In seconds.
 COMMIT_EVERY = 0.5
 _LINGER_BUSY, _LINGER_QUIET = 0.018, 0.050
 _LINGER_HELD_BACK, _AT_ONCE = 0.0005, 0.001
+_WARY_FOR = 2.0  # after hearing from a device whose next reading could decide an alarm
 
 _BUSY = 20  # messages in a batch
 _MOST_UNACKNOWLEDGED = 5000
@@ -21,19 +25,28 @@ class Pacer:
     def __init__(self, mqtt5: bool) -> None:
         self._assumed = self._window = _MOST_UNACKNOWLEDGED if mqtt5 else _USUAL_WINDOW
         self._peak = 0
-        self._last_arrival = 0.0
+        self._last_arrival = self._wary_until = 0.0
         self._linger = 0.0  # from one read to the next
 
-    def arrived(self, count: int, unacknowledged: int, now: float, waited: float) -> None:
-        """`waited` is how long the socket had nothing. A broker that was holding messages back sends at once."""
-        self._last_arrival = now
+    def arrived(self, count: int, unacknowledged: int, now: float, waited: float, leisure: float = 0.0) -> None:
+        """`waited` is how long the socket had nothing. A broker that was holding messages back sends at once.
+
+        `leisure` is how many more such batches can come before an alarm can.
+        """
+        took, self._last_arrival = max(now - self._last_arrival, _AT_ONCE), now
+        if not leisure:
+            self._wary_until = now + _WARY_FOR
         self._peak = max(self._peak, unacknowledged)
         if unacknowledged > self._window:
             self._window = self._assumed
         if unacknowledged == self._window and waited < _AT_ONCE:
             self._linger = _LINGER_HELD_BACK
+        elif count < _BUSY:
+            self._linger = _LINGER_QUIET
+        elif now < self._wary_until or self.window_full(unacknowledged):
+            self._linger = _LINGER_BUSY
         else:
-            self._linger = _LINGER_BUSY if count >= _BUSY else _LINGER_QUIET
+            self._linger = min(_LINGER_BUSY + leisure * took, _LINGER_QUIET)
 
     def pause(self, now: float) -> float:
         """How much longer to let the next batch gather. A slow commit counts, so that it delays no alarm twice."""

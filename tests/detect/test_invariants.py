@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.detect.adaptive.scans import accumulate, cusum, highest, sliding, streak
+from gateway.detect.findings import NOTICE
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.fitting import Training, fit_model
@@ -85,6 +86,30 @@ def test_the_interleaving_of_devices_changes_nothing(source, method, seed):
     readings = troubled(source, np.random.default_rng(seed))
     one_by_one = readings.take(np.argsort(-readings.device, kind="stable"))
     np.testing.assert_equal(run(source, method, one_by_one, [ROWS, 2 * ROWS]), run(source, method, readings))
+
+
+@every_case
+@few
+@given(seeds)
+def test_a_device_is_uneasy_in_good_time_before_every_alarm_and_clear(source, method, seed):
+    readings = troubled(source, np.random.default_rng(seed))
+    own = readings.take(readings.device == 0)
+    monitor, uneasy = Engine(trained(source)[0], DetectionSettings(method=method)).monitor, []
+    for row in range(len(own)):
+        changes = monitor.observe(own.take(slice(row, row + 1)))
+        if any(change.event.severity != "advisory" for change in changes):
+            assert all(uneasy[-NOTICE:]), changes
+        uneasy.append(monitor.methods.uneasy(own.device[:1]))
+
+
+@pytest.mark.parametrize(("method", "most"), [("adaptive", 0), ("textbook", 3)])
+def test_a_healthy_device_is_hardly_ever_uneasy(method, most):
+    model, values = trained("array")
+    monitor, uneasy = Engine(model, DetectionSettings(method=method)).monitor, 0
+    for rows in np.split(values, 300):
+        monitor.observe(readings_of(rows))
+        uneasy += monitor.methods.uneasy(np.zeros(1, int))
+    assert uneasy <= most
 
 
 @every_case

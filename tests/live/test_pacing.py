@@ -31,6 +31,22 @@ def test_a_lone_device_does_not_leave_a_commit_for_each_reading_when_others_join
     assert pacer.pause(now=1.0) > 0.01  # so the next batch has several, which shows that the window is larger
 
 
+def test_a_batch_gathers_for_longer_only_while_no_alarm_can_come():
+    pacer = Pacer(mqtt5=True)
+
+    def pause(now, leisure):
+        pacer.arrived(300, 900, now, 0, leisure)
+        return round(1000 * pacer.pause(now))
+
+    assert [pause(1.0, 2), pause(1.02, 0.5), pause(1.04, 0), pause(1.06, 2), pause(3.1, 2)] == [50, 28, 18, 18, 50]
+
+
+def test_a_window_that_may_be_small_is_not_left_waiting():
+    pacer = Pacer(mqtt5=False)
+    pacer.arrived(32, 32, now=1.0, waited=0, leisure=2)
+    assert pacer.pause(now=1.0) < 0.02
+
+
 def test_a_steady_stream_commits_by_the_clock():
     pacer = Pacer(mqtt5=True)
     pacer.arrived(10, 100, now=0.45, waited=0)

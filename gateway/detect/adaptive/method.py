@@ -17,7 +17,7 @@ from gateway.detect.adaptive.checks import Checks, Measured
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, SETTLING, WATCHING, index_of
 from gateway.detect.adaptive.tiles import work_off
-from gateway.detect.findings import Finding
+from gateway.detect.findings import NOTICE, Finding
 from gateway.pca.projection import Pca
 from gateway.records import Arrays, Bools, Ints, Readings
 
@@ -37,6 +37,12 @@ class Adaptive:
         findings: list[Finding] = []
         work_off(readings, self._state, partial(self._take, readings, findings))
         return sorted(findings, key=lambda finding: finding.row)
+
+    def uneasy(self, devices: Ints) -> bool:
+        state, runs = self._state, self._checks.columns.runs
+        devices = devices[devices < len(state.count)]
+        ending = state.runs.take(devices, axis=0) + NOTICE > state.limit.take(devices, axis=0)[:, runs]
+        return any(map(np.count_nonzero, (state.alarmed[devices], state.tripped[devices], ending)))
 
     def learning(self, device: int) -> bool:
         return device < len(self._state.stage) and bool(self._state.stage[device] != WATCHING)
