@@ -16,8 +16,8 @@ from pathlib import Path
 from bench.proc import cpu_seconds
 from gateway.engine.join import Join
 from gateway.live.pacing import COMMIT_EVERY
-from gateway.offline.synthetic import SensorArray, channel_names
-from gateway.records import SECOND
+from gateway.offline.synthetic import SensorArray
+from gateway.records import SECOND, numbered_channels
 from gateway.store.registry import Registry
 from gateway.survey.outputs import as_toml
 from gateway.wire.payloads.settings import PayloadSettings
@@ -26,7 +26,7 @@ from tests.support.mqtt import Mosquitto
 from tests.support.payloads import as_nested_json, as_sensor_topics, as_sparkplug, batch, decoder_for, rows_of
 from tests.support.service import Service
 
-CHANNELS = channel_names(16)
+CHANNELS = numbered_channels(16)
 MESSAGES, BATCH, RUNS = 60_000, 500, 5
 
 

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from gateway.offline.synthetic import SensorArray, channel_names
+from gateway.offline.synthetic import SensorArray
+from gateway.records import numbered_channels
 from gateway.tables.write import time_column
 from tests.support.command import COMMAND
 from tests.support.data import readings_of
@@ -64,7 +65,7 @@ FORMS = {
 
 def write(name, rows, devices, path):
     readings = readings_of(SensorArray(seed=0).sample(rows).round(4), devices=devices)
-    table = pl.DataFrame(readings.values, channel_names(16), orient="row")
+    table = pl.DataFrame(readings.values, numbered_channels(16), orient="row")
     names = pl.Series("device", readings.names).gather(readings.device)
     FORMS[name](table.select(time_column(readings.time), names, pl.all()), path)
 

@@ -9,8 +9,8 @@ from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.fitting import Training, fit_model
 from gateway.model import Model
-from gateway.offline.synthetic import channel_names, device_names
-from gateway.records import SECOND, Bools, Floats, Readings
+from gateway.offline.synthetic import device_names
+from gateway.records import SECOND, Bools, Floats, Readings, numbered_channels
 
 PLAIN_Q = None  # in place of settings: every reading whose Q is over the model's limit is in alarm
 Detector = DetectionSettings | None
@@ -51,7 +51,7 @@ def as_readings(streams: Floats, start: int = 0) -> Readings:
 
 
 def fit(values: Floats) -> Model:
-    training = Training(as_readings(values[None]), channel_names(values.shape[1]), "benchmark", timed=False)
+    training = Training(as_readings(values[None]), numbered_channels(values.shape[1]), "benchmark", timed=False)
     return fit_model(training, "benchmark", 1, 0).model
 
 

@@ -1,6 +1,5 @@
 """`pca-gateway reconstruct`: the receiving end."""
 
-import re
 import signal
 import sys
 from pathlib import Path
@@ -11,12 +10,11 @@ import typer
 from gateway.cli.options import BROKER, with_settings
 from gateway.cli.signals import stop_on_signals
 from gateway.errors import UserError
-from gateway.model import NAME_PATTERN
 from gateway.receive.from_table import reconstruct_table
 from gateway.receive.inbox import open_inbox
 from gateway.receive.receiver import Receiver, Wishes
 from gateway.settings import Settings
-from gateway.store.registry import parse_version
+from gateway.store.registry import check_name, parse_version
 from gateway.tables.write import check_target
 
 
@@ -66,9 +64,9 @@ def _receive(settings: Settings, wishes: Wishes) -> list[str]:
     name, pinned, version = (settings.model or "").partition("@")
     if pinned:
         parse_version(version)
-    for flag, given in (("--gateway", wishes.gateway), ("--model", settings.model and name)):
-        if given is not None and not re.fullmatch(NAME_PATTERN, given):
-            raise UserError(f"{given!r} cannot be a name for {flag}. Use up to 64 letters, digits, '-', '_' and '.'.")
+    for what, given in (("a --gateway", wishes.gateway), ("a --model", settings.model and name)):
+        if given is not None:
+            check_name(given, what)
     stop = stop_on_signals()
     with open_inbox(settings.state) as inbox:
         return Receiver(settings, wishes, inbox, stop).run()

@@ -16,8 +16,8 @@ from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link
 from gateway.offline.simulate import Fleet, publish
-from gateway.offline.synthetic import FAULT_SYNTAX, Fault, SensorArray, channel_names, device_names
-from gateway.records import MAX_CHANNELS, SECOND
+from gateway.offline.synthetic import FAULT_SYNTAX, Fault, SensorArray, device_names
+from gateway.records import MAX_CHANNELS, SECOND, numbered_channels
 from gateway.settings import Settings
 from gateway.tables.write import table_writer, time_column
 from gateway.wire.topics import TopicPattern
@@ -45,7 +45,7 @@ def command(
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the values repeatable.")] = None,
 ) -> None:
     """Make synthetic readings, with faults on request."""
-    names = channel_names(channels)
+    names = numbered_channels(channels)
     faults = [Fault.parse(text, names, device_names(devices)) for text in fault or []]
     start = _FILE_START if out else wall_time()
     fleet = Fleet(SensorArray(machine, channels), devices, rate, start, faults, seed)

@@ -18,14 +18,15 @@ from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link
 from gateway.offline.simulate import Fleet, publish
-from gateway.offline.synthetic import Fault, FaultKind, SensorArray, channel_names
+from gateway.offline.synthetic import Fault, FaultKind, SensorArray
+from gateway.records import numbered_channels
 from gateway.settings import Settings
 from gateway.store.registry import Registry
 from gateway.wire import topics
 from gateway.wire.messages import Messages
 
 _DEVICES, _RATE = 4, 20  # readings a second from each
-_CHANNELS = channel_names(16)
+_CHANNELS = numbered_channels(16)
 _FIRST_AT, _LASTS, _EVERY = 4, 6, 16  # seconds
 _SCRIPT: list[tuple[FaultKind, int, str]] = [
     ("bias", 4, "now reads 3.0 too high"),

@@ -7,7 +7,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from gateway.errors import UserError
-from gateway.records import Floats, Ints, numbered_channels
+from gateway.records import Floats, Ints
 
 SOURCE_SD = (3.0, 2.0, 1.0)
 NOISE_SD = 0.3
@@ -16,10 +16,6 @@ FaultKind = Literal["bias", "drift", "stuck", "noise", "dropout"]
 # A bias in the channel's units, a drift in units a reading, the standard deviation of added noise.
 _DEFAULT_SIZE = {"bias": 3.0, "drift": 0.01, "noise": 1.5}
 FAULT_SYNTAX = "KIND[:channel=ch05,size=3,start=100,length=200,device=sim01]"
-
-
-def channel_names(count: int) -> list[str]:
-    return numbered_channels(count)
 
 
 def device_names(count: int) -> list[str]:

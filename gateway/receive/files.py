@@ -15,7 +15,7 @@ import polars as pl
 
 from gateway.background import in_background
 from gateway.receive.inbox import Inbox
-from gateway.store.files import replacing
+from gateway.store.files import replacing, sync
 from gateway.tables.write import text_writer
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class _Text(_File):
             if length and os.pread(file.fileno(), 1, length - 1) != b"\n":
                 file.write(b"\n")
             text_writer(file, self.path.suffix.lower(), header=not length)(rows)
-            _sync(self.path)
+            sync(self.path, self.path.resolve().parent)
             if sys.platform == "linux":
                 # Nothing here reads the rows again, and the kernel is slower to find new pages than to reuse these.
                 # The last page stays, for the next write.
@@ -70,7 +70,7 @@ class _Text(_File):
 
     def cut_to(self, length: int) -> None:
         os.truncate(self.path, length)
-        _sync(self.path)
+        sync(self.path, self.path.resolve().parent)
 
     def _header(self, rows: pl.DataFrame) -> bytes:
         buffer = io.BytesIO()
@@ -143,12 +143,3 @@ def undo_unfinished(inbox: Inbox) -> None:
 
 def _file_at(path: Path) -> _File:
     return _Parquet(path) if is_parquet(path) else _Text(path)
-
-
-def _sync(path: Path) -> None:
-    for each in (path, path.resolve().parent):
-        descriptor = os.open(each, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -44,7 +44,7 @@ def model_key(named: Model | Header) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class StoredFrame:
     id: int
     gateway: str
     fresh: list[Span]  # the rows of the frame that are no repeats
@@ -112,7 +112,7 @@ class Inbox:
         ).fetchone()
         return found[0] if found else None
 
-    def take(self, key: str, readings: int) -> list[Kept]:
+    def take(self, key: str, readings: int) -> list[StoredFrame]:
         """The oldest frames of `next_model`, until they have that many readings. They stay until `finish_writing`.
 
         The frames of the last call may still be unfinished, but no earlier ones.
@@ -121,7 +121,7 @@ class Inbox:
         query = "SELECT id, gateway, readings, fresh, frame FROM frames WHERE model = ? AND id > ? ORDER BY id"
         with closing(self.database.execute(query, [key, self._taken[1] if key == self._taken[0] else 0])) as rows:
             for number, gateway, count, fresh, frame in rows:
-                kept.append(Kept(number, gateway, orjson.loads(fresh), frame))
+                kept.append(StoredFrame(number, gateway, orjson.loads(fresh), frame))
                 if (readings := readings - count) <= 0:
                     break
         self._taken = key, kept[-1].id
@@ -135,7 +135,7 @@ class Inbox:
     def unfinished(self) -> list[tuple[Path, int]]:
         return [(Path(os.fsdecode(path)), length) for path, length in self.database.execute("SELECT * FROM unfinished")]
 
-    def finish_writing(self, written: list[Kept]) -> None:
+    def finish_writing(self, written: list[StoredFrame]) -> None:
         self.database.executemany("DELETE FROM frames WHERE id = ?", [(each.id,) for each in written])
         self.database.execute("DELETE FROM unfinished")
         self.commit()

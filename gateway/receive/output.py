@@ -9,7 +9,7 @@ import polars as pl
 
 from gateway.errors import UserError
 from gateway.receive.files import Files, undo_unfinished
-from gateway.receive.inbox import Inbox, Kept
+from gateway.receive.inbox import Inbox, StoredFrame
 from gateway.receive.stream import StreamWriter
 from gateway.tables.write import is_stream
 
@@ -20,9 +20,9 @@ class Output:
     def __init__(self, path: Path | None, inbox: Inbox) -> None:
         self._path, self._inbox = path, inbox
         self._table = Files(path, inbox) if path and not is_stream(path) else StreamWriter(path)
-        self._writing: tuple[Future[None], list[Kept]] | None = None
+        self._writing: tuple[Future[None], list[StoredFrame]] | None = None
 
-    def start(self, rows: pl.DataFrame, frames: list[Kept]) -> None:
+    def start(self, rows: pl.DataFrame, frames: list[StoredFrame]) -> None:
         self.finish()
         with self._explained():
             self._writing = self._table.write(rows), frames

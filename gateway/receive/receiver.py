@@ -17,7 +17,7 @@ from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link, wait
 from gateway.receive.arrivals import Arrivals
 from gateway.receive.files import PARQUET_EVERY, is_parquet, undo_unfinished
-from gateway.receive.inbox import Inbox, Kept
+from gateway.receive.inbox import Inbox, StoredFrame
 from gateway.receive.output import Output
 from gateway.receive.republish import Republisher
 from gateway.receive.rows import table_of_parts
@@ -144,7 +144,7 @@ class Receiver:
             self._output.start(rows, kept)
         self._written += len(rows)
 
-    def _decode(self, kept: Kept, model: Model) -> list[Readings]:
+    def _decode(self, kept: StoredFrame, model: Model) -> list[Readings]:
         try:
             readings = self._arrivals.recent.take(kept.frame).readings(model)
         except BadMessageError as error:

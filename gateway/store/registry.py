@@ -80,8 +80,7 @@ class Registry:
         return earlier[-1]
 
     def _home(self, name: str) -> Path:
-        if not re.fullmatch(NAME_PATTERN, name):
-            raise UserError(f"{name!r} cannot name a model. Use up to 64 letters, digits, '-', '_' and '.'.")
+        check_name(name, "a model")
         return self.folder / name
 
     def only_name(self) -> str:
@@ -115,6 +114,11 @@ class Registry:
     def _record(self, name: str, promoted: list[int]) -> None:
         with replacing(self._home(name) / "active.json") as file:
             file.write(_Active(promoted=promoted).model_dump_json().encode())
+
+
+def check_name(name: str, what: str) -> None:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise UserError(f"{name!r} cannot name {what}. Use up to 64 letters, digits, '-', '_' and '.'.")
 
 
 def parse_version(label: str) -> int:

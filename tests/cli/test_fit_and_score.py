@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from gateway.offline.synthetic import SensorArray, channel_names
+from gateway.offline.synthetic import SensorArray
+from gateway.records import numbered_channels
 from gateway.store.registry import Registry
 from gateway.tables.write import time_column
 from tests.support.command import run_command
@@ -13,7 +14,7 @@ from tests.support.data import readings_of
 
 def frame_of(values):
     times = time_column(readings_of(values).time)
-    return pl.DataFrame(values, channel_names(16), orient="row").with_columns(times, device=pl.lit("=p7"))
+    return pl.DataFrame(values, numbered_channels(16), orient="row").with_columns(times, device=pl.lit("=p7"))
 
 
 @pytest.fixture(scope="module")

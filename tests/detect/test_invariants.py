@@ -14,8 +14,8 @@ from gateway.detect.findings import NOTICE
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.fitting import Training, fit_model
-from gateway.offline.synthetic import Fault, SensorArray, channel_names, device_names
-from gateway.records import SECOND, Readings
+from gateway.offline.synthetic import Fault, SensorArray, device_names
+from gateway.records import SECOND, Readings, numbered_channels
 from tests.support.data import START, fitted, readings_of
 from tests.support.watch import faulty, weather
 
@@ -148,7 +148,7 @@ def test_the_period_of_the_readings_does_not_change_the_baseline():
     values = weather(1000)
     readings = readings_of(values)
     slower = replace(readings, time=START + 3600 * (readings.time - START))
-    model = fit_model(Training(slower, channel_names(WIDTH), "test", timed=True), "pump", 1, START).model
+    model = fit_model(Training(slower, numbered_channels(WIDTH), "test", timed=True), "pump", 1, START).model
     assert model.baseline == fitted(values).baseline
 
 

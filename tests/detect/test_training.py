@@ -8,7 +8,8 @@ from gateway.engine.engine import Engine
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
 from gateway.model import Model
-from gateway.offline.synthetic import Fault, SensorArray, channel_names
+from gateway.offline.synthetic import Fault, SensorArray
+from gateway.records import numbered_channels
 from tests.support.data import fitted, readings_of
 from tests.support.watch import faulty, story, watch, weather
 
@@ -17,7 +18,7 @@ def test_spikes_are_set_aside_and_do_not_blunt_the_model(array):
     values, random = array.sample(2000), np.random.default_rng(0)
     rows = np.arange(50, 2000, 100)
     values[rows, random.integers(16, size=20)] += random.choice([4, -10, 50, 1e20], 20)
-    result = fit_model(Training(readings_of(values), channel_names(16), "test", timed=True), "pump", 1, 0)
+    result = fit_model(Training(readings_of(values), numbered_channels(16), "test", timed=True), "pump", 1, 0)
     assert np.flatnonzero(result.set_aside["a channel spikes"]).tolist() == rows.tolist()
     assert result.model.fitted_on.rows_set_aside == 20
     for channel, name in enumerate(result.model.channels):
@@ -25,7 +26,7 @@ def test_spikes_are_set_aside_and_do_not_blunt_the_model(array):
 
 
 def test_fit_warns_of_a_short_history_of_wandering_channels():
-    training = Training(readings_of(weather(500)), channel_names(8), "test", timed=True)
+    training = Training(readings_of(weather(500)), numbered_channels(8), "test", timed=True)
     (note,) = fit_model(training, "pump", 1, 0).notes
     assert "1,500 healthy readings" in note
 

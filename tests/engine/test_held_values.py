@@ -8,7 +8,7 @@ import pytest
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.fitting import Training, fit_model
-from gateway.offline.synthetic import channel_names
+from gateway.records import numbered_channels
 from tests.support.data import START, fitted, readings_of
 
 
@@ -33,6 +33,8 @@ def test_a_slow_channel_is_not_missing_until_its_first_value_is_overdue(array, w
     held = np.zeros(values.shape, bool)
     held[:, 15] = (rows % 30 > 0) & ~np.isnan(values[:, 15])
     readings = replace(readings_of(values), held=held)
-    model = fit_model(Training(readings.take(slice(2000)), channel_names(16), "test", timed=True), "a", 1, START).model
+    model = fit_model(
+        Training(readings.take(slice(2000)), numbered_channels(16), "test", timed=True), "a", 1, START
+    ).model
     changes = Engine(model, DetectionSettings()).process(readings.take(slice(2000, None))).changes
     assert [change.event.kind for change in changes] == kinds

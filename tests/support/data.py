@@ -3,8 +3,8 @@
 import numpy as np
 
 from gateway.fitting import Training, fit_model
-from gateway.offline.synthetic import channel_names, device_names
-from gateway.records import SECOND, Readings
+from gateway.offline.synthetic import device_names
+from gateway.records import SECOND, Readings, numbered_channels
 
 START = 1_773_129_600 * SECOND
 
@@ -16,5 +16,7 @@ def readings_of(values, devices=1):
 
 
 def fitted(values, name="pump", version=1, channels=None, devices=1, **options):
-    training = Training(readings_of(values, devices), channels or channel_names(values.shape[1]), "test", timed=True)
+    training = Training(
+        readings_of(values, devices), channels or numbered_channels(values.shape[1]), "test", timed=True
+    )
     return fit_model(training, name, version, START, **options).model
