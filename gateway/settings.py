@@ -139,7 +139,7 @@ def _read_environment() -> dict[str, Any]:
     from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
     class Variables(BaseSettings, Settings):
-        model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True)
+        model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, defer_build=True)
         channels: Annotated[list[str], NoDecode] = []
 
     try:

@@ -10,6 +10,8 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.memory import reuse_blocks_up_to
+
 # Each is a module here with a `command`, in the order of the help.
 COMMANDS = (
     "demo",
@@ -63,9 +65,7 @@ def _application(asked: list[str]) -> typer.Typer:
 def _tune_memory() -> None:
     gc.freeze()  # what is loaded stays, so collections need not look at it
     gc.enable()
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse instead of handing them back to the
-    # kernel, so the arrays of each batch stop costing page faults (see M_MMAP_THRESHOLD in mallopt(3)).
-    bytes(4 << 20)
+    reuse_blocks_up_to(2_000_000)
 
 
 def _show_version(asked: bool) -> None:

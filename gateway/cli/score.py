@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.memory import reuse_blocks_up_to
 from gateway.cli.options import DETECTION, TABLES, with_settings
 from gateway.detect.alarms import Event
 from gateway.offline.score import score_table
@@ -25,8 +26,7 @@ def command(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write: .csv, .tsv, .jsonl or .parquet.")],
 ) -> None:
     """Score a file of readings, as the service would."""
-    # Once glibc has freed a block this large (32 MiB at most), it reuses a chunk's arrays instead of mapping new pages.
-    bytes(30 << 20)
+    reuse_blocks_up_to(30 << 20)
     model = Registry(settings.models).load(settings.model)
     settings = settings.of_model(model.name)
     table = Table(data, settings, model.channels)

@@ -1,4 +1,4 @@
-"""The one path that every reading takes, live or from a file: project, then judge."""
+"""A monitor with its model. Every reading, live or from a file, is judged by the one and projected by the other."""
 
 import json
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Engine:
         self.monitor = Monitor(model.ref, model.channels, generation, self.new_gate())
 
     def process(self, readings: Readings) -> Outcome:
-        """Takes one reading or more. The outcome never depends on how a stream is cut into batches."""
+        """Both steps at once, for one reading or more. Neither depends on the other, or on how a stream is cut."""
         return Outcome(self.model.pca.project(readings.values), self.monitor.observe(readings))
 
     def new_gate(self) -> Gate:

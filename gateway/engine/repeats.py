@@ -4,6 +4,8 @@ A reading's fingerprint covers its device, time and values, so different reading
 A reading later than all of its device's others is news without a search, which is nearly every one.
 """
 
+from itertools import groupby
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -67,9 +69,10 @@ class Repeats:
         self._inherited = self._count and self._count + REMEMBERED
 
     def _catch_up(self) -> None:
-        if self._unprinted:
-            parts, identities = zip(*self._unprinted, strict=True)
-            self._unprinted = []
+        waiting, self._unprinted = self._unprinted, []
+        # The rows of a joined route are narrower than those of the model's other routes.
+        for _, alike in groupby(waiting, lambda each: each[0].values.shape[1]):
+            parts, identities = zip(*alike, strict=True)
             self._remember(_fingerprints(Readings.concatenate(parts), np.concatenate(identities)))
 
     def _remember(self, prints: Fingerprints) -> None:

@@ -15,7 +15,7 @@ from gateway.wire.messages import OVERSIZED, QOS, Messages
 _PUBLISH = 0x30
 _LONGEST_HEADER = 2 + 65_535 + 2  # topic length, topic, packet id
 # A packet's first bytes give its type, its length and its topic's, so all that begin alike have one layout.
-_KEY, _MOST_LAYOUTS = 5, 1024
+_KEY, _MOST_LAYOUTS = 5, 16_384
 
 
 class MalformedStreamError(Exception):

@@ -48,7 +48,7 @@ class TextFile:
     def _rest_of_row(self, text: io.BufferedIOBase, block: bytes) -> bytes:
         rest = text.readline(_LONGEST_LINE)
         if len(rest) == _LONGEST_LINE:
-            raise UserError(f"{self.path} has a line of over {_LONGEST_LINE:,} characters. Give each reading a line.")
+            raise UserError(f"{self.path} has a line of over {_LONGEST_LINE:,} bytes. Give each reading a line.")
         quotes = block.count(b'"') + rest.count(b'"') if b'"' in block or b'"' in rest else 0
         for _ in range(_MOST_LINES_IN_A_CELL):
             if quotes % 2 == 0 or not (line := text.readline(_LONGEST_LINE)):

@@ -47,6 +47,17 @@ def test_only_a_reading_equal_in_device_time_and_values_is_a_repeat(model):
     assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (7, 3)
 
 
+def test_one_model_takes_whole_readings_and_a_topic_for_each_sensor_together(model):
+    stream = Stream(model)
+    stream.pipeline.open([PayloadSettings(), PayloadSettings(topic="apart/{device}/{channel}")])
+    apart = [(f"apart/p8/{channel}", json.dumps({"ts": 1, "value": 1}).encode()) for channel in model.channels]
+    for messages in ([reading(1), apart[0]], [reading(2), apart[1]]):
+        stream.pipeline.take([(batch(messages), START)])
+    stream.feed(apart[2:])
+    stream.feed([reading(2), *apart])
+    assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (3, 17)
+
+
 def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
     stream = Stream(model)
     for flags, count in ((0, 2), (0, 2), (REDELIVERED, 3)):

@@ -205,3 +205,10 @@ def test_the_quick_way_reads_a_sensors_topic_as_the_general_way_does(sent, mappi
     assert (one.rejections, one.identity.tolist()) == (other.rejections, other.identity.tolist())
     np.testing.assert_array_equal(one.readings.values, other.readings.values)
     np.testing.assert_equal(*([(*each[:3], float(each[3][0])) for each in way.updates] for way in (one, other)))
+
+
+@pytest.mark.parametrize("channels", [["vib.x", "vib.y"], ["vib.x", "flow"]])
+def test_a_number_on_a_topic_that_held_an_object_is_none_of_its_channels(channels):
+    messages = [("p/d/vib", payload) for payload in ('{"value": {"x": 1.5, "y": 2.5}}', '{"value": 0}', "-1")]
+    updates = decoder_for(channels, topic="p/{device}/{channel}").decode(batch(messages), 0).updates
+    assert [values[0] for *_, values in updates] == [1.5]

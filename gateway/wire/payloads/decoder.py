@@ -14,6 +14,7 @@ from gateway.records import Bools, Ints, Readings, Update, usable
 from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, REDELIVERED, RETAINED, Messages
 from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.parts import Fields
 from gateway.wire.payloads.reader import MessageReader
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
@@ -152,7 +153,7 @@ class Decoder:
                 (batch.retained if flags & RETAINED else batch.updates).append(update)
                 if flags & RETAINED:
                     continue
-                if self._lone_value and list(fields or ()) == [self._reader.channel(topic)]:
+                if self._lone_value and _is_lone_number(fields, self._reader.channel(topic)):
                     self._remember(topic, device, columns)
             elif self._shortcut:
                 self._remember(topic, device, ())
@@ -176,6 +177,10 @@ def refuse_unread(flags: int, settings: PayloadSettings) -> None:
         raise BadMessageError("size", f"the message is larger than {MAX_PAYLOAD:,} bytes")
     if flags & RETAINED and not (settings.join and settings.join.max_age and settings.format != "sparkplug"):
         raise BadMessageError("retained", "a retained message is the broker's copy of an old reading")
+
+
+def _is_lone_number(fields: Fields | None, channel: str | None) -> bool:
+    return isinstance(fields, dict) and len(fields) == 1 and type(fields.get(channel or "")) in (int, float)
 
 
 _CHECKSUM = struct.Struct("d").pack
