@@ -60,12 +60,14 @@ class Repeats:
         return {"prints": np.concatenate(news)} if news else {}
 
     def dump(self) -> Arrays:
+        """The ring in its two pieces, since a copy would add to the service's peak memory."""
         self._catch_up()
-        return {"prints": self._since(0)}
+        return dict(zip(("prints", "later"), self._since(0), strict=True))
 
     def load(self, arrays: Arrays) -> None:
         """Takes a dump, or the news after one."""
         self._add(arrays["prints"])
+        self._add(arrays.get("later", self._ring[:0]))
         self._inherited = self._count and self._count + REMEMBERED
 
     def _catch_up(self) -> None:
@@ -83,16 +85,16 @@ class Repeats:
         self._ring.put(np.arange(self._count, self._count + len(prints)), prints, mode="wrap")
         self._count += len(prints)
 
-    def _since(self, count: int) -> Fingerprints:
+    def _since(self, count: int) -> tuple[Fingerprints, Fingerprints]:
         start = max(count, self._count - REMEMBERED)
         at, length = start % REMEMBERED, self._count - start
-        return np.concatenate([self._ring[at : at + length], self._ring[: max(at + length - REMEMBERED, 0)]])
+        return self._ring[at : at + length], self._ring[: max(at + length - REMEMBERED, 0)]
 
     def _contains(self, prints: Fingerprints) -> Bools:
         if len(self._recent) + self._count - self._indexed > _UNSORTED:
             self._sorted, self._recent = np.sort(self._ring[: self._count]), set()
         else:
-            self._recent.update(self._since(self._indexed).tolist())
+            self._recent.update(*(piece.tolist() for piece in self._since(self._indexed)))
         self._indexed = self._count
         found = np.fromiter(map(self._recent.__contains__, prints.tolist()), bool, len(prints))
         if len(self._sorted):

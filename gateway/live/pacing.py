@@ -15,7 +15,7 @@ _LINGER_HELD_BACK, _AT_ONCE = 0.0005, 0.001
 _WARY_FOR = 2.0  # after hearing from a device whose next reading could decide an alarm
 
 _BUSY = 20  # messages in a batch
-_MOST_UNACKNOWLEDGED = 5000
+_MOST_UNACKNOWLEDGED = 4000  # sets the size of a commit, and with it the peak memory
 _USUAL_WINDOW = 20  # Mosquitto's default; only MQTT 5 can ask for more
 
 

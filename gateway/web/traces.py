@@ -15,7 +15,7 @@ from gateway.model import Model
 from gateway.records import Floats, Ints, grown
 
 _FOLD_EVERY = 0.4  # seconds; a little less than between timed commits
-_MOST_WAITING = 5000  # readings, so that memory does not follow the rate
+_MOST_WAITING = 4000  # readings, so that memory does not follow the rate
 _BUDGET = 16_000_000  # bytes of points; the larger the fleet, the fewer for each device
 MOST_POINTS, _FEWEST_POINTS = 256, 2
 # A peak is remembered for 60 to 80 seconds, so any scrape interval up to a minute sees it.

@@ -74,7 +74,10 @@ def test_the_memory_of_repeats_is_bounded():
     repeats, times = Repeats(), np.arange(2 * REMEMBERED + 640)
     for part in np.split(times, 64):
         assert all(admitted(repeats, part * 0, part))
-    assert admitted(repeats, times * 0, times) == [True] * (REMEMBERED + 640) + [False] * REMEMBERED
+    restored = Repeats()
+    restored.load(repeats.dump())
+    for each in (restored, repeats):
+        assert admitted(each, times * 0, times) == [True] * (REMEMBERED + 640) + [False] * REMEMBERED
 
 
 @given(st.lists(st.tuples(st.booleans(), st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), min_size=1))))
