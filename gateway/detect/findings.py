@@ -33,7 +33,7 @@ class Method(Protocol):
         """Findings in order of row. They never depend on how a stream is cut into batches."""
 
     def uneasy(self, devices: Ints) -> bool:
-        """False if the next NOTICE readings of these devices can raise or clear nothing but an advisory."""
+        """False if these devices show no sign of recovery, and their next NOTICE readings can raise no alarm."""
 
     def learning(self, device: int) -> bool: ...
 

@@ -73,7 +73,8 @@ class Textbook:
 
     def uneasy(self, devices: Ints) -> bool:
         devices = devices[devices < len(self._run)]
-        return bool((self._raised[devices] | (self._run[devices] + NOTICE >= _TO_RAISE)).any())
+        run = self._run[devices]
+        return bool(np.where(self._raised[devices], run - NOTICE <= -_TO_CLEAR, run + NOTICE >= _TO_RAISE).any())
 
     def learning(self, device: int) -> bool:
         return False

@@ -25,7 +25,8 @@ RECEIVE_MAXIMUM = 20_000
 TOO_LARGE = 0x95  # a reason code
 _FOR_EVER = 0xFFFF_FFFF
 _CHUNK = 1 << 16
-_BUDGET = 1 << 17  # bytes in one batch; the rest waits in the socket, which holds the broker back
+# A batch takes about this many messages, within these bytes. The rest waits in the socket, which holds the broker back.
+_BATCH, _LEAST_BYTES, _MOST_BYTES = 800, 1 << 17, 1 << 19
 _SOCKET_BUFFER = 1 << 20
 _PING_AFTER, _DOUBT_AFTER = 5.0, 8.0  # seconds without a byte from the broker
 
@@ -60,6 +61,7 @@ class Connection(paho.Client):
         self.more = False  # whether the last `receive` left bytes behind
         self.bytes_in = self.bytes_out = 0  # of MQTT, without TLS and TCP
         self._splitter = Splitter(endpoint.mqtt5, session.max_packet)
+        self._budget = _LEAST_BYTES
         self._for_paho = bytearray()
         self._heard_at = time.monotonic()
 
@@ -102,7 +104,9 @@ class Connection(paho.Client):
             except MalformedStreamError:
                 end = "what it sends is not MQTT"
         pending = getattr(self._sock, "pending", None)  # decrypted bytes, which `poll` cannot see
-        self.more = len(data) >= _BUDGET or bool(pending and pending())
+        self.more = len(data) >= self._budget or bool(pending and pending())
+        if messages:
+            self._budget = min(max(_BATCH * len(data) // len(messages), _LEAST_BYTES), _MOST_BYTES)
         while self._for_paho and self._sock:
             self.loop_read()
         if end:
@@ -132,8 +136,8 @@ class Connection(paho.Client):
         pieces, size, recv = [], 0, super()._sock_recv
         end: str | Exception | None = None
         try:
-            while size < _BUDGET:
-                if not (piece := recv(_CHUNK)):
+            while size < self._budget:
+                if not (piece := recv(min(_CHUNK, self._budget - size))):
                     end = "the broker closed the connection"
                     break
                 pieces.append(piece)

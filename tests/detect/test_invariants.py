@@ -91,15 +91,29 @@ def test_the_interleaving_of_devices_changes_nothing(source, method, seed):
 @every_case
 @few
 @given(seeds)
-def test_a_device_is_uneasy_in_good_time_before_every_alarm_and_clear(source, method, seed):
+def test_a_device_is_uneasy_in_good_time_before_every_alarm(source, method, seed):
     readings = troubled(source, np.random.default_rng(seed))
     own = readings.take(readings.device == 0)
     monitor, uneasy = Engine(trained(source)[0], DetectionSettings(method=method)).monitor, []
     for row in range(len(own)):
         changes = monitor.observe(own.take(slice(row, row + 1)))
-        if any(change.event.severity != "advisory" for change in changes):
+        if any(change.event.severity != "advisory" and change.event.state == "raised" for change in changes):
             assert all(uneasy[-NOTICE:]), changes
         uneasy.append(monitor.methods.uneasy(own.device[:1]))
+
+
+@pytest.mark.parametrize("method", ["adaptive", "textbook"])
+@pytest.mark.parametrize("kind", ["bias", "dropout"])
+def test_a_standing_alarm_is_no_cause_for_unease_until_it_is_about_to_clear(kind, method):
+    model, values = trained("array")
+    values = faulty(values[:500].copy(), Fault(kind, 3, 6.0, 100, 300))
+    monitor, uneasy, rows = Engine(model, DetectionSettings(method=method)).monitor, [], []
+    for row in range(len(values)):
+        rows += [row] * len(monitor.observe(readings_of(values[row : row + 1])))
+        uneasy.append(monitor.methods.uneasy(np.zeros(1, int)))
+    assert not any(uneasy[150:400])
+    assert rows[-1] > 400
+    assert all(uneasy[rows[-1] - NOTICE : rows[-1]])
 
 
 @pytest.mark.parametrize(("method", "most"), [("adaptive", 0), ("textbook", 3)])

@@ -42,7 +42,9 @@ class Adaptive:
         state, runs = self._state, self._checks.columns.runs
         devices = devices[devices < len(state.count)]
         ending = state.runs.take(devices, axis=0) + NOTICE > state.limit.take(devices, axis=0)[:, runs]
-        return any(map(np.count_nonzero, (state.alarmed[devices], state.tripped[devices], ending)))
+        ending &= state.armed.take(devices, axis=0)[:, runs]
+        mending = state.evidence.take(devices[state.alarmed[devices]], axis=0)
+        return any(map(np.count_nonzero, (state.tripped[devices], ending, mending)))
 
     def learning(self, device: int) -> bool:
         return device < len(self._state.stage) and bool(self._state.stage[device] != WATCHING)
