@@ -80,6 +80,7 @@ def shapes():
         measure(f"devices: {devices:,}", Source(devices))
     measure("drifting data", Source(change=wander), training=Source(1, change=wander, seed=0))
     measure("one device in alarm", Source(change=one_bias))
+    measure("a fault every 4 s", Source(change=lone_faults(600)))
     measure("float32", Source(form="float32"), "--format", "float32")
     measure("MQTT 3.1.1", Source(), "--mqtt-version", "3.1.1")
     with TemporaryDirectory() as folder:

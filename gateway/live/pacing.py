@@ -10,7 +10,7 @@ next few readings, and the time that those take is added for nothing.
 
 # In seconds.
 COMMIT_EVERY = 0.5
-_LINGER_BUSY, _LINGER_QUIET = 0.018, 0.050
+_LINGER_WARY, _LINGER_BUSY, _LINGER_QUIET = 0.013, 0.018, 0.050
 _LINGER_HELD_BACK, _AT_ONCE = 0.0005, 0.001
 _WARY_FOR = 2.0  # after hearing from a device whose next reading could decide an alarm
 
@@ -43,7 +43,9 @@ class Pacer:
             self._linger = _LINGER_HELD_BACK
         elif count < _BUSY:
             self._linger = _LINGER_QUIET
-        elif now < self._wary_until or self.window_full(unacknowledged):
+        elif now < self._wary_until:
+            self._linger = _LINGER_WARY
+        elif self.window_full(unacknowledged):
             self._linger = _LINGER_BUSY
         else:
             self._linger = min(_LINGER_BUSY + leisure * took, _LINGER_QUIET)
