@@ -1,4 +1,4 @@
-"""Run: python -m bench.live [peers] [shapes] [latency] [quiet] [soak]
+"""Run: python -m bench.live [peers] [shapes] [refit] [latency] [quiet] [soak]
 
 With no argument it runs all but `soak`. `peers` needs Node.js and npm.
 """
@@ -18,7 +18,7 @@ from bench.live.measures import Run, alarm_delays, feed, median_run, share_of_co
 from bench.live.subjects import gateway, install_peers, peer, stage
 from bench.markdown import row, table
 from bench.proc import megabytes
-from tests.support.mqtt import free_port
+from tests.support.mqtt import free_port, until
 
 RATE, ROUNDS = 15_000, 5
 
@@ -78,7 +78,7 @@ def shapes():
 
     for devices in (1, 100, 1000, 10_000):
         measure(f"devices: {devices:,}", Source(devices))
-    measure("drifting data", Source(change=wander), training=Source(1, change=wander, seed=0))
+    measure("drift that the model expects", Source(change=wander), training=Source(1, change=wander, seed=0))
     measure("one device in alarm", Source(change=one_bias))
     measure("a fault every 4 s", Source(change=lone_faults(600)))
     measure("float32", Source(form="float32"), "--format", "float32")
@@ -100,6 +100,23 @@ def shapes():
         rate=1500,
         training=Source(1, 224, seed=0),
     )
+
+
+def season(values, device, step):
+    """Every device leaves the model's plane, slowly."""
+    values += np.minimum(step, 20_000)[:, None] / 20_000 * np.sin(np.arange(16) * 2.0)
+
+
+def refit():
+    table("A stale model, refitted (target: 2x the healthy cost)", "", "µs a reading", "peak MB", "MB after")
+    for label, change in (("healthy", None), ("stale, with a candidate in shadow", season)):
+        with stage() as (folder, broker), gateway(folder, broker) as service:
+            source = Source(change=change)
+            if change:
+                until(lambda s=source: feed(service, broker, s, 100_000) and "is stale" in service.log, 300)
+            run = median_run(service, broker, source, 10 * RATE, RATE)
+            assert ("runs in shadow" in service.log) == bool(change)
+            row(label, f"{run.micros:.1f}", f"{run.megabytes:.0f}", f"{megabytes(service.process):.0f}")
 
 
 def many_biases(values, device, step):
@@ -161,5 +178,5 @@ def soak():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("peers", "shapes", "latency", "quiet"):
-        {each.__name__: each for each in (peers, shapes, latency, quiet, soak)}[part]()
+    for part in sys.argv[1:] or ("peers", "shapes", "refit", "latency", "quiet"):
+        {each.__name__: each for each in (peers, shapes, refit, latency, quiet, soak)}[part]()
