@@ -50,41 +50,49 @@ class Join:
         self.changed: set[int] = set()  # the devices whose state differs from the last dump
         self._devices: dict[int, _Device] = {}
         self._open: set[int] = set()
+        self._none_fresh = bytearray(width)
         self._clear_output()
 
     def add(self, updates: Iterable[Update]) -> None:
-        devices, open_rounds, interval = self._devices, self._open, self._interval
-        width, every = self._width, range(self._width)
+        # This runs for each message, where a call of `min`, `any` or `zip` costs as much as several lines.
+        devices, open_rounds, interval, width = self._devices, self._open, self._interval, self._width
+        every, all_fresh, stamp = range(width), bytearray([1]) * width, array("q", [0])
         for index, time, columns, values in updates:
             self.changed.add(index)
-            device = devices.get(index) or devices.setdefault(index, _Device(self._width))
-            fresh, held, times = device.fresh, device.values, device.times
+            device = devices.get(index) or devices.setdefault(index, _Device(width))
+            is_open = index in open_rounds
             if not columns:
-                if index in open_rounds:
+                if is_open:
                     self._close(index, device)
-                devices[index] = _Device(self._width)
+                devices[index] = _Device(width)
                 continue
-            gap, is_open = abs(time - device.time), index in open_rounds
+            first, several, gap = columns[0], len(columns) > 1, abs(time - device.time)
             if interval:
                 ended = -time // interval != -device.time // interval
-            else:
-                ended = self._starts_round(device, columns, gap) or (is_open and any(map(fresh.__getitem__, columns)))
+            elif not (ended := self._starts_round(device, columns, gap)) and is_open:
+                ended = any(map(device.fresh.__getitem__, columns)) if several else device.fresh[first] == 1
             if ended and is_open:
                 self._close(index, device)
-            if (before := times[columns[0]]) != _NEVER and (cycle := abs(time - before)):
-                device.cycle = min(cycle, device.cycle * 5 // 4 + 1) if device.cycle else cycle
-            if not gap or len(columns) > 1:
+            if (before := device.times[first]) != _NEVER and (cycle := abs(time - before)):
+                longest = device.cycle * 5 // 4 + 1
+                device.cycle = longest if device.cycle and longest < cycle else cycle
+            if several or not gap:
                 device.scans = 1
-            if columns == every:
-                held[:], times[:], fresh[:] = array("d", values), array("q", [time]) * width, b"\1" * width
-            else:
-                for column, value in zip(columns, values, strict=True):
-                    held[column], times[column], fresh[column] = value, time, 1
             device.time, device.ticked = time, -1
-            if index not in open_rounds:
-                device.first = columns[0]
+            if ended or not is_open:
+                device.first = first
+            if not several:
+                device.values[first], device.times[first], device.fresh[first] = values[0], time, 1
+            elif columns == every:
+                stamp[0] = time
+                device.values, device.times, device.fresh = array("d", values), stamp * width, all_fresh.copy()
+            else:
+                held, times, fresh = device.values, device.times, device.fresh
+                for at, column in enumerate(columns):
+                    held[column], times[column], fresh[column] = values[at], time, 1
+            if interval or 0 in device.fresh:
                 open_rounds.add(index)
-            if not interval and 0 not in fresh:
+            else:
                 self._close(index, device)
 
     def seed(self, updates: Iterable[Update]) -> None:
@@ -153,7 +161,7 @@ class Join:
         return round((self.rule.interval or 0) * SECOND)
 
     def _starts_round(self, device: _Device, columns: Sequence[int], gap: int) -> bool:
-        paused = gap > 0 and gap > self._pause(device)
+        paused = gap > self._pause(device)
         device.unbroken = 0 if paused else device.unbroken + 1
         if device.unbroken > 2 * self._width and device.cycle > 2 * _SHORTEST_PAUSE:
             return 0 in columns
@@ -168,10 +176,13 @@ class Join:
     def _pause(device: _Device) -> int:
         """The gap between updates, in µs, past which they belong to different rounds."""
         if device.scans:
-            return min((device.cycle or SECOND) // 2, _LONGEST_PAUSE_IN_A_SCAN)
-        if not device.started:
+            shortest, longest = 0, _LONGEST_PAUSE_IN_A_SCAN
+        elif device.started:
+            shortest, longest = _SHORTEST_PAUSE, _LONGEST_PAUSE
+        else:
             return 6 * _LONGEST_PAUSE  # time to hear each sensor once, so that the first reading is whole
-        return min(max((device.cycle or SECOND) // 2, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        half = (device.cycle or SECOND) // 2
+        return shortest if half < shortest else longest if half > longest else half
 
     def _close(self, index: int, device: _Device) -> None:
         self._indexes.append(index)
@@ -180,14 +191,14 @@ class Join:
         self._times += device.times
         self._fresh += device.fresh
         if device.first == device.opener and 0 not in device.fresh:
-            device.trust = min(device.trust + 1, _MOST_TRUST)
+            device.trust += device.trust < _MOST_TRUST
         elif device.trust > 0:
             device.trust -= 1
         else:
             device.opener = device.first
-        device.fresh[:] = bytes(self._width)
+        device.fresh = self._none_fresh.copy()
         device.started = 1
-        self._open.remove(index)
+        self._open.discard(index)
         self.changed.add(index)
 
     def _clear_output(self) -> None:

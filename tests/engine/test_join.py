@@ -1,5 +1,7 @@
 """The join: an absent value is held, a bad one is missing at once, a stale one expires."""
 
+from array import array
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -110,3 +112,15 @@ def test_no_value_is_lost_or_changed_by_batches_and_restarts(steps, interval):
     for field in ("device", "time", "values"):
         np.testing.assert_array_equal(getattr(restarted, field), getattr(undisturbed, field))
     assert interval or set(range(len(steps))) <= set(undisturbed.values.flat)
+
+
+@pytest.mark.parametrize("interval", [None, 2])
+def test_a_whole_row_joins_as_its_channels_would_and_is_left_unchanged(interval):
+    random = np.random.default_rng(0)
+    times = (START + random.integers(0, 2 * SECOND, 200).cumsum()).tolist()
+    columns = [[range(3), range(3), [1], [2, 0]][at] for at in random.integers(0, 4, 200)]
+    rows = [(0, time, each, array("d", random.random(len(each)))) for time, each in zip(times, columns, strict=True)]
+    listed = [(device, time, list(each), list(values)) for device, time, each, values in rows]
+    one, other = (joined(updates, 3, JoinRule(60, interval)) for updates in (rows, listed))
+    np.testing.assert_equal(one.arrays(), other.arrays())
+    assert [list(values) for *_, values in rows] == [values for *_, values in listed]
