@@ -11,7 +11,7 @@ from gateway.errors import BadMessageError
 from gateway.names import listed
 from gateway.wire.payloads.parts import Fields, flatten, number
 
-PICK_ERRORS = (LookupError, TypeError, OverflowError)
+PICK_ERRORS = (LookupError, TypeError, OverflowError, struct.error)
 
 
 class Binding:
@@ -25,7 +25,7 @@ class Binding:
             [int(key) if key.isascii() and key.isdecimal() else key for key in name.split(".")] for name in self._names
         ]
         self._every = range(len(channels))
-        # Every channel's value as it stands, or one of PICK_ERRORS.
+        # Every channel's value as it stands. This and `pack` may raise one of PICK_ERRORS.
         self.pick: Callable[[Any], Sequence[Any]] = self._by_path if self._nested else itemgetter(*self._names)
         # `struct` checks count and types in one call, and the rows of a batch join into an array as they are.
         self.pack = struct.Struct(f"{len(channels)}d").pack
@@ -53,7 +53,7 @@ class Binding:
             return self._every, list(map(number, fields))
         if self._nested or len(fields) >= len(self._names):
             try:
-                return self._every, array("d", self.pick(fields))
+                return self._every, array("d", self.pack(*self.pick(fields)))
             except PICK_ERRORS:
                 pass
         columns, values, known = [], [], self._columns

@@ -128,11 +128,13 @@ class Decoder:
         return True
 
     def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, packet_id: int) -> None:
-        refuse_unread(flags, self._settings)
-        problem = None
+        if flags not in _ORDINARY:
+            refuse_unread(flags, self._settings)
+        problem, number = None, -1
         checksum = crc32(payload, crc32(topic)) if self._joined else 0
         batch.now += 1  # the join takes equal times for one scan
-        for number, (name, time, fields) in enumerate(self._reader.read(topic, payload)):
+        for name, time, fields in self._reader.read(topic, payload):
+            number += 1
             try:
                 if not self._joined:
                     row = self._binding.row(fields or {})

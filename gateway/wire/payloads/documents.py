@@ -1,23 +1,19 @@
 """JSON payloads, read through one declarative mapping."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import tzinfo
-from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 from pydantic_core import from_json
 
 from gateway.errors import BadMessageError
 from gateway.names import listed
-from gateway.wire.payloads.parts import Fields, Part, flatten, in_time_order
+from gateway.wire.payloads.parts import Fields, Part, flatten
 from gateway.wire.payloads.settings import Mapping
 from gateway.wire.payloads.times import parse_time
 
 TIME_KEYS = ("ts", "time", "timestamp")
 Find = Callable[[Any], Any]
-_LONGEST_TAG = 512
 _SWITCH = {"true": True, "false": False}
 
 
@@ -29,6 +25,21 @@ def load_json(payload: bytes) -> Any:
         if (trimmed := payload.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")) != payload and b"\xbb\xbf" not in trimmed:
             return load_json(trimmed)
         raise BadMessageError("json", f"not JSON ({error}); for another form, set --format") from None
+
+
+def quick_loader() -> Callable[[bytes], Any]:
+    """`load_json` in less time, for more memory."""
+    from gateway.wire.payloads.schemas import shallow_decoder  # msgspec is loaded only when needed
+
+    decode = shallow_decoder()
+
+    def load(payload: bytes) -> Any:
+        try:
+            return decode(payload)
+        except ValueError:
+            return load_json(payload)
+
+    return load
 
 
 def finder(path: str) -> Find:
@@ -63,33 +74,39 @@ class JsonParser:
 
     def __init__(self, mapping: Mapping, zone: tzinfo | None, single: bool) -> None:
         self._mapping, self._zone, self._single = mapping, zone, single
+        self._load = load_json if mapping == Mapping() else quick_loader()
         self._readings, self._device, self._values, self._tag, self._quality = (
             None if path is None else finder(path)
             for path in (mapping.readings, mapping.device, mapping.values, mapping.tag, mapping.quality)
         )
         self._value, self._time = value_finder(mapping), time_finder(mapping)
-        self._tags, self._marks = (
-            _column(path, find) if find else None
-            for path, find in ((mapping.tag, self._tag), (mapping.quality, self._quality))
-        )
-        self._numbers = _column(mapping.value, lambda row: self._value(row) if type(row) is dict else row)
-        self._stamps = _column(mapping.time, self._time)
-        self._split = _splitter(mapping.tag_pattern) if mapping.tag_pattern else None
+        self._records = None
+        if mapping.value and not single:
+            from gateway.wire.payloads.tags import TagReader  # it loads msgspec
 
-    def __call__(self, topic: str, payload: bytes) -> list[Part]:
+            self._records = TagReader(mapping, zone)
+
+    def parse(self, topic: str, payload: bytes) -> list[Part]:
         if self._single and payload.lstrip()[:1] not in (b"{", b"[", b'"'):
             return [(None, None, {"": _bare(payload)})]
-        document = load_json(payload)
+        parts: list[Part] = []
+        if self._records and self._records.load:
+            try:
+                document = self._records.load(payload)
+                self._add_reading(parts, document, document, decoded=True)
+                return parts
+            except (ValueError, BadMessageError):
+                pass  # a rejection, too, is made from the document as it was sent
+        document = self._load(payload)
         readings = self._readings(document) if self._readings else None
         if type(readings) is not list:
             several = type(document) is list and document and type(document[0]) in (dict, list)
             readings = document if several and not (self._tag and not self._mapping.values) else [readings or document]
-        parts: list[Part] = []
         for reading in readings:
             self._add_reading(parts, reading, document)
         return parts
 
-    def _add_reading(self, parts: list[Part], reading: Any, document: Any) -> None:
+    def _add_reading(self, parts: list[Part], reading: Any, document: Any, decoded: bool = False) -> None:
         if type(reading) is not dict and type(reading) is not list:
             if not self._single:
                 raise BadMessageError("shape", f"expected an object or a list of numbers; got {reading!r:.60}")
@@ -104,8 +121,8 @@ class JsonParser:
         device = self._name(reading, document) if self._device else None
         if (stamp := self._time(reading)) is None and reading is not document:
             stamp = self._time(document)
-        if self._mapping.value and not self._single:
-            parts += self._records(values, device, stamp)
+        if self._records:
+            parts += self._records.parts(values, device, stamp, decoded)
             return
         fields: Fields = values
         if self._single and type(values) is dict:
@@ -115,34 +132,7 @@ class JsonParser:
             fields = values["values"]
         if self._quality and (mark := self._quality(reading)) is not None and mark not in self._mapping.good:
             fields = [None] * len(fields) if isinstance(fields, list) else dict.fromkeys(flatten(fields))
-        parts.append(self._part(device, stamp, fields))
-
-    def _records(self, records: Fields, device: str | None, stamp: Any) -> list[Part]:
-        """A record for each tag, perhaps with its own time and quality, as one part for each device and time."""
-        rows = list(records.values()) if isinstance(records, dict) else records
-        keys: Iterable[Any] = records if isinstance(records, dict) else range(len(rows))
-        tags, values, stamps = self._tags(rows) if self._tags else list(keys), self._numbers(rows), self._stamps(rows)
-        if self._marks:
-            marks, good = self._marks(rows), self._mapping.good
-            if marks.count(good[0]) < len(marks):
-                values = [x if mark is None or mark in good else None for x, mark in zip(values, marks, strict=True)]
-        if rows and not self._split and stamps.count(stamps[0]) == len(rows) and set(map(type, tags)) == {str}:
-            return [self._part(device, stamp if stamps[0] is None else stamps[0], dict(zip(tags, values, strict=True)))]
-
-        groups: dict[tuple[str | None, Any], dict[str, Any]] = {}
-        for tag, value, own in zip(tags, values, stamps, strict=True):
-            if type(tag) is str or type(tag) is int:
-                owner, channel = self._split(str(tag)[:_LONGEST_TAG]) if self._split else (None, str(tag))
-                when = stamp if own is None else own
-                if channel is not None:
-                    key = owner or device, repr(when) if type(when) in (list, dict) else when
-                    groups.setdefault(key, {})[channel] = value
-        if rows and not groups:
-            raise BadMessageError("channels", f"no record has a tag that fits the mapping; got {records!r:.200}")
-        return in_time_order([self._part(owner, when, fields) for (owner, when), fields in groups.items()])
-
-    def _part(self, device: str | None, stamp: Any, fields: Fields) -> Part:
-        return device, None if stamp is None else parse_time(stamp, self._zone), fields
+        parts.append((device, None if stamp is None else parse_time(stamp, self._zone), fields))
 
     def _name(self, reading: Any, document: Any) -> str:
         assert self._device
@@ -153,32 +143,6 @@ class JsonParser:
                 "device_name", f"expected a device's name at {self._mapping.device}, got {name!r:.60}"
             )
         return str(name)
-
-
-def _column(path: str | None, find: Find) -> Callable[[list[Any]], list[Any]]:
-    """`find` for a list of records; several times as quick where `path` is a key that they all have."""
-    by_key = itemgetter(path)
-
-    def column(records: list[Any]) -> list[Any]:
-        try:
-            return list(map(by_key, records))
-        except (KeyError, TypeError):
-            return list(map(find, records))
-
-    return column
-
-
-def _splitter(pattern: str) -> Callable[[str], tuple[str | None, str | None]]:
-    """Gives a tag's device, if the pattern has one, and its channel; or neither, if it does not fit."""
-    escaped = re.escape(pattern).replace(r"\*", ".*")
-    expression = re.compile(re.sub(r"\\\{(device|channel)\\\}", r"(?P<\1>.+?)", escaped))
-
-    @lru_cache(maxsize=1 << 16)
-    def split(tag: str) -> tuple[str | None, str | None]:
-        names = match.groupdict() if (match := expression.fullmatch(tag)) else {}
-        return names.get("device"), names.get("channel")
-
-    return split
 
 
 def _default_time(node: Any) -> Any:

@@ -28,15 +28,17 @@ def parse_influx(payload: bytes, device_tag: str | None, device_in_topic: bool) 
     owners: dict[str, str] = {}  # the series that each field came in
     while at < len(text):
         line = _LINE.match(text, at)
-        if not line or (line.end() < len(text) and "\n" not in text[max(line.end(2), at) : line.end()]):
+        if not line or ((end := line.end()) < len(text) and "\n" not in text[max(line.end(2), at) : end]):
             raise BadMessageError("influx", f"{_EXPECTED}; got {text[at : at + 60]!r}")
-        at, (series, pairs, stamp) = line.end(), line.groups()
+        at, (series, pairs, stamp) = end, line.groups()
         if series is None:
             continue
-        tags, fields = tags_of(series), _fields(pairs)
-        if device_tag and device_tag not in tags:
-            raise BadMessageError("device_name", f"expected the tag {device_tag} in {series!r:.200}")
-        device = tags[device_tag] if device_tag else None if device_in_topic else "/".join(tags.values()) or None
+        device, fields = None, _fields(pairs)
+        if device_tag:
+            if (device := tags_of(series).get(device_tag)) is None:
+                raise BadMessageError("device_name", f"expected the tag {device_tag} in {series!r:.200}")
+        elif not device_in_topic:
+            device = "/".join(tags_of(series).values()) or None
         if device is None and owners.setdefault(next(iter(fields)), series) != series:
             raise BadMessageError("device_name", "the message holds several devices; name their tag in mapping.device")
         parts.append((device, parse_time(int(stamp)) if stamp else None, fields))
@@ -58,7 +60,7 @@ def _fields(pairs: str) -> dict[str, Any]:
         if '"' not in pairs and "\\" not in pairs:
             for pair in pairs.split(","):
                 key, _, value = pair.partition("=")
-                fields[key] = float(value) if value[-1] <= "9" else _typed(value)
+                fields[key] = float(value) if value[-1].isdigit() else _typed(value)
             return fields
         at = 0
         while at < len(pairs) and (field := _FIELD.match(pairs, at)):

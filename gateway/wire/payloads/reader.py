@@ -1,10 +1,8 @@
 """Any message to its devices, times and named values. It needs no model, so `inspect` uses it too."""
 
-from typing import NamedTuple
-
 from gateway.errors import BadMessageError
 from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.documents import JsonParser
+from gateway.wire.payloads.documents import JsonParser, quick_loader
 from gateway.wire.payloads.influx import parse_influx
 from gateway.wire.payloads.parts import Fields, Parser, flatten
 from gateway.wire.payloads.positional import BINARY, binary_parser, parse_numbers
@@ -14,11 +12,7 @@ from gateway.wire.payloads.settings import PayloadSettings
 _REMEMBERED_TOPICS = 100_000
 _MOST_PARTS = 10_000
 
-
-class _Topic(NamedTuple):
-    text: str
-    device: str
-    channel: str | None
+_Topic = tuple[str, str, str | None]  # as text, and the device and the channel that it names
 
 
 class MessageReader:
@@ -33,19 +27,22 @@ class MessageReader:
         parts = self._parse(text, payload)
         if len(parts) > _MOST_PARTS:
             raise BadMessageError("size", f"the message holds more than {_MOST_PARTS:,} readings")
-        if channel is not None:
-            parts = [(name, time, fields and _under(channel, fields)) for name, time, fields in parts]
-        return [(device if name is None else name, time, fields) for name, time, fields in parts]
+        named = []
+        for name, time, fields in parts:
+            if channel is not None and fields:
+                fields = _under(channel, fields)
+            named.append((device if name is None else name, time, fields))
+        return named
 
     def channel(self, topic: bytes) -> str | None:
-        return (self._topics.get(topic) or self._learn(topic)).channel
+        return (self._topics.get(topic) or self._learn(topic))[2]
 
     def _learn(self, topic: bytes) -> _Topic:
         try:
             text = topic.decode()
         except UnicodeDecodeError:
             raise BadMessageError("topic", "the topic is not UTF-8") from None
-        known = _Topic(text, "", None) if self.pattern.sparkplug else _Topic(text, *self.pattern.names(text))
+        known = (text, "", None) if self.pattern.sparkplug else (text, *self.pattern.names(text))
         if len(self._topics) >= _REMEMBERED_TOPICS:
             self._topics.clear()
         if len(topic) <= 256:
@@ -53,21 +50,22 @@ class MessageReader:
         return known
 
     def _parser(self, settings: PayloadSettings, births: Births) -> Parser:
-        pattern, device_tag = self.pattern, settings.mapping.device
+        pattern, device_tag, in_topic = self.pattern, settings.mapping.device, self.pattern.has_device
         if settings.format in BINARY:
             return binary_parser(settings.format, settings.byte_order)
         match settings.format:
             case "numbers":
                 return lambda _, payload: parse_numbers(payload)
             case "senml":
-                return lambda _, payload: parse_senml(payload, pattern.has_device)
+                load = quick_loader()
+                return lambda _, payload: parse_senml(load(payload), in_topic)
             case "influx":
-                return lambda _, payload: parse_influx(payload, device_tag, pattern.has_device)
+                return lambda _, payload: parse_influx(payload, device_tag, in_topic)
             case "sparkplug":
                 from gateway.wire.payloads.sparkplug import SparkplugParser  # protobuf is loaded only when needed
 
-                return SparkplugParser(pattern, births, 2 * settings.max_devices)
-        return JsonParser(settings.mapping, settings.zone, pattern.has_channel)
+                return SparkplugParser(pattern, births, 2 * settings.max_devices).parse
+        return JsonParser(settings.mapping, settings.zone, pattern.has_channel).parse
 
 
 def _under(channel: str, fields: Fields) -> Fields:

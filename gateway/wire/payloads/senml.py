@@ -4,25 +4,28 @@ import re
 from typing import Any
 
 from gateway.errors import BadMessageError
-from gateway.wire.payloads.documents import load_json
 from gateway.wire.payloads.parts import Part, in_time_order
 
 _ABSOLUTE = 1 << 28  # seconds; an earlier time is relative to now
-_PLAIN = {"n", "v", "u"}
 _END = 1e11
 _LAST_SEGMENT = re.compile(r"(?:(.*)[:/])?(.*)", re.DOTALL)
 
 
-def parse_senml(payload: bytes, device_in_topic: bool) -> list[Part]:
+def parse_senml(pack: Any, device_in_topic: bool) -> list[Part]:
     """The base name is the device, unless the topic gives that. A relative time comes back as a negative one."""
-    pack = load_json(payload)
     groups: dict[tuple[str, float], dict[str, Any]] = {}
     base_name, base_time, base_value = "", 0, 0
     fields: dict[str, Any] | None = None  # those of the base name at the base time, while no base changes
     try:
         for record in pack:
-            if fields is not None and record.keys() <= _PLAIN and type(record.get("v")) is float and "n" in record:
-                fields["" + record["n"]] = base_value + record["v"]
+            # Most records have a name, a number and at most a unit.
+            if (
+                fields is not None
+                and (type(value := record.get("v")) is float or (type(value) is int and record.get("n")))
+                and "n" in record
+                and (len(record) == 2 or (len(record) == 3 and "u" in record))
+            ):
+                fields["" + record["n"]] = base_value + value
                 continue
             fields = None
             base_name = record.get("bn", base_name)
@@ -39,7 +42,7 @@ def parse_senml(payload: bytes, device_in_topic: bool) -> list[Part]:
             group = groups.setdefault((owner, base_time + record.get("t", 0)), {})
             group["" + name] = value
             fields = group if owner == base_name and not record.get("t") else None
-        several = len({owner for owner, _ in groups}) > 1
+        several = len(groups) > 1 and len({owner for owner, _ in groups}) > 1
         parts: list[Part] = []
         for (owner, seconds), group in groups.items():
             if device_in_topic and several:

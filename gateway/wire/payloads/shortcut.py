@@ -48,7 +48,7 @@ def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Sho
                 rows.append(pack(*values))
             untimed = stamps[0] is None and stamps.count(None) == len(stamps)
             return None if untimed else parse_times(stamps, zone), b"".join(rows)
-        except (ValueError, AttributeError, struct.error, BadMessageError, *PICK_ERRORS):
+        except (ValueError, AttributeError, BadMessageError, *PICK_ERRORS):
             return None
 
     if settings.join:

@@ -34,7 +34,9 @@ _SCHEMA: dict[str, list[tuple[str, int, str | list[str]]]] = {
 # Protobuf merges the repeats of a field that is declared single. So read as `Merged`, all the metrics become one,
 # with a list for each field, and no Python object is made for each.
 _SCHEMA |= {
-    "Columns": [(name, n, ["bytes" if name == "properties" else str(kind)]) for name, n, kind in _SCHEMA["Metric"]],
+    "Columns": [
+        (name, n, "bytes" if name in ("name", "properties") else [str(kind)]) for name, n, kind in _SCHEMA["Metric"]
+    ],
     "Merged": [("timestamp", 1, "uint64"), ("metrics", 2, "Columns")],
     "Counted": [("metrics", 2, ["bytes"])],
 }
@@ -70,11 +72,11 @@ class SparkplugParser:
     def __init__(self, pattern: TopicPattern, births: Births, most_births: int) -> None:
         self._pattern, self._births, self._most = pattern, births, most_births
 
-    def __call__(self, topic: str, payload: bytes) -> list[Part]:
+    def parse(self, topic: str, payload: bytes) -> list[Part]:
         levels = topic.split("/")
-        if len(levels) not in (4, 5) or levels[2][1:] not in ("BIRTH", "DATA", "DEATH"):
+        if len(levels) not in (4, 5) or (kind := levels.pop(2)[1:]) not in ("BIRTH", "DATA", "DEATH"):
             return []  # commands, and the state of hosts
-        key, kind = "/".join((levels[1], *levels[3:])), levels[2][1:]
+        key = "/".join(levels[1:])
         birth = self._births.living.get(key)
         try:
             if birth and kind == "DATA" and (part := _plain_data(birth, payload)):
@@ -89,7 +91,7 @@ class SparkplugParser:
         session = next((each.long_value or each.int_value for each in message.metrics if each.name == b"bdSeq"), None)
         if kind == "DEATH" and birth and None not in (session, birth.session) and session != birth.session:
             return []  # the will of an earlier connection
-        deaths = self._bury(key, with_devices=len(levels) == 4)
+        deaths = self._bury(key, with_devices=key.count("/") == 1)
         if kind == "DEATH":
             return deaths
         if len(self._births.living) >= self._most:
@@ -121,13 +123,14 @@ def _plain_data(birth: Birth, payload: bytes) -> Part | None:
     """The commonest data, in a third of the time: good floats by alias, all at one time. None for anything else."""
     message = _Merged.FromString(payload)
     merged, count = message.metrics, len(_Counted.FromString(payload).metrics)
-    values, times = merged.double_value or merged.float_value, set(merged.timestamp)
-    if not len(merged.alias) == len(values) == count or len(merged.timestamp) not in (0, count) or len(times) > 1:
+    # A slice makes a list in a fraction of the time that iterating takes.
+    aliases, values, times = merged.alias[:], merged.double_value[:] or merged.float_value[:], merged.timestamp[:]
+    if not len(aliases) == len(values) == count or (times and times != times[:1] * count):
         return None
-    if merged.name or merged.properties or any(merged.is_historical) or any(merged.is_null):
+    if merged.HasField("name") or merged.HasField("properties") or any(merged.is_historical[:] + merged.is_null[:]):
         return None
-    fields: dict[Any, float] = dict(zip(map(birth.aliases.get, merged.alias), values, strict=True))
-    time = max(times, default=0) or message.timestamp
+    fields: dict[Any, float] = dict(zip(map(birth.aliases.get, aliases), values))  # noqa: B905, lengths are checked
+    time = (times and times[0]) or message.timestamp
     return (birth.device, time * 1000 or None, fields) if birth.device and None not in fields and time < _END else None
 
 
