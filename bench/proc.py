@@ -1,11 +1,12 @@
 """What Linux knows about a running process."""
 
+import time
 from pathlib import Path
 
 
 def cpu_seconds(process):
-    """Of all its threads that are still running, to the nanosecond."""
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+    """Of all its threads, past and present, to the nanosecond."""
+    return time.clock_gettime(~process.pid << 3 | 2)  # the id that clock_getcpuclockid(3) would give
 
 
 def proc_field(process, file, field):

@@ -55,9 +55,7 @@ def fit_model(
     if empty and len(readings):
         raise UserError(f"{training.source} has no values for {', '.join(empty)}. Leave that out of --channels.")
     sparse = ~enough_channels(readings.values)
-    spiky = np.zeros_like(sparse)
-    if (~sparse).sum() > 2 * MIN_ROWS:
-        spiky[~sparse] = spikes(readings.take(~sparse))
+    spiky = spikes(readings, ~sparse) if (~sparse).sum() > 2 * MIN_ROWS else np.zeros_like(sparse)
     kept = readings.take(~(sparse | spiky))
     if len(kept) < MIN_ROWS:
         raise UserError(
@@ -78,6 +76,7 @@ def fit_model(
         settle=training.settle,
         created=rfc3339(now),
     )
+    del kept  # it may be a copy, and the stream is another
     baseline = learn_baseline(as_stream(readings, spiky), pca)
     model = Model.build(name, version, training.channels, pca, baseline.stored(), origin)
     set_aside = {"more than half of the channels are missing": sparse, "a channel spikes": spiky}

@@ -86,9 +86,9 @@ class JoinRule:
 def usable(values: Floats, sentinels: Sequence[float] = ()) -> Floats:
     """`values` with NaN in place of infinities, anything past MAX_VALUE, and the numbers that mean no value.
 
-    It is the same array if there are none.
+    It is the same array if every value is good, and otherwise a copy.
     """
-    good = np.abs(values) <= MAX_VALUE
+    good = (values <= MAX_VALUE) & (values >= -MAX_VALUE)
     for sentinel in sentinels:
         if abs(sentinel) <= MAX_VALUE:
             good &= (values != sentinel) & (values != np.float32(sentinel))  # it may have been stored as float32

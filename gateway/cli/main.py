@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.memory import reuse_blocks_up_to
+from gateway.memory import reuse_blocks_up_to
 
 # Each is a module here with a `command`, in the order of the help.
 COMMANDS = (

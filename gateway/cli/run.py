@@ -5,6 +5,7 @@ import gc
 from gateway.cli.options import EVERY, with_settings
 from gateway.cli.signals import stop_on_signals
 from gateway.live.serve import Gateway
+from gateway.memory import share_one_heap
 from gateway.settings import Settings
 
 
@@ -18,4 +19,5 @@ def command(settings: Settings) -> None:
     stop = stop_on_signals()
     # A batch holds thousands of short-lived objects with no cycles, which would set off collections for nothing.
     gc.set_threshold(20_000)
+    share_one_heap()
     Gateway(settings).serve(stop)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.memory import reuse_blocks_up_to
 from gateway.cli.options import DETECTION, TABLES, with_settings
 from gateway.detect.alarms import Event
+from gateway.memory import reuse_blocks_up_to
 from gateway.offline.score import score_table
 from gateway.settings import Settings
 from gateway.store.registry import Registry

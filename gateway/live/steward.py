@@ -15,6 +15,7 @@ from gateway.engine.stage import Scored, Stage
 from gateway.errors import UserError
 from gateway.live import fits
 from gateway.live.plan import Plan, encoder_for
+from gateway.memory import give_back
 from gateway.model import Model
 from gateway.store.registry import Registry
 from gateway.web.stats import ModelStatus
@@ -158,6 +159,7 @@ class Steward:
         if not self._fit or not self._fit.done():
             return
         fit, self._fit = self._fit, None
+        give_back()
         try:
             self._needed += fit.result()
         except Exception as error:  # whatever the data did to the fit, it would do again after a restart

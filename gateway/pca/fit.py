@@ -19,7 +19,7 @@ DEFAULT_COMPONENTS = 3
 LIMIT_PERCENTILE = 99
 _NOISE_ROUNDS = 5
 _FILL_ROUNDS = 12
-_CHUNK = 4096  # rows that fit in the processor's cache
+_CHUNK = 2048  # rows that fit in the processor's cache
 
 
 def fit(
@@ -32,22 +32,25 @@ def fit(
     """
     rows = _training_rows(values)
     missing = np.isnan(rows)
-    filled = np.where(missing, np.nanmean(rows, axis=0), rows) if missing.any() else rows
     varies: Bools = np.nanmax(rows, axis=0) > np.nanmin(rows, axis=0)
-    k = _choose_rank(filled, varies, components, variance, scale)
+    if missing.any():  # then the rows are a copy
+        np.copyto(rows, rows.mean(axis=0, where=~missing), where=missing)
+    k = _choose_rank(rows, varies, components, variance, scale)
     if len(rows) < k + 2:
         raise UserError(f"{k} components need at least {k + 2} rows, and there are {len(rows)}. Add rows.")
 
-    pca = _fit_complete(filled, varies, k, scale)
-    incomplete = missing.any(axis=1)
+    pca = _fit_complete(rows, varies, k, scale)
+    incomplete = np.flatnonzero(missing.any(axis=1))
     # Alternate between estimating the missing cells from the model and the model from the cells. Each
     # estimate gets its share of noise, or the filled cells would make their channels look quieter than they are.
-    draws = np.random.default_rng(0).standard_normal(rows[incomplete].shape)
-    for _ in range(_FILL_ROUNDS if incomplete.any() else 0):
-        estimate = pca.reconstruct(pca.project(rows[incomplete]).scores)
-        estimate += draws * np.minimum(pca.residual_sd / np.maximum(pca.visible, 0.05), pca.sd)
-        filled[incomplete] = np.where(missing[incomplete] & varies, estimate, filled[incomplete])
-        pca = _fit_complete(filled, varies, k, scale)
+    for _ in range(_FILL_ROUNDS if len(incomplete) else 0):
+        random = np.random.default_rng(0)  # the same draws in every round
+        noise = np.minimum(pca.residual_sd / np.maximum(pca.visible, 0.05), pca.sd)
+        for some in np.split(incomplete, range(_CHUNK, len(incomplete), _CHUNK)):
+            estimate = pca.reconstruct(pca.project(np.where(missing[some], np.nan, rows[some])).scores)
+            estimate += random.standard_normal(estimate.shape) * noise
+            rows[some] = np.where(missing[some] & varies, estimate, rows[some])
+        pca = _fit_complete(rows, varies, k, scale)
     return _with_limits(pca, rows, missing)
 
 
@@ -93,9 +96,7 @@ def _choose_rank(rows: Floats, varies: Bools, components: Components, variance: 
 
 def _fit_complete(rows: Floats, varies: Bools, k: int, scaling: Scale) -> Pca:
     mean = np.where(varies, rows.mean(axis=0), rows[0])
-    centred = rows - mean
-    centred[:, ~varies] = 0.0
-    factor = triangle(centred) / np.sqrt(len(rows) - 1)
+    factor = triangle(rows, mean) * varies / np.sqrt(len(rows) - 1)
     sd = np.linalg.norm(factor, axis=0)
     # A constant has no spread to divide by. A hundredth of its size keeps the model free of units.
     constant_scale = np.where(mean == 0, 1.0, 0.01 * np.abs(mean))
@@ -114,7 +115,8 @@ def _fit_complete(rows: Floats, varies: Bools, k: int, scaling: Scale) -> Pca:
 
 
 def _with_limits(pca: Pca, rows: Floats, missing: Bools) -> Pca:
-    parts = (pca.project(rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK))
+    chunks = (slice(at, at + _CHUNK) for at in range(0, len(rows), _CHUNK))
+    parts = (pca.project(np.where(missing[chunk], np.nan, rows[chunk])) for chunk in chunks)
     q, t2 = np.hstack([(part.q, part.t2) for part in parts])
     # A row with missing cells has fewer terms in its Q.
     spare = rows.shape[1] - pca.k

@@ -13,7 +13,7 @@ def rank_for_share(rows: Floats, share: float) -> int:
     """The fewest components that explain `share` of the variance of `rows`."""
     if not 0 < share < 1:
         raise UserError(f"The share of the variance must lie between 0 and 1, such as 0.95; got {share:g}.")
-    variances = decompose(triangle(rows - rows.mean(axis=0)))[0] ** 2
+    variances = decompose(triangle(rows, rows.mean(axis=0)))[0] ** 2
     return int(np.searchsorted(np.cumsum(variances) / variances.sum(), share)) + 1
 
 
@@ -29,8 +29,8 @@ def cross_validated_rank(rows: Floats) -> int:
     for fold in np.array_split(np.arange(len(rows)), _FOLDS):
         training = np.delete(rows, fold, axis=0)
         mean = training.mean(axis=0)
-        axes = decompose(triangle(training - mean))[1]
-        residual = triangle(rows[fold] - mean)
+        axes = decompose(triangle(training, mean))[1]
+        residual = triangle(rows[fold], mean)
         leverage = np.zeros(rows.shape[1])
         for index, axis in enumerate(axes[:most]):
             residual = residual - np.outer(residual @ axis, axis)

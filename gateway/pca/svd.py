@@ -5,15 +5,15 @@ import numpy as np
 from gateway.records import Floats
 
 
-def triangle(rows: Floats) -> Floats:
-    """R of the QR decomposition: a small matrix with the same singular values and axes as `rows`.
+def triangle(rows: Floats, centre: Floats | float = 0.0) -> Floats:
+    """R of the QR decomposition: a small matrix with the same singular values and axes as `rows - centre`.
 
     Scaling its columns is the same as scaling those of `rows`, so many fits share one pass over the data.
     """
-    block = max(4096, 8 * rows.shape[1])  # blocks stay in the cache
+    block = max(2048, 8 * rows.shape[1])  # blocks stay in the cache
     if len(rows) > block:
-        return triangle(np.vstack([triangle(rows[at : at + block]) for at in range(0, len(rows), block)]))
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+        return triangle(np.vstack([triangle(rows[at : at + block], centre) for at in range(0, len(rows), block)]))
+    return np.asarray(np.linalg.qr(rows - centre, mode="r"))
 
 
 def decompose(rows: Floats) -> tuple[Floats, Floats]:

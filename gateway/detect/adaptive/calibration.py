@@ -1,6 +1,6 @@
 """Learning the starting baseline: the relations from all the rows, the limits from rows left out in turn."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from gateway.detect.adaptive.covariance import Covariance
 from gateway.detect.adaptive.state import BLOCK, ONLY
 from gateway.detect.adaptive.training import Stream
 from gateway.pca.projection import Pca
-from gateway.records import Floats
+from gateway.records import Bools, Floats
 
 _UNLIKE = 4.5  # standard deviations
 _WANDERING = 2.0  # times the level's spread under white noise
@@ -33,14 +33,14 @@ _STEP_FLOOR, _SPIKE_FLOOR, _LEVEL_FLOOR, _NOISE_FLOOR, _SURPRISE_FLOOR, _Q_FLOOR
 def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
     values, width = stream.values, len(pca.mean)
     columns, ones = Columns(width), np.ones(width)
-    mean = np.where(pca.sd > 0, np.nanmean(values, axis=0), pca.mean)
-    spread = np.nanstd(values, axis=0)
+    # Channel by channel, since these functions copy what they are given.
+    middle, spread = np.array([(np.nanmean(column), np.nanstd(column)) for column in values.T]).T
+    mean = np.where(pca.sd > 0, middle, pca.mean)
     scale = np.where((pca.sd > 0) & (spread > 0), spread, pca.scale)
     resolution = stream.resolution / scale
-    covariance = Covariance((values - mean) / scale, resolution, scale, pca)
+    covariance = Covariance(values, mean, scale, resolution, pca)
     centre, whitening = covariance.whole()
-    heard = ~np.isnan(values).all(axis=1)
-    rows = int(heard.sum())
+    rows = int(np.count_nonzero(~np.isnan(values).all(axis=1)))
     baseline = Baseline(
         rows=rows,
         steady=False,
@@ -61,24 +61,22 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
         (fold, middle, factor, pca if stream.fleet else plane) for fold, middle, factor, plane in covariance.folds()
     ]
 
-    def out_of_sample(pick: Callable[[Measured], Floats]) -> Floats:
-        parts = [
-            _measure(replace(baseline, mean=mean + scale * centre, whitening=whitening), plane, values[fold], pick)
-            for fold, centre, whitening, plane in folds
-        ]
-        return np.concatenate(parts)[heard]
+    def out_of_sample() -> Iterator[tuple[Measured, Bools]]:
+        for fold, centre, whitening, plane in folds:
+            yield from _measure(replace(baseline, mean=mean + scale * centre, whitening=whitening), plane, values[fold])
 
     # The checks are relative to these spreads, which a first pass must find.
-    first = out_of_sample(lambda measured: np.concatenate([measured.change, measured.sudden, measured.averages], 2))
-    change, sudden, level = np.split(first[:, : 3 * width], 3, axis=1)
-    jumpiness = np.maximum(_rms(np.where(np.isnan(values[heard]), np.nan, sudden)), covariance.least_noise)
+    means = _column_means(_spreads(*each) for each in out_of_sample())
+    change, sudden, level = np.sqrt(means[:-2]).reshape(3, width)
+    jumpiness = np.fmax(sudden, covariance.least_noise)
     # A channel that is never in two readings running has no changes to go by.
-    noise = np.maximum(np.where(np.isnan(change).all(axis=0), jumpiness, _rms(change) / 2**0.5), covariance.least_noise)
-    typical = np.maximum(first[:, -2:].mean(axis=0), [1.0, pca.q_limit / 100])
+    noise = np.maximum(np.where(np.isnan(change), jumpiness, change / 2**0.5), covariance.least_noise)
+    typical = np.maximum(means[-2:], [1.0, pca.q_limit / 100])
     white = noise * np.sqrt(LEVEL_RATE / (2 - LEVEL_RATE))
     baseline = replace(baseline, noise=noise, jumpiness=jumpiness, typical=typical)
 
-    usual = out_of_sample(lambda measured: measured.statistics).max(axis=0)
+    peaks = [each.statistics[~absent.all(axis=2)].max(axis=0, initial=0) for each, absent in out_of_sample()]
+    usual = np.max(peaks, axis=0)
     usual[columns.runs] = stream.longest_runs
     changing = 1 - np.mean(values[1:] == values[:-1], axis=0)
     floor = columns.row(
@@ -90,7 +88,7 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
         surprise=_squares_limit(_SURPRISE_FLOOR, int(np.count_nonzero(pca.sd)), SURPRISE_RATE, rows),
         q=_squares_limit(_Q_FLOOR, covariance.freedom_of_q(), Q_RATE, rows),
     )
-    steady = bool((_rms(level) < _WANDERING * white).all())
+    steady = bool((level < _WANDERING * white).all())
     if not steady:
         floor[columns.noise] = np.maximum(floor[columns.noise], _SEASONAL_NOISE)
     unlike = stream.fleet and _differ(stream, baseline, pca)
@@ -104,10 +102,18 @@ def _differ(stream: Stream, baseline: Baseline, pca: Pca) -> bool:
     return bool((np.mean(residuals**2, axis=0) > _squares_limit(_UNLIKE, len(offsets), 1, baseline.rows)).any())
 
 
-def _rms(rows: Floats) -> Floats:
-    """Of each column's values that are present."""
-    rms: Floats = np.sqrt(np.nansum(rows**2, axis=0) / np.maximum((~np.isnan(rows)).sum(axis=0), 1))
-    return rms
+def _spreads(measured: Measured, absent: Bools) -> Floats:
+    """For each reading: the squares of the change, the sudden residual and the level, then the surprise and Q."""
+    sudden, level = np.where(absent, np.nan, measured.sudden), measured.averages[..., : absent.shape[2]]
+    rows = np.concatenate([measured.change**2, sudden**2, level**2, measured.averages[..., -2:]], axis=2)
+    return rows[~absent.all(axis=2)]
+
+
+def _column_means(blocks: Iterator[Floats]) -> Floats:
+    """Of the values that are present; NaN where none is."""
+    sums, counts = sum(np.array([np.nansum(rows, axis=0), (~np.isnan(rows)).sum(axis=0)]) for rows in blocks)
+    means: Floats = sums / np.where(counts, counts, np.nan)
+    return means
 
 
 def _squares_limit(deviations: float, freedom: float, rate: float, rows: int) -> float:
@@ -116,14 +122,13 @@ def _squares_limit(deviations: float, freedom: float, rate: float, rows: int) ->
     return float((1 - variance + deviations * np.sqrt(variance)) ** 3)
 
 
-def _measure(baseline: Baseline, pca: Pca, values: Floats, pick: Callable[[Measured], Floats]) -> Floats:
-    """Runs the checks over a stream, with no limits and no learning."""
+def _measure(baseline: Baseline, pca: Pca, values: Floats) -> Iterator[tuple[Measured, Bools]]:
+    """Runs the checks over a stream, with no limits and no learning. Yields each block with its missing values."""
     checks = Checks(baseline, pca)
-    state, parts = checks.new_device(), []
+    state = checks.new_device()
     for start in range(0, len(values), BLOCK):
         tile = values[start : start + BLOCK, None]
         measured = checks.measure(state, ONLY, tile)
         checks.advance(state, ONLY, tile, measured, np.array([len(tile)]))
         checks.next_block(state, ONLY)
-        parts.append(pick(measured)[:, 0])
-    return np.concatenate(parts)
+        yield measured, np.isnan(tile)

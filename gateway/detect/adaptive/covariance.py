@@ -1,4 +1,7 @@
-"""The covariance of the training windows, regularised as much as held-out windows ask for."""
+"""The covariance of the training windows, regularised as much as held-out windows ask for.
+
+The windows are three times the size of the readings, so only their sums are kept, for each fold.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,86 +10,121 @@ import numpy as np
 
 from gateway.detect.adaptive.relations import LAGS, Relations, windows
 from gateway.pca.projection import Pca
-from gateway.pca.svd import decompose, triangle
-from gateway.records import Floats
+from gateway.pca.svd import decompose
+from gateway.records import Floats, Ints
 
 _FOLDS = 5
 _RIDGES = 10.0 ** np.arange(-6, 1.6, 0.5)
 _FILL_ROUNDS = 4
+_CHUNK = 1024  # windows
 
 
 class Covariance:
-    def __init__(self, rows: Floats, resolution: Floats, scale: Floats, pca: Pca) -> None:
+    def __init__(self, values: Floats, mean: Floats, scale: Floats, resolution: Floats, pca: Pca) -> None:
+        self._values, self._mean, self._scale, self._pca = values, mean, scale, pca
         self._width = width = len(scale)
-        self._pca, self._to_model = pca, scale / pca.scale
-        known = windows(np.concatenate([np.full((LAGS, width), np.nan), rows]))
-        filled = windows(_interpolated(np.concatenate([np.full((LAGS, width), np.nan), rows])))
         # A window is no use if a whole reading of it is missing, unless nearly all are like that.
-        empty = np.concatenate([np.ones(LAGS, bool), np.isnan(rows).all(axis=1)])
-        usable = np.convolve(empty, np.ones(LAGS + 1), "valid") == 0
-        if usable.sum() < 2 * _FOLDS:
-            usable = ~empty[LAGS:]
-        known, self._windows = known[usable], filled[usable]
-        self._edges = np.linspace(0, len(known), _FOLDS + 1).astype(int)
-        self._row_edges = [0, *np.flatnonzero(usable)[self._edges[1:-1]].tolist(), len(rows)]
+        missing = np.pad(np.isnan(values), ((LAGS, 0), (0, 0)), constant_values=True)
+        empty, incomplete = (
+            np.convolve(rows, np.ones(LAGS + 1, bool), "valid") for rows in (missing.all(axis=1), missing.any(axis=1))
+        )
+        if np.count_nonzero(~empty) < 2 * _FOLDS:
+            empty = missing[LAGS:].all(axis=1)
+        ends = np.flatnonzero(~empty)  # each window's newest row
+        folds = np.split(ends, np.linspace(0, len(ends), _FOLDS + 1).astype(int)[1:-1])
+        self._edges = [0, *(int(fold[0]) for fold in folds[1:]), len(values)]
+        self._sums = np.array([self._sum_up(fold) for fold in folds])
 
         # The ridge is extra white noise, in proportion to an upper bound on each channel's own.
-        change = np.sqrt(np.mean((self._windows[:, -width:] - self._windows[:, width:-width]) ** 2, axis=0) / 2)
+        total, step = self._sums.sum(axis=0), np.kron([0, -1, 1], np.eye(width))
+        change = np.sqrt(np.maximum(np.vecdot(step @ total[:-1, :-1], step), 0) / total[-1, -1] / 2)
         own = np.where(pca.sd > 0, np.maximum(np.minimum(change, pca.residual_sd / scale), 1e-3), 1.0)
         self._unit, self._rounding = np.tile(own, LAGS + 1), np.tile(resolution**2 / 12, LAGS + 1)
         self.least_noise = np.maximum(1e-3 * own, resolution / np.sqrt(12))
         self._ridge = 0.1
-        incomplete = np.isnan(known).any(axis=1)
-        for _ in range(_FILL_ROUNDS if incomplete.any() else 0):
-            estimate = known[incomplete]
-            Relations(self.whole()[1], scale, pca).fill(estimate)
-            self._windows[incomplete] = estimate
+        for _ in range(_FILL_ROUNDS if incomplete[ends].any() else 0):
+            relations = Relations(self.whole()[1], scale, pca)
+            for sums, fold in zip(self._sums, folds, strict=True):
+                sums[:] = self._sum_up(fold, relations)
         self._ridge = float(_RIDGES[np.argmin(sum(self._losses(fold) for fold in range(_FOLDS)))])
 
     def whole(self) -> tuple[Floats, Floats]:
         """The centre and the whitening."""
-        return self._solve(self._windows)
+        return self._solve(self._sums.sum(axis=0))
 
     def folds(self) -> Iterator[tuple[slice, Floats, Floats, Pca]]:
         """Each fold's rows, with the centre, the whitening and the model's components as the others give them."""
         for fold in range(_FOLDS):
-            kept = self._split(fold)[0]
-            newest = kept[:, -self._width :] * self._to_model
-            axes = decompose(triangle(newest - newest.mean(axis=0)))[1]
+            kept = self._without(fold)
+            axes = decompose(self._newest(kept))[1]
             pca = replace(self._pca, components=np.ascontiguousarray(axes[: self._pca.k]))
-            yield slice(*self._row_edges[fold : fold + 2]), *self._solve(kept), pca
+            yield slice(*self._edges[fold : fold + 2]), *self._solve(kept), pca
 
     def freedom_of_q(self) -> float:
         """The degrees of freedom of the chi-squared that is most like Q (Box 1954)."""
-        newest, components = self._windows[:, -self._width :] * self._to_model, self._pca.components
-        covariance = np.cov((newest - newest @ components.T @ components).T)
+        newest, components = self._newest(self._sums.sum(axis=0)), self._pca.components
+        residual = newest - newest @ components.T @ components
+        covariance = residual.T @ residual
         return max(float(np.trace(covariance) ** 2 / max(np.sum(covariance**2), 1e-300)), 1.0)
 
-    def _split(self, fold: int) -> tuple[Floats, Floats]:
-        held = slice(*self._edges[fold : fold + 2])
-        return np.delete(self._windows, held, axis=0), self._windows[held]
+    def _sum_up(self, ends: Ints, relations: Relations | None = None) -> Floats:
+        """Sums of the products of the windows' cells, with a last cell of 1 for their plain sums and their count.
 
-    def _moments(self, kept: Floats) -> tuple[Floats, Floats]:
-        centre = np.tile(kept.mean(axis=0).reshape(-1, self._width).mean(axis=0), LAGS + 1)
-        centred = kept - centre
-        return centre, centred.T @ centred / len(kept) + np.diag(self._rounding)
+        Missing cells are filled in by the `relations`, or else interpolated.
+        """
+        sums = np.zeros(((LAGS + 1) * self._width + 1,) * 2)
+        for some in np.split(ends, np.flatnonzero(np.diff(ends // _CHUNK)) + 1):
+            places = np.arange(some[0] - LAGS, some[-1] + 1)
+            rows = (self._values.take(places, axis=0, mode="clip") - self._mean) / self._scale
+            rows[places < 0] = np.nan
+            cells = windows(rows if relations else _interpolated(rows))[some - some[0]]
+            if relations:
+                relations.fill(cells)
+            cells = np.column_stack([cells, np.ones(len(cells))])
+            sums += cells.T @ cells
+        return sums
 
-    def _solve(self, kept: Floats) -> tuple[Floats, Floats]:
-        centre, covariance = self._moments(kept)
+    def _without(self, fold: int) -> Floats:
+        sums: Floats = sum(self._sums[other] for other in range(_FOLDS) if other != fold)
+        return sums
+
+    def _newest(self, sums: Floats) -> Floats:
+        """A few rows that vary as the windows' newest readings do, in the model's units."""
+        variances, axes = np.linalg.eigh(_about(sums, sums[-1, :-1] / sums[-1, -1])[-self._width :, -self._width :])
+        rows: Floats = (axes * np.sqrt(np.maximum(variances, 0))).T * self._scale / self._pca.scale
+        return rows
+
+    def _moments(self, sums: Floats) -> tuple[Floats, Floats]:
+        centre = np.tile((sums[-1, :-1] / sums[-1, -1]).reshape(-1, self._width).mean(axis=0), LAGS + 1)
+        return centre, _about(sums, centre) + np.diag(self._rounding)
+
+    def _solve(self, sums: Floats) -> tuple[Floats, Floats]:
+        centre, covariance = self._moments(sums)
         factor = np.linalg.cholesky(covariance + np.diag(self._ridge * self._unit**2 + 1e-9))
         return centre[: self._width], np.tril(np.linalg.inv(factor))
 
     def _losses(self, fold: int) -> Floats:
         """(ridges,) the negative log likelihood of a fold."""
-        kept, held = self._split(fold)
-        centre, covariance = self._moments(kept)
-        variances, axes = np.linalg.eigh(covariance / np.outer(self._unit, self._unit))
-        energy = np.mean(((held - centre) / self._unit @ axes) ** 2, axis=0)
+        centre, covariance = self._moments(self._without(fold))
+        units = np.outer(self._unit, self._unit)
+        variances, axes = np.linalg.eigh(covariance / units)
+        energy = np.vecdot(_about(self._sums[fold], centre) / units @ axes, axes, axis=0)
         widened = np.maximum(variances, 0) + _RIDGES[:, None]
         losses: Floats = (np.log(widened) + energy / widened).sum(axis=1)
         return losses
 
 
+def _about(sums: Floats, centre: Floats) -> Floats:
+    """The mean products of the cells' distances from `centre`."""
+    mean = sums[-1, :-1] / sums[-1, -1]
+    products: Floats = sums[:-1, :-1] / sums[-1, -1] - np.outer(mean, mean) + np.outer(mean - centre, mean - centre)
+    return products
+
+
 def _interpolated(rows: Floats) -> Floats:
+    """In place. A channel with no value at all is put at its mean."""
     time = np.arange(len(rows))
-    return np.column_stack([np.interp(time, time[~np.isnan(x)], x[~np.isnan(x)]) for x in rows.T])
+    for column in rows.T:
+        known = ~np.isnan(column)
+        column[~known] = np.interp(time[~known], time[known], column[known]) if known.any() else 0.0
+    return rows

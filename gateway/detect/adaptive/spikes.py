@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gateway.records import Bools, Floats, Ints, Readings
+from gateway.records import Bools, Floats, Readings
 
 _SPIKE = 6.0  # robust standard deviations
 _TAIL, _BEYOND_TAIL = 98, 2.5  # where jumps are a way of life, a spike is far beyond this percentile
@@ -11,15 +11,16 @@ _SAMPLE = 20_000  # rows that set the scales
 _CHUNK = 8192  # rows that fit in the processor's cache
 
 
-def spikes(readings: Readings) -> Bools:
-    """The rows in which a channel leaps away from its neighbours in time, or from the other channels."""
-    order = np.argsort(readings.device, kind="stable")
-    series = by_channel(readings.values, order)
-    found, whole, grain = np.zeros(len(order), bool), np.ones(len(order), bool), np.zeros(len(series))
-    for channel, values in enumerate(series):
-        present = ~np.isnan(values)
+def spikes(readings: Readings, rows: Bools) -> Bools:
+    """Those of the `rows` in which a channel leaps away from its neighbours in time, or from the other channels."""
+    values, order = readings.values, np.argsort(readings.device, kind="stable")
+    order = order[rows[order]]
+    found, whole, grain = np.zeros(len(order), bool), np.ones(len(order), bool), np.zeros(values.shape[1])
+    for channel in range(len(grain)):
+        column = values[:, channel].take(order)
+        present = ~np.isnan(column)
         whole &= present
-        known = values[present]
+        known = column[present]
         changes = np.abs(np.diff(known))
         # A constant with a spike or two has no grain.
         grain[channel] = changes[changes > 0].min() if np.count_nonzero(changes) > 4 else 0
@@ -27,29 +28,27 @@ def spikes(readings: Readings) -> Bools:
 
     # A spike that is small beside a channel's own movement still stands out from the other channels.
     whole &= ~found
-    usual = series[:, np.flatnonzero(whole)[:: len(order) // _SAMPLE + 1]]
-    varies = np.flatnonzero((usual != usual[:, :1]).any(axis=1))
-    if len(varies) > 1 and usual.shape[1] > 3 * len(varies):
-        spread = usual[varies].std(axis=1)
-        precision = np.linalg.inv(np.corrcoef(usual[varies]) + 1e-4 * np.eye(len(varies)))
-        weights = np.zeros((len(varies), len(series)))
-        weights[:, varies] = precision / np.diag(precision)[:, None] * spread[:, None] / spread
-        for at in range(0, len(order), _CHUNK):  # in place, to save a copy of the table
-            series[: len(varies), at : at + _CHUNK] = weights @ series[:, at : at + _CHUNK]
-        for channel, residuals in zip(varies.tolist(), series, strict=False):
-            found[whole] |= _leaps(residuals[whole], grain[channel])
+    calm = order[whole]
+    for channel, weights in _residual_weights(values[calm[:: len(order) // _SAMPLE + 1]]):
+        found[whole] |= _leaps((values @ weights).take(calm), grain[channel])
 
-    spiky = np.empty_like(found)
+    spiky = np.zeros(len(rows), bool)
     spiky[order] = found if found.mean() <= _MOST else False
     return spiky
 
 
-def by_channel(values: Floats, order: Ints) -> Floats:
-    """(channels, rows) with the rows in this order."""
-    series = np.empty((values.shape[1], len(order)))
-    for at in range(0, len(order), _CHUNK):
-        series[:, at : at + _CHUNK] = values.take(order[at : at + _CHUNK], axis=0).T
-    return series
+def _residual_weights(usual: Floats) -> list[tuple[int, Floats]]:
+    """For each channel that varies, the weights that give it less what the others imply. It overwrites `usual`."""
+    varies = np.flatnonzero((usual != usual[:1]).any(axis=0))
+    if len(varies) < 2 or len(usual) <= 3 * len(varies):
+        return []
+    usual -= usual.mean(axis=0)
+    products = (usual.T @ usual)[np.ix_(varies, varies)]
+    spread = np.sqrt(np.diag(products))
+    precision = np.linalg.inv(products / np.outer(spread, spread) + 1e-4 * np.eye(len(varies)))
+    weights = np.zeros((len(varies), usual.shape[1]))
+    weights[:, varies] = precision / np.diag(precision)[:, None] * spread[:, None] / spread
+    return list(zip(varies.tolist(), weights, strict=True))
 
 
 def _leaps(series: Floats, grain: float) -> Bools:
