@@ -3,22 +3,27 @@
 import ctypes
 
 _LIBC = ctypes.CDLL(None)
-_M_ARENA_MAX = -8
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
 def reuse_blocks_up_to(size: int) -> None:
-    """Once glibc has freed a block of `size` bytes, 32 MiB at most, it keeps smaller ones instead of handing them back
-    to the kernel. Each batch's arrays then stop costing page faults."""
-    bytes(size)
+    """Freed blocks up to `size` bytes, 32 MiB at most, are kept, so that each batch's arrays cost no page faults.
+    Larger ones always go back to the kernel."""
+    _set(_MMAP_THRESHOLD, size)
+    _set(_TRIM_THRESHOLD, 2 * size)
 
 
 def share_one_heap() -> None:
     """Otherwise each thread gets a heap of its own, and keeps what it has freed."""
-    if hasattr(_LIBC, "mallopt"):
-        _LIBC.mallopt(_M_ARENA_MAX, 1)
+    _set(_ARENA_MAX, 1)
 
 
 def give_back() -> None:
     """Returns to the kernel what a large job has freed."""
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)
+
+
+def _set(option: int, value: int) -> None:
+    if hasattr(_LIBC, "mallopt"):
+        _LIBC.mallopt(option, value)

@@ -10,8 +10,6 @@ from typing import Annotated
 
 import typer
 
-from gateway.memory import reuse_blocks_up_to
-
 # Each is a module here with a `command`, in the order of the help.
 COMMANDS = (
     "demo",
@@ -40,7 +38,8 @@ def main() -> None:
 
     try:
         application = _application(sys.argv[1:2])
-        _tune_memory()
+        gc.freeze()  # what is loaded stays, so collections need not look at it
+        gc.enable()
         application(prog_name="pca-gateway")
     except UserError as error:
         _fail(str(error))
@@ -60,12 +59,6 @@ def _application(asked: list[str]) -> typer.Typer:
         else:
             app.command(name)(command)
     return app
-
-
-def _tune_memory() -> None:
-    gc.freeze()  # what is loaded stays, so collections need not look at it
-    gc.enable()
-    reuse_blocks_up_to(2_000_000)
 
 
 def _show_version(asked: bool) -> None:

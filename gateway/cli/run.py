@@ -5,7 +5,7 @@ import gc
 from gateway.cli.options import EVERY, with_settings
 from gateway.cli.signals import stop_on_signals
 from gateway.live.serve import Gateway
-from gateway.memory import share_one_heap
+from gateway.memory import reuse_blocks_up_to, share_one_heap
 from gateway.settings import Settings
 
 
@@ -20,4 +20,5 @@ def command(settings: Settings) -> None:
     # A batch holds thousands of short-lived objects with no cycles, which would set off collections for nothing.
     gc.set_threshold(20_000)
     share_one_heap()
+    reuse_blocks_up_to(2_000_000)
     Gateway(settings).serve(stop)

@@ -45,6 +45,7 @@ _Saved = TypeAdapter(tuple[dict[int, dict[str, Event]], dict[int, int]])
 class Ledger:
     def __init__(self) -> None:
         self.active: dict[int, dict[str, Event]] = {}  # by device and slot, oldest first
+        self.kinds: dict[int, set[Kind]] = {}  # of each device's active alarms, advisories aside
         self._raises: dict[int, int] = {}
 
     def open(self, device: int, slot: str, event: Event) -> Event:
@@ -53,11 +54,13 @@ class Ledger:
         seed = f"{event.device}\0{slot}\0{event.time}\0{self._raises[device]}"
         event = event.model_copy(update={"id": hashlib.sha256(seed.encode()).hexdigest()[:16]})
         self.active.setdefault(device, {})[slot] = event
+        self._sum_up(device)
         return event
 
     def close(self, device: int, slot: str) -> Event:
         """Takes an alarm off the ledger and returns its raise."""
         raised = self.active[device].pop(slot)
+        self._sum_up(device)
         if not self.active[device]:
             del self.active[device]
         return raised
@@ -67,3 +70,11 @@ class Ledger:
 
     def load(self, arrays: Arrays) -> None:
         self.active, self._raises = _Saved.validate_json(arrays["json"].tobytes())
+        self.kinds = {}
+        for device in self.active:
+            self._sum_up(device)
+
+    def _sum_up(self, device: int) -> None:
+        self.kinds[device] = {event.kind for event in self.active[device].values() if event.severity != "advisory"}
+        if not self.kinds[device]:
+            del self.kinds[device]

@@ -32,8 +32,8 @@ class Method(Protocol):
     def judge(self, readings: Readings) -> list[Finding]:
         """Findings in order of row. They never depend on how a stream is cut into batches."""
 
-    def uneasy(self, devices: Ints) -> bool:
-        """False if these devices show no sign of recovery, and their next NOTICE readings can raise no alarm."""
+    def uneasy(self, devices: Ints) -> Ints:
+        """Those of the devices that show signs of recovery, or whose next NOTICE readings can raise an alarm."""
 
     def learning(self, device: int) -> bool: ...
 

@@ -92,7 +92,7 @@ class Monitor:
             message = wording.silent(self._names[device], self._silence.quiet_for(device, clock))
             changes.append(Change(-1, device, self._raise(device, _SILENT, "silent", now, None, (), message)))
         if self.methods.earlier:
-            alarmed = {device for device in self._ledger.active if self._kinds(device) - {"silent"}}
+            alarmed = {device for device, kinds in self.troubled().items() if kinds != {"silent"}}
             changes += self._write_off(self.methods.hand_over(alarmed), now)  # the old method's advisories
         return changes
 
@@ -137,12 +137,12 @@ class Monitor:
         """The device's active alarms and advisories, oldest first."""
         return list(self._ledger.active.get(device, {}).values())
 
-    def troubled(self) -> dict[int, set[Kind]]:
+    def troubled(self) -> Mapping[int, set[Kind]]:
         """The kinds of each device's active alarms, advisories aside."""
-        return {device: kinds for device in self._ledger.active if (kinds := self._kinds(device))}
+        return self._ledger.kinds
 
     def condition(self, device: int) -> Condition:
-        kinds = self._kinds(device)
+        kinds = self._ledger.kinds.get(device, set())
         if "silent" in kinds:
             return "silent"
         if kinds:
@@ -180,9 +180,6 @@ class Monitor:
             return self.methods.judge(readings)
         rows = np.flatnonzero(running)
         return at_rows(self.methods.judge(readings.take(rows)), rows) if len(rows) else []
-
-    def _kinds(self, device: int) -> set[Kind]:
-        return {event.kind for event in self._ledger.active.get(device, {}).values() if event.severity != "advisory"}
 
     def _write_off(self, devices: Iterable[int], now: int, keep: str | None = _SILENT) -> list[Change]:
         slots = [(device, slot) for device in devices for slot in self._ledger.active.get(device, {}) if slot != keep]

@@ -71,10 +71,11 @@ class Textbook:
         worst = [c for c in np.argsort(-blame)[:3].tolist() if blame[c] >= 0.5 * blame.max()]
         return tuple(Suspect(c, float(values[c]), float(expected[c])) for c in worst)
 
-    def uneasy(self, devices: Ints) -> bool:
+    def uneasy(self, devices: Ints) -> Ints:
         devices = devices[devices < len(self._run)]
         run = self._run[devices]
-        return bool(np.where(self._raised[devices], run - NOTICE <= -_TO_CLEAR, run + NOTICE >= _TO_RAISE).any())
+        near = np.where(self._raised[devices], run - NOTICE <= -_TO_CLEAR, run + NOTICE >= _TO_RAISE)
+        return devices[near.any(axis=1)]
 
     def learning(self, device: int) -> bool:
         return False

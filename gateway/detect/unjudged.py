@@ -8,8 +8,8 @@ class Unjudged:
     def judge(self, readings: Readings) -> list[Finding]:
         return []
 
-    def uneasy(self, devices: Ints) -> bool:
-        return False
+    def uneasy(self, devices: Ints) -> Ints:
+        return devices[:0]
 
     def learning(self, device: int) -> bool:
         return True

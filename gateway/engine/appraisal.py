@@ -69,12 +69,12 @@ class Shadow:
         self._count = 0
         self._totals = np.zeros((len(contenders), 3))
         self._waiting: list[Readings] = []
-        self._room = contenders[0][1].max_readings
 
     def add(self, readings: Readings) -> None:
         """Gathers up to a frame. Any more is passed over, which bounds the cost."""
-        if len(readings := readings.take(slice(self._room - sum(map(len, self._waiting))))):
-            self._waiting.append(readings)
+        room = self._contenders[0][1].frame_size(len(readings.names)) - sum(map(len, self._waiting))
+        if room and len(readings):
+            self._waiting.append(readings.take(slice(room)))
 
     def compare(self) -> None:
         if not self._waiting:

@@ -17,7 +17,7 @@ from gateway.wire.payloads.decoder import Rejection
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 
-_USUAL_FRAME = 2500  # readings
+_WARY_FOR = 2.0  # seconds that an uneasy device's next reading is waited for
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,8 @@ class Pipeline(Stage):
         self.scored = 0  # readings in the stream so far; each one's index is its id upstream
         self.framed = framed  # how many are in frames; in a replay it is ahead of `scored`
         self._latest: Ints | None = None  # the devices of the last batch
+        self._uneasy: Ints = np.zeros(0, np.int64)  # when last heard
+        self._wary_until = 0.0
         self._unsettled: list[Readings] = []
         self._unframed: deque[tuple[Readings, Floats]] = deque()
 
@@ -49,10 +51,17 @@ class Pipeline(Stage):
 
     def leisure(self) -> float:
         """How many more batches like the last can come before an alarm can. Ask once after each."""
-        if self._latest is None:
-            return np.inf
-        counts, self._latest = np.bincount(self._latest), None
-        return 0.0 if self.monitor.methods.uneasy(counts.nonzero()[0]) else NOTICE / counts.item(int(counts.argmax()))
+        batches = np.inf
+        if self._latest is not None:
+            counts, self._latest = np.bincount(self._latest), None
+            heard, batches = counts.nonzero()[0], NOTICE / counts.item(int(counts.argmax()))
+            if len(self._uneasy):
+                self._uneasy = self._uneasy[~np.isin(self._uneasy, heard)]
+            if len(uneasy := self.monitor.methods.uneasy(heard)):
+                self._uneasy, self._wary_until = np.concatenate([self._uneasy, uneasy]), self.clock + _WARY_FOR
+        if self.clock > self._wary_until:
+            self._uneasy = self._uneasy[:0]
+        return 0.0 if len(self._uneasy) else batches
 
     def end_rounds(self, everything: bool = False) -> None:
         """Scores what has waited long enough in the join, or all of it."""
@@ -65,8 +74,7 @@ class Pipeline(Stage):
 
     def frames(self, everything: bool) -> list[Frame]:
         """Encodes the settled readings that fill whole frames, or else all of them."""
-        # Small frames stay in the processor's cache, but each must repeat the names of its devices.
-        size = min(self.encoder.max_readings, max(_USUAL_FRAME, 10 * len(self.roster.names)))
+        size = self.encoder.frame_size(len(self.roster.names))
         self.framed, frames = min(self.framed, self.scored), []
         while (waiting := self.scored - self.framed) >= (1 if everything else size):
             readings, scores = self._take_unframed(min(waiting, size))

@@ -92,7 +92,8 @@ class Repeats:
 
     def _contains(self, prints: Fingerprints) -> Bools:
         if len(self._recent) + self._count - self._indexed > _UNSORTED:
-            self._sorted, self._recent = np.sort(self._ring[: self._count]), set()
+            self._sorted, self._recent = self._ring[:0], set()  # freed first, for the peak memory
+            self._sorted = np.sort(self._ring[: self._count])
         else:
             self._recent.update(*(piece.tolist() for piece in self._since(self._indexed)))
         self._indexed = self._count

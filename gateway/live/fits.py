@@ -60,11 +60,10 @@ def fit_first(plan: Plan, messages: Sequence[Kept], no_room: bool, newest: bool)
     return 0
 
 
-def fit_candidate(plan: Plan, active: Model, rows: int, faulty: Collection[str]) -> int:
+def fit_candidate(plan: Plan, active: Model, rows: int, faulty: Collection[int]) -> int:
     settings, origin = plan.settings, active.fitted_on
-    readings, channels = read_history(settings.state, plan.name, newest=rows)
-    sound = np.array([name not in faulty for name in readings.names])[readings.device]
-    training = Training(readings.take(sound), channels, "recent readings", True, *running_condition(active, settings))
+    readings, channels = read_history(settings.state, plan.name, newest=rows, without=faulty)
+    training = Training(readings, channels, "recent readings", True, *running_condition(active, settings))
     model = _add(plan, training, active.pca.k, origin.scale)
     log.warning(
         "Fitted the candidate %s on %d recent readings. If they were normal: pca-gateway models promote %s v%d",

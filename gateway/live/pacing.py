@@ -12,7 +12,6 @@ next few readings, and the time that those take is added for nothing.
 COMMIT_EVERY = 0.5
 _LINGER_WARY, _LINGER_BUSY, _LINGER_QUIET = 0.013, 0.018, 0.050
 _LINGER_HELD_BACK, _AT_ONCE = 0.0005, 0.001
-_WARY_FOR = 2.0  # after hearing from a device whose next reading could decide an alarm
 
 _BUSY = 20  # messages in a batch
 _MOST_UNACKNOWLEDGED = 4000  # sets the size of a commit, and with it the peak memory
@@ -25,7 +24,7 @@ class Pacer:
     def __init__(self, mqtt5: bool) -> None:
         self._assumed = self._window = _MOST_UNACKNOWLEDGED if mqtt5 else _USUAL_WINDOW
         self._peak = 0
-        self._last_arrival = self._wary_until = 0.0
+        self._last_arrival = 0.0
         self._linger = 0.0  # from one read to the next
 
     def arrived(self, count: int, unacknowledged: int, now: float, waited: float, leisure: float = 0.0) -> None:
@@ -34,8 +33,6 @@ class Pacer:
         `leisure` is how many more such batches can come before an alarm can.
         """
         took, self._last_arrival = max(now - self._last_arrival, _AT_ONCE), now
-        if not leisure:
-            self._wary_until = now + _WARY_FOR
         self._peak = max(self._peak, unacknowledged)
         if unacknowledged > self._window:
             self._window = self._assumed
@@ -43,7 +40,7 @@ class Pacer:
             self._linger = _LINGER_HELD_BACK
         elif count < _BUSY:
             self._linger = _LINGER_QUIET
-        elif now < self._wary_until:
+        elif not leisure:
             self._linger = _LINGER_WARY
         elif self.window_full(unacknowledged):
             self._linger = _LINGER_BUSY

@@ -118,7 +118,7 @@ class Service:
     def _commit(self, now: float, flush: bool, snapshot: bool = False) -> None:
         fleet, connection = self._fleet, self._local.connection
         snapshot = snapshot or self._state.snapshot_due or fleet.altered or bool(self._promoted)
-        # Making frames takes milliseconds, so an alarm leaves that to the next commit, unless it is long overdue.
+        # Frames and checkpoints take milliseconds, so an alarm goes first, unless a full commit is long overdue.
         hurry = fleet.has_events and not (flush or snapshot) and now < self._commit_at + COMMIT_EVERY
         if not hurry:
             self._commit_at = now + COMMIT_EVERY
@@ -126,6 +126,7 @@ class Service:
             self._save(flush or snapshot, hurry)
             if hurry:
                 self._send(now)
+                fleet.frame(everything=False)
             if connection and connection is not self._ignored:
                 connection.acknowledge()
             if self._promoted:

@@ -152,7 +152,7 @@ class Steward:
                 "%s is stale: %.0f%% of recent readings are over its Q limit.", model.ref, 100 * self._staleness.share
             )
             self._retry_at = now + _RETRY_AFTER
-            faulty = {pipeline.roster.names[device] for device in faulty_devices(pipeline.monitor)}
+            faulty = faulty_devices(pipeline.monitor)
             self._fit = in_background(partial(fits.fit_candidate, self._plan, model, self._staleness.window, faulty))
 
     def _finish_fit(self, now: float) -> None:

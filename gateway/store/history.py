@@ -1,6 +1,7 @@
 """The readings that the journal still holds, for fitting. It can be read while the gateway runs."""
 
 import sqlite3
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskEr
 from gateway.store.journal import decode_entry, entry_key, unpack_listings
 
 
-def read_history(folder: Path, name: str, newest: float = np.inf) -> tuple[Readings, list[str]]:
-    """About the `newest` readings of the model `name`, or of the only one, with their channels."""
+def read_history(
+    folder: Path, name: str, newest: float = np.inf, without: Collection[int] = ()
+) -> tuple[Readings, list[str]]:
+    """The `newest` readings of the model `name`, or of the only one, less those of some devices. Then the channels."""
     if not (folder / SNAPSHOT).exists():
         raise UserError(
             f"{folder} is not a gateway's state folder. Give a table, or the folder that `run` has as --state."
@@ -24,14 +27,17 @@ def read_history(folder: Path, name: str, newest: float = np.inf) -> tuple[Readi
             translated(),
             closing(sqlite3.connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", uri=True)) as database,
         ):
-            return _read(database, folder, name, newest)
+            return _read(database, folder, name, newest, without)
     except (DamagedStateError, DiskError) as error:
         raise UserError(f"Cannot read the history in {folder}: {error}.") from None
 
 
-def _read(database: sqlite3.Connection, folder: Path, name: str, newest: float) -> tuple[Readings, list[str]]:
+def _read(
+    database: sqlite3.Connection, folder: Path, name: str, newest: float, without: Collection[int]
+) -> tuple[Readings, list[str]]:
     # The query comes first, so that the snapshot is at least as new as the oldest entry that it sees.
     entries = database.execute("SELECT position, entry FROM journal ORDER BY position DESC")
+    (size,) = database.execute("SELECT total(length(entry)) FROM journal").fetchone()
     with np.load(folder / SNAPSHOT) as snapshot:
         listings = {each.name: each for each in unpack_listings(snapshot) if each.channels}
         if name not in listings and len(listings) != 1:
@@ -39,22 +45,41 @@ def _read(database: sqlite3.Connection, folder: Path, name: str, newest: float) 
         listing = listings.get(name) or next(iter(listings.values()))
         key, covered = entry_key(listing.stream), int(snapshot["position"])
         names = unpack_texts(snapshot[f"{key}.names"])
-    parts: list[Readings] = []
+    wanted = int(min(newest, size / (8 * len(listing.channels))))
+    stack = _Stack(wanted, len(listing.channels))
     later_names: list[str] = []
-    count = 0
     for position, blob in entries:
-        if count >= newest and position <= covered:
+        if not wanted and position <= covered:
             break
         entry = decode_entry(blob)
         own = part(entry, key)
         if "names" in own and position > covered:
             later_names[:0] = unpack_texts(own["names"])
         own = own or part(entry, entry_key(listing.stream, replayed=False))
-        if "values" in own and count < newest:
-            parts.append(Readings.of_arrays(own, names))
-            count += len(parts[-1])
-    if not parts:
+        if "values" in own and wanted:
+            readings = Readings.of_arrays(own, names).take(slice(-wanted, None))
+            stack.put_before(readings.take(~np.isin(readings.device, list(without))))
+            wanted -= len(readings)
+    if not len(readings := stack.readings(names + later_names)):
         raise UserError(f"{folder} holds no readings of {listing.name} yet.")
-    names += later_names
-    readings = Readings.concatenate(parts[::-1])
-    return readings.take(readings.device < len(names)), listing.channels
+    return readings.take(readings.device < len(readings.names)), listing.channels
+
+
+class _Stack:
+    """Readings gathered newest first. Joining the parts at the end would take twice the memory."""
+
+    def __init__(self, room: int, width: int) -> None:
+        # Rows that are never written take no memory.
+        self._device, self._time = np.empty((2, room), np.int64)
+        self._values, self._held = np.empty((room, width)), np.zeros((room, width), bool)
+        self._first, self._holds = room, False
+
+    def put_before(self, readings: Readings) -> None:
+        rows, self._first = slice(self._first - len(readings), self._first), self._first - len(readings)
+        self._device[rows], self._time[rows], self._values[rows] = readings.device, readings.time, readings.values
+        if readings.held is not None:
+            self._held[rows], self._holds = readings.held, True
+
+    def readings(self, names: list[str]) -> Readings:
+        every = Readings(names, self._device, self._time, self._values, self._held if self._holds else None)
+        return every.take(slice(self._first, None))

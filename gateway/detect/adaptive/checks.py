@@ -137,7 +137,8 @@ class Checks:
         window, static, change = residuals.window, residuals.static, residuals.change
         centred = window[..., -width:]
         if faults:
-            own = np.nan_to_num(rows[LAGS:] - centred)
+            own = rows[LAGS:] - centred
+            np.copyto(own, 0.0, where=unknown[LAGS:])
             static += own
             change += own - (rows[LAGS - 1 : -1] - window[..., width:-width])
         if incomplete:

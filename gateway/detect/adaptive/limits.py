@@ -80,8 +80,8 @@ class Limits:
             _raise_peaks(state.lesson, devices[these], peaks)
         if np.count_nonzero(alarmed):
             # A channel that is aside must not teach the baseline its fault.
-            measured.roughness[:, state.aside[devices]] = 1.0
-            statistics *= state.armed[devices]
+            np.copyto(measured.roughness, 1.0, where=state.aside.take(devices, axis=0))
+            statistics[:, alarmed] *= state.armed[devices[alarmed]]
         measured.leave_out(~counted)
         counts: Ints = counted.sum(axis=0)
         return counts

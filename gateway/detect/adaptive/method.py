@@ -38,13 +38,15 @@ class Adaptive:
         work_off(readings, self._state, partial(self._take, readings, findings))
         return sorted(findings, key=lambda finding: finding.row)
 
-    def uneasy(self, devices: Ints) -> bool:
+    def uneasy(self, devices: Ints) -> Ints:
         state, runs = self._state, self._checks.columns.runs
         devices = devices[devices < len(state.count)]
         ending = state.runs.take(devices, axis=0) + NOTICE > state.limit.take(devices, axis=0)[:, runs]
         ending &= state.armed.take(devices, axis=0)[:, runs]
-        mending = state.evidence.take(devices[state.alarmed[devices]], axis=0)
-        return any(map(np.count_nonzero, (state.tripped[devices], ending, mending)))
+        uneasy = _any_check(ending) | (state.tripped[devices] > 0)
+        if np.count_nonzero(alarmed := state.alarmed[devices]):
+            uneasy[alarmed] |= _any_check(state.evidence.take(devices[alarmed], axis=0) > recovery.HOPE)
+        return devices[uneasy]
 
     def learning(self, device: int) -> bool:
         return device < len(self._state.stage) and bool(self._state.stage[device] != WATCHING)
@@ -107,9 +109,9 @@ class Adaptive:
         state, columns = self._state, self._checks.columns
         armed = state.armed.take(devices, axis=0)
         tripped = (measured.statistics > measured.limit) & armed
-        calm = armed[:, columns.q] & ~tripped.any(axis=2)
+        calm = armed[:, columns.q] & ~_any_check(tripped)
         tripped[:, state.stage[devices] != WATCHING, columns.residual] = False
-        taken, stopped = self._first_stops(devices, measured, np.asarray(tripped.any(axis=2)), room)
+        taken, stopped = self._first_stops(devices, measured, _any_check(tripped), room)
         stopped |= (state.tripped[devices] > 0) & (state.count[devices] + taken == state.due[devices])
         return taken, calm, {place: tripped[taken[place] - 1, place] for place in np.flatnonzero(stopped).tolist()}
 
@@ -177,3 +179,8 @@ class Adaptive:
 
     def _case(self, device: int | np.integer, row: int | np.integer) -> Case:
         return Case(self._checks, self._limits, self._state, int(device), int(row))
+
+
+def _any_check(flags: Bools) -> Bools:
+    """`any` along the last axis, quickly where none is set, as is usual."""
+    return np.asarray(flags.any(axis=-1)) if np.count_nonzero(flags) else np.zeros(flags.shape[:-1], bool)

@@ -13,6 +13,7 @@ from gateway.records import Bools, Floats, Ints
 
 PROOF = 2**20  # the evidence that clears an alarm
 _QUICKEST, _SPIKE_HOLD = 10, 32  # readings
+HOPE = PROOF // 8  # more than one reading can give, unless it gives all
 _LOG_ODDS = 12.0  # against clearing a weak bias or weak noise by chance
 _NEAR = 0.4  # of a bias, to count as gone
 _ROUGH = 1.6  # times the usual variance, to count as noise that goes on
@@ -31,7 +32,7 @@ class Recovery:
 def weigh(checks: Checks, state: State, devices: Ints, measured: Measured) -> Recovery:
     columns = checks.columns
     alarmed = np.flatnonzero(state.alarmed[devices])
-    place, column = np.nonzero(state.raised[devices[alarmed]])
+    place, column = np.divmod(np.flatnonzero(state.raised.take(devices[alarmed], axis=0) > 0), columns.count)
     place = alarmed[place]
     device = devices[place]
     rules = {

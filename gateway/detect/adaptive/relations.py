@@ -130,14 +130,14 @@ class Relations:
 
         Every residual then becomes its own expected value, so a missing cell cannot make one look unusual.
         """
-        unknown = np.isnan(window)
-        window[unknown] = 0.0
-        counts = unknown.sum(axis=1)
-        for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:
-            rows = np.flatnonzero(counts == count)[:, None]
-            cells = np.nonzero(unknown[rows[:, 0]])[1].reshape(-1, count)
-            pull = np.matvec(self._precision, window[rows[:, 0]])[unknown[rows[:, 0]]].reshape(-1, count)
-            window[rows, cells] = -self._solve(cells, pull)
+        row, cell = np.divmod(np.isnan(window).ravel().nonzero()[0], window.shape[1])
+        window[row, cell] = 0.0
+        counts = np.bincount(row)[row]  # of the cells that each one's row lacks
+        for count in np.bincount(counts).nonzero()[0].tolist():
+            alike = counts == count
+            rows, cells = row[alike][::count], cell[alike].reshape(-1, count)
+            pull = np.matvec(self._precision, window.take(rows, axis=0))[np.arange(len(rows))[:, None], cells]
+            window[rows[:, None], cells] = -self._solve(cells, pull)
 
     def _solve(self, cells: Ints, pull: Floats) -> Floats:
         if cells.shape[1] > _FEW_CELLS:

@@ -28,6 +28,7 @@ from gateway.wire.frames.packed import Packed
 from gateway.wire.frames.quantiser import Quantiser
 
 Encoding = Literal["packed", "float32", "json"]
+_USUAL_FRAME = 2500  # readings
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,10 @@ class FrameEncoder:
         self.bounds = channel_bounds(model, bounds or {}, bound_sd)  # (channels,)
         self._quantiser = Quantiser(model.pca, self.bounds)
         self.max_readings = min(MAX_READINGS, MAX_CELLS // len(model.channels))
+
+    def frame_size(self, devices: int) -> int:
+        """Readings in a live frame. Small frames stay in the processor's cache, but each repeats its devices' names."""
+        return min(self.max_readings, max(_USUAL_FRAME, 10 * devices))
 
     def encode(self, readings: Readings, scores: Floats, stream: int, first: int) -> bytes:
         """One frame of 1 to `max_readings` readings, of which the first is number `first` in the stream."""
