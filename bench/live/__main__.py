@@ -18,7 +18,7 @@ from bench.live.measures import Run, alarm_delays, feed, median_run, share_of_co
 from bench.live.subjects import gateway, install_peers, peer, stage
 from bench.markdown import row, table
 from bench.proc import megabytes
-from tests.support.mqtt import free_port, until
+from tests.support.mqtt import free_port
 
 RATE, ROUNDS = 15_000, 5
 
@@ -27,11 +27,11 @@ def peers():
     install_peers()
     runs = {name: ([], []) for name in ("pca-gateway", "Node-RED", "Node.js script", "paho and numpy", "counter")}
     with ExitStack() as stack:
-        subjects = {}
-        for name in runs:
-            folder, broker = stack.enter_context(stage())
-            subject = gateway(folder, broker) if name == "pca-gateway" else peer(name, folder, broker)
-            subjects[name] = stack.enter_context(subject), broker, Source()
+        subjects, (folder, broker) = {}, stack.enter_context(stage())
+        for at, name in enumerate(runs):
+            root = f"peer-{at:02}" if at else "sensors"  # each has topics of its own, of one length
+            subject = peer(name, folder, broker, root) if at else gateway(folder, broker)
+            subjects[name] = stack.enter_context(subject), broker, Source(root=root)
             feed(*subjects[name], 60_000)  # warms caches and compilers
         # They take turns, since the speed of a shared machine drifts by the minute.
         for _ in range(ROUNDS):
@@ -102,21 +102,35 @@ def shapes():
     )
 
 
-def season(values, device, step):
-    """Every device leaves the model's plane, slowly."""
-    values += np.minimum(step, 20_000)[:, None] / 20_000 * np.sin(np.arange(16) * 2.0)
+def season(readings):
+    """Every device leaves the model's plane, by up to three times its noise, over so many readings."""
+
+    def change(values, device, step):
+        values += np.minimum(step, readings)[:, None] / readings * np.sin(np.arange(16) * 2.0)
+
+    return change
 
 
 def refit():
-    table("A stale model, refitted (target: 2x the healthy cost)", "", "µs a reading", "peak MB", "MB after")
-    for label, change in (("healthy", None), ("stale, with a candidate in shadow", season)):
-        with stage() as (folder, broker), gateway(folder, broker) as service:
-            source = Source(change=change)
-            if change:
-                until(lambda s=source: feed(service, broker, s, 100_000) and "is stale" in service.log, 300)
-            run = median_run(service, broker, source, 10 * RATE, RATE)
-            assert ("runs in shadow" in service.log) == bool(change)
-            row(label, f"{run.micros:.1f}", f"{run.megabytes:.0f}", f"{megabytes(service.process):.0f}")
+    """Each gateway is taken through the whole drift and its refit, and then they take turns at the drift's end."""
+    table(
+        "A stale model, refitted (target: 2x the healthy cost)",
+        *("", "µs on the way", "ratio", "µs at the end", "ratio", "alarms", "MB", "peak MB"),
+    )
+    cases = {"healthy": None, "slow drift": season(20_000), "quick drift": season(1500)}
+    with ExitStack() as stack:
+        subjects = {}
+        for label, change in cases.items():
+            folder, broker = stack.enter_context(stage())
+            subjects[label] = stack.enter_context(gateway(folder, broker)), broker, Source(change=change)
+        way = np.mean([[feed(*each, 200_000).micros for each in subjects.values()] for _ in range(10)], axis=0)
+        end = np.median([[feed(*each, 8 * RATE, RATE).micros for each in subjects.values()] for _ in range(ROUNDS)], 0)
+        for at, (label, (service, _, _)) in enumerate(subjects.items()):
+            assert ("runs in shadow" in service.log) == bool(cases[label])
+            costs = [text for each in (way, end) for text in (f"{each[at]:.1f}", f"{each[at] / each[0]:.1f}x")]
+            alarms = service.metric("alarms_raised_total") - service.metric("alarms_raised_total", kind="drift")
+            memory = (f"{megabytes(service.process, field):.0f}" for field in ("VmRSS", "VmHWM"))
+            row(label, *costs, f"{alarms:.0f}", *memory)
 
 
 def many_biases(values, device, step):

@@ -23,10 +23,10 @@ def packet(topic, payload, number):
 class Source:
     """Devices that take turns. `change(values, device, step)` may alter each chunk."""
 
-    def __init__(self, devices=100, channels=16, form="json", change=None, seed=1):
+    def __init__(self, devices=100, channels=16, form="json", change=None, seed=1, root="sensors"):
         self.devices, self.channels, self._form, self._change = devices, channels, form, change
         self._array, self._random = SensorArray(0, channels), np.random.default_rng(seed)
-        self._made = 0
+        self._root, self._made = root.encode(), 0
 
     def values(self, count):
         step, device = np.divmod(np.arange(self._made, self._made + count), self.devices)
@@ -42,7 +42,7 @@ class Source:
             devices, values = self.values(min(_CHUNK, count - first))
             texts = to_json(values.tolist())[2:-2].split(b"],[")
             for row, (device, text) in enumerate(zip(devices, texts, strict=True)):
-                stamp, topic = start + (first + row) / rate, b"sensors/d%d/readings" % device
+                stamp, topic = start + (first + row) / rate, b"%b/d%d/readings" % (self._root, device)
                 if self._form == "json":
                     yield [(topic, b'{"ts":%.3f,"values":[%b]}' % (stamp, text))]
                 elif self._form == "float32":

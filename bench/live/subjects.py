@@ -46,15 +46,16 @@ class Peer:
 
 
 @contextmanager
-def peer(name, folder, broker):
+def peer(name, folder, broker, root):
+    """It reads and publishes under the topic `root`."""
     model = folder / "models/pump/v1.json"
     command = {
-        "Node-RED": lambda: _node_red(folder, broker, model),
-        "Node.js script": lambda: ["node", PEERS / "script.js", broker.port, model],
-        "paho and numpy": lambda: [sys.executable, PEERS / "plain.py", broker.port, model],
-        "counter": lambda: [sys.executable, PEERS / "counter.py", broker.port],
+        "Node-RED": lambda: _node_red(folder, broker, root, model),
+        "Node.js script": lambda: ["node", PEERS / "script.js", broker.port, root, model],
+        "paho and numpy": lambda: [sys.executable, PEERS / "plain.py", broker.port, root, model],
+        "counter": lambda: [sys.executable, PEERS / "counter.py", broker.port, root],
     }[name]()
-    listener = broker.client("peer/count")
+    listener = broker.client(f"{root}/count")
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=environment) as process:
         try:
@@ -69,7 +70,7 @@ def install_peers():
         subprocess.run([shutil.which("npm"), "install", "--silent", "--no-package-lock"], cwd=PEERS, check=True)
 
 
-def _node_red(folder, broker, model):
+def _node_red(folder, broker, root, model):
     """MQTT in, one function that projects and batches, MQTT out."""
     start = f"""
         const project = global.get("project")({json.dumps(json.loads(model.read_text())["parameters"])});
@@ -77,8 +78,9 @@ def _node_red(folder, broker, model):
         context.set("state", state);
         setInterval(() => {{
             state.count += state.batch.length;
-            if (state.batch.length) node.send({{ topic: "peer/scores", qos: 1, payload: JSON.stringify(state.batch) }});
-            node.send({{ topic: "peer/count", qos: 0, payload: String(state.count) }});
+            const payload = JSON.stringify(state.batch);
+            if (state.batch.length) node.send({{ topic: "{root}/scores", qos: 1, payload }});
+            node.send({{ topic: "{root}/count", qos: 0, payload: String(state.count) }});
             state.batch = [];
         }}, 250);"""
     each = """
@@ -89,7 +91,7 @@ def _node_red(folder, broker, model):
     flow = [
         {"id": "tab", "type": "tab"},
         {"id": "broker", "type": "mqtt-broker", "broker": "127.0.0.1", "port": broker.port, "protocolVersion": 4},
-        {"id": "in", "type": "mqtt in", "topic": "sensors/+/readings", "qos": "1", "datatype": "json", "wires": [["f"]]}
+        {"id": "in", "type": "mqtt in", "topic": f"{root}/+/readings", "qos": "1", "datatype": "json", "wires": [["f"]]}
         | linked,
         {
             "id": "f",

@@ -99,7 +99,7 @@ def test_a_device_is_uneasy_in_good_time_before_every_alarm(source, method, seed
         changes = monitor.observe(own.take(slice(row, row + 1)))
         if any(change.event.severity != "advisory" and change.event.state == "raised" for change in changes):
             assert all(uneasy[-NOTICE:]), changes
-        uneasy.append(monitor.methods.uneasy(own.device[:1]))
+        uneasy.append(len(monitor.methods.uneasy(own.device[:1])))
 
 
 @pytest.mark.parametrize("method", ["adaptive", "textbook"])
@@ -110,7 +110,7 @@ def test_a_standing_alarm_is_no_cause_for_unease_until_it_is_about_to_clear(kind
     monitor, uneasy, rows = Engine(model, DetectionSettings(method=method)).monitor, [], []
     for row in range(len(values)):
         rows += [row] * len(monitor.observe(readings_of(values[row : row + 1])))
-        uneasy.append(monitor.methods.uneasy(np.zeros(1, int)))
+        uneasy.append(len(monitor.methods.uneasy(np.zeros(1, int))))
     assert not any(uneasy[150:400])
     assert rows[-1] > 400
     assert all(uneasy[rows[-1] - NOTICE : rows[-1]])
@@ -122,7 +122,7 @@ def test_a_healthy_device_is_hardly_ever_uneasy(method, most):
     monitor, uneasy = Engine(model, DetectionSettings(method=method)).monitor, 0
     for rows in np.split(values, 300):
         monitor.observe(readings_of(rows))
-        uneasy += monitor.methods.uneasy(np.zeros(1, int))
+        uneasy += len(monitor.methods.uneasy(np.zeros(1, int)))
     assert uneasy <= most
 
 

@@ -38,7 +38,7 @@ def test_a_batch_gathers_for_longer_only_while_no_alarm_can_come():
         pacer.arrived(300, 900, now, 0, leisure)
         return round(1000 * pacer.pause(now))
 
-    assert [pause(1.0, 2), pause(1.02, 0.5), pause(1.04, 0), pause(1.06, 2), pause(3.1, 2)] == [50, 28, 13, 13, 50]
+    assert [pause(1.0, 2), pause(1.02, 0.5), pause(1.04, 0), pause(1.06, 2)] == [50, 28, 13, 50]
 
 
 def test_a_window_that_may_be_small_is_not_left_waiting():

@@ -1,4 +1,4 @@
-"""A subscriber that only counts, to show what the broker can deliver: python counter.py PORT"""
+"""A subscriber that only counts, to show what the broker can deliver: python counter.py PORT ROOT"""
 
 import sys
 import time
@@ -8,7 +8,8 @@ from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link, wait
 from gateway.settings import Settings
 
-link = Link(Endpoint.of(Settings(broker=f"mqtt://127.0.0.1:{sys.argv[1]}")), Session("counter"), ["sensors/+/readings"])
+port, root = sys.argv[1:]
+link = Link(Endpoint.of(Settings(broker=f"mqtt://127.0.0.1:{port}")), Session("counter"), [f"{root}/+/readings"])
 count, say_at = 0, 0.0
 while True:
     wait([link], 0.05)
@@ -16,6 +17,6 @@ while True:
     if link.ready:
         link.connection.acknowledge()
         if time.monotonic() >= say_at:
-            link.connection.publish("peer/count", count)
+            link.connection.publish(f"{root}/count", count)
             say_at = time.monotonic() + 0.25
     time.sleep(0.002)

@@ -1,4 +1,4 @@
-"""A plain paho and numpy client: python plain.py PORT MODEL.json"""
+"""A plain paho and numpy client: python plain.py PORT ROOT MODEL.json"""
 
 import json
 import sys
@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 from paho.mqtt import client as paho
 
-parameters = json.loads(Path(sys.argv[2]).read_text())["parameters"]
+port, root, model = sys.argv[1:]
+parameters = json.loads(Path(model).read_text())["parameters"]
 mean, scale, components = (np.array(parameters[name]) for name in ("mean", "scale", "components"))
 batch, count, flush_at = [], 0, time.monotonic() + 0.5
 client = paho.Client(paho.CallbackAPIVersion.VERSION2)
 client.on_message = lambda _, __, message: batch.append((message.topic.split("/")[1], json.loads(message.payload)))
-client.connect("127.0.0.1", int(sys.argv[1]))
-client.subscribe("sensors/+/readings", 1)
+client.connect("127.0.0.1", int(port))
+client.subscribe(f"{root}/+/readings", 1)
 while client.loop(0.05) == paho.MQTT_ERR_SUCCESS:
     if time.monotonic() >= flush_at:
         if batch:
@@ -22,7 +23,8 @@ while client.loop(0.05) == paho.MQTT_ERR_SUCCESS:
             scores = centred @ components.T
             q = ((centred - scores @ components) ** 2).sum(axis=1)
             rows = zip(batch, scores.tolist(), q.tolist(), strict=True)
-            client.publish("peer/scores", json.dumps([[name, each["ts"], *rest] for (name, each), *rest in rows]), 1)
+            output = [[name, each["ts"], *rest] for (name, each), *rest in rows]
+            client.publish(f"{root}/scores", json.dumps(output), 1)
         count, flush_at = count + len(batch), time.monotonic() + 0.25
-        client.publish("peer/count", count)
+        client.publish(f"{root}/count", count)
         batch.clear()

@@ -1,15 +1,16 @@
-// A bare MQTT.js client: node script.js PORT MODEL.json
-const project = require("./project.js")(require(process.argv[3]).parameters);
-const client = require("mqtt").connect(`mqtt://127.0.0.1:${process.argv[2]}`);
+// A bare MQTT.js client: node script.js PORT ROOT MODEL.json
+const [port, root, model] = process.argv.slice(2);
+const project = require("./project.js")(require(model).parameters);
+const client = require("mqtt").connect(`mqtt://127.0.0.1:${port}`);
 let batch = [];
 let count = 0;
 
 client.on("connect", () =>
-  client.subscribe("sensors/+/readings", { qos: 1 }, () =>
+  client.subscribe(`${root}/+/readings`, { qos: 1 }, () =>
     setInterval(() => {
       count += batch.length;
-      if (batch.length) client.publish("peer/scores", JSON.stringify(batch), { qos: 1 });
-      client.publish("peer/count", String(count));
+      if (batch.length) client.publish(`${root}/scores`, JSON.stringify(batch), { qos: 1 });
+      client.publish(`${root}/count`, String(count));
       batch = [];
     }, 250),
   ),

@@ -111,7 +111,7 @@ def _spreads(measured: Measured, absent: Bools) -> Floats:
 
 def _column_means(blocks: Iterator[Floats]) -> Floats:
     """Of the values that are present; NaN where none is."""
-    sums, counts = sum(np.array([np.nansum(rows, axis=0), (~np.isnan(rows)).sum(axis=0)]) for rows in blocks)
+    sums, counts = np.sum([(np.nansum(rows, axis=0), (~np.isnan(rows)).sum(axis=0)) for rows in blocks], axis=0)
     means: Floats = sums / np.where(counts, counts, np.nan)
     return means
 

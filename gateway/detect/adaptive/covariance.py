@@ -29,7 +29,7 @@ class Covariance:
             np.convolve(rows, np.ones(LAGS + 1, bool), "valid") for rows in (missing.all(axis=1), missing.any(axis=1))
         )
         if np.count_nonzero(~empty) < 2 * _FOLDS:
-            empty = missing[LAGS:].all(axis=1)
+            empty[:] = missing[LAGS:].all(axis=1)
         ends = np.flatnonzero(~empty)  # each window's newest row
         folds = np.split(ends, np.linspace(0, len(ends), _FOLDS + 1).astype(int)[1:-1])
         self._edges = [0, *(int(fold[0]) for fold in folds[1:]), len(values)]
@@ -85,7 +85,7 @@ class Covariance:
         return sums
 
     def _without(self, fold: int) -> Floats:
-        sums: Floats = sum(self._sums[other] for other in range(_FOLDS) if other != fold)
+        sums: Floats = self._sums.sum(axis=0, where=(np.arange(_FOLDS) != fold)[:, None, None])
         return sums
 
     def _newest(self, sums: Floats) -> Floats:
@@ -108,7 +108,7 @@ class Covariance:
         centre, covariance = self._moments(self._without(fold))
         units = np.outer(self._unit, self._unit)
         variances, axes = np.linalg.eigh(covariance / units)
-        energy = np.vecdot(_about(self._sums[fold], centre) / units @ axes, axes, axis=0)
+        energy = (_about(self._sums[fold], centre) / units @ axes * axes).sum(axis=0)
         widened = np.maximum(variances, 0) + _RIDGES[:, None]
         losses: Floats = (np.log(widened) + energy / widened).sum(axis=1)
         return losses

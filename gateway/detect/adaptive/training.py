@@ -47,7 +47,8 @@ def _choose_rows(readings: Readings, order: Ints, left_out: Bools) -> Ints:
     """Places in `order`: stretches spread evenly over a large table, unless they would miss a channel."""
     stretches = max(_MOST_CELLS // readings.values.shape[1] // _STRETCH, 8)
     if len(order) > stretches * _STRETCH:
-        keep = (np.linspace(0, len(order) - _STRETCH, stretches).astype(int)[:, None] + np.arange(_STRETCH)).ravel()
+        starts = np.linspace(0, len(order) - _STRETCH, stretches).astype(int)
+        keep: Ints = (starts[:, None] + np.arange(_STRETCH)).ravel()
         rows = order[keep]
         if not np.isnan(readings.values)[rows[~left_out[rows]]].all(axis=0).any():
             return keep

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gateway.pca.projection import Pca
-from gateway.records import Bools, Floats, Ints
+from gateway.records import Bools, Floats, Ints, usable
 from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
 from gateway.wire.frames.integers import changes, estimated_bits, inverse
 from gateway.wire.frames.packed import BOUNDED, EXACT, MISSING, Packed, code_of, step_of
@@ -21,6 +21,7 @@ _MARGIN = 2.0**-10
 _LARGEST_SCORE = 2.0**40  # in steps
 # With corrections in more than this share of its readings, a frame is also tried without scores.
 _MISFIT = 0.05
+_WIDE_MOVE = 2.0**16  # in steps
 
 
 class Quantiser:
@@ -43,13 +44,20 @@ class Quantiser:
         # A reading whose scores cannot be written is sent exactly; the decoder then projects it.
         size = np.where(scored, np.abs(whole) @ np.full(self._pca.k, step), np.inf)
         packed, missed = self._correct(values, residual, size, whole.T.astype(np.int64), order)
-        if missed <= _MISFIT * len(values):
-            return write(packed)
+        frame = write(packed)
+        if missed <= _MISFIT * len(values) or self._bits_of_changes(values, order) > 8 * len(frame):
+            return frame
         no_scores = np.zeros((0, len(values)), np.int64)
         direct, _ = self._correct(values, values - self._pca.mean, np.zeros(len(values)), no_scores, order)
         # Both hold the bound, but scores often come well within it. Four times the error must halve the bytes.
-        frames = [(write(numbers), self._rms_error(numbers, values)) for numbers in (packed, direct)]
+        frames = [(frame, self._rms_error(packed, values)), (write(direct), self._rms_error(direct, values))]
         return min(frames, key=lambda pair: (len(pair[0]) * np.sqrt(pair[1]), len(pair[0])))[0]
+
+    def _bits_of_changes(self, values: Floats, order: Ints) -> float:
+        """A low estimate of a frame without scores, which is slow to make for values that move fast."""
+        moves = np.abs(np.diff(usable(values).take(order, axis=0), axis=0)) / self._step(self._rounded_codes)
+        steps = np.rint(np.fmin(np.fmax(moves, 0), _WIDE_MOVE)).astype(np.int64)  # NaN counts as 0
+        return float(estimated_bits(steps.T).sum()) if len(steps) else 0.0
 
     def _rms_error(self, packed: Packed, values: Floats) -> float:
         errors = np.where(packed.states.T == BOUNDED, packed.values(self._pca) - values, 0.0) / self._pca.residual_sd
