@@ -48,7 +48,7 @@ def check(content):
         pipeline.take([(Messages().append(topic, payload), START)])
     pipeline.end_rounds(everything=True)
     for change in pipeline.settle(START).changes:
-        change.event.model_dump_json()
+        change.event.published()
     for frame in pipeline.frames(everything=True):
         decode(frame.payload, MODEL)
 

@@ -62,7 +62,7 @@ def test_the_commands_on_the_models_page_run(tmp_path):
 
 def test_the_example_payloads_have_the_real_fields():
     event, _, status = map(json.loads, blocks("topics.md", "json")[1:])
-    assert event.keys() == Event.model_fields.keys() - {"reason"}
+    assert event.keys() == Event.__dataclass_fields__.keys() - {"reason"}
     assert status["losses"] == Losses().model_dump()
 
 

@@ -1,10 +1,11 @@
 """Alarm events as they are published, and the ledger of the active ones."""
 
 import hashlib
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import TypeAdapter
 
 from gateway.detect.findings import Kind, Reason
 from gateway.records import Arrays
@@ -12,18 +13,16 @@ from gateway.records import Arrays
 Severity = Literal["advisory", "warning", "critical"]
 
 
-class Channel(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+@dataclass(frozen=True, slots=True)
+class Channel:
     name: str
     observed: float | None
     expected: float | None
 
 
-class Event(BaseModel):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
     """One change of one alarm. A number that is not known (NaN) is published as null."""
-
-    model_config = ConfigDict(frozen=True)
 
     id: str = ""  # given by the ledger
     state: Literal["raised", "cleared"] = "raised"
@@ -38,7 +37,11 @@ class Event(BaseModel):
     message: str
     reason: Reason | None = None
 
+    def published(self) -> bytes:
+        return _Event.dump_json(self, exclude={"reason"} if self.reason is None else None)
 
+
+_Event = TypeAdapter(Event)
 _Saved = TypeAdapter(tuple[dict[int, dict[str, Event]], dict[int, int]])
 
 
@@ -52,7 +55,7 @@ class Ledger:
         # The id follows from the device's own history, so it is the same after a crash and a redelivery.
         self._raises[device] = self._raises.get(device, 0) + 1
         seed = f"{event.device}\0{slot}\0{event.time}\0{self._raises[device]}"
-        event = event.model_copy(update={"id": hashlib.sha256(seed.encode()).hexdigest()[:16]})
+        event = replace(event, id=hashlib.sha256(seed.encode()).hexdigest()[:16])
         self.active.setdefault(device, {})[slot] = event
         self._sum_up(device)
         return event

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -206,10 +206,13 @@ class Monitor:
     def _clear(self, device: int, slot: str, reason: Reason, time: int, q: float | None) -> Event:
         self._changed.add(device)
         raised, pca = self._ledger.close(device, slot), self.methods.current.pca
-        update = {
-            "state": "cleared",
-            "reason": reason,
-            "time": rfc3339(time),
-            "message": wording.cleared(raised, reason),
-        }
-        return raised.model_copy(update=update | {"model": self.ref, "q": q, "q_limit": pca.q_limit if pca else None})
+        return replace(
+            raised,
+            state="cleared",
+            reason=reason,
+            time=rfc3339(time),
+            message=wording.cleared(raised, reason),
+            model=self.ref,
+            q=q,
+            q_limit=pca.q_limit if pca else None,
+        )

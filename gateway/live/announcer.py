@@ -106,7 +106,7 @@ class Announcer:
         self._retain(topics.STATUS, self._goodbye)
 
     def _post(self, event: Event) -> None:
-        payload = event.model_dump_json(exclude={"reason"} if event.reason is None else None).encode()
+        payload = event.published()
         for lane in (Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS)[: len(self.senders)]:
             self._state.outbox.add(lane, topics.alarms(event.device), payload)
 
@@ -139,9 +139,9 @@ class Announcer:
             return
         condition, active, until = monitor.condition(device), monitor.alarms(device), self.shelf.until(name)
         self._stats.board.update(name, monitor.ref, condition, active, until is not None)
-        alarms = [event.model_dump(exclude={"reason"}) for event in active]
-        state = {"device": name, "condition": condition, "model": monitor.ref, "shelved_until": until, "alarms": alarms}
-        self._set_state(name, condition, to_json(state, inf_nan_mode="null"))
+        state = {"device": name, "condition": condition, "model": monitor.ref, "shelved_until": until, "alarms": active}
+        payload = to_json(state, exclude={"alarms": {"__all__": {"reason"}}}, inf_nan_mode="null")
+        self._set_state(name, condition, payload)
 
     def _set_state(self, name: str, condition: Condition | None, payload: bytes) -> None:
         before = self._states.pop(name, None)

@@ -58,7 +58,7 @@ def run(source, method, readings, cuts=(), restart=False):
     for start, end in pairwise([0, *sorted(set(cuts)), len(readings)]):
         for change in engine.process(readings.take(slice(start, end))).changes:
             own_row = np.count_nonzero(readings.device[: start + change.row] == change.device)
-            events[change.device].append((own_row, change.event.model_dump_json()))
+            events[change.device].append((own_row, change.event.published()))
         engine.monitor.tick(0.0, 0)
         if restart:
             saved = {key: array.copy() for key, array in engine.monitor.dump().items()}

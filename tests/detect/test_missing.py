@@ -30,7 +30,7 @@ def test_a_device_that_loses_channels_is_degraded(model, array, method, lost):
     engine, (raised,) = watch(model, values, method=method)
     assert engine.monitor.condition(0) == "degraded"
     assert [channel.name for channel in raised.event.channels] == model.channels[:lost]
-    assert '"observed":null' in raised.event.model_dump_json()
+    assert b'"observed":null' in raised.event.published()
 
 
 def test_a_channel_that_reports_seldom_is_missing_only_when_it_is_late(array):

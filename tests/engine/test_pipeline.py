@@ -115,7 +115,7 @@ def test_absurd_values_poison_neither_state_nor_output(model, array):
     stream.feed(healthy[:50])
     absurd = [reading(NOW + 50, value, "sim01") for value in (1e308, -1e308, 10**400, float("nan"), 9e29)]
     changes = stream.feed(absurd + healthy[50:]).changes
-    outputs = [frame.payload for frame in stream.pipeline.frames(True)] + [c.event.model_dump_json() for c in changes]
+    outputs = [frame.payload for frame in stream.pipeline.frames(True)] + [c.event.published() for c in changes]
     for output in outputs:
         json.loads(output, parse_constant=pytest.fail)
     assert stream.pipeline.engine.monitor.condition(0) == "normal"

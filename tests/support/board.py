@@ -1,6 +1,7 @@
 """The service's numbers, fed by hand on a clock that the test moves."""
 
 import time
+from dataclasses import replace
 
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
@@ -54,7 +55,7 @@ class FedStats:
         return event
 
     def clear(self, event):
-        self.board.note(event.model_copy(update={"state": "cleared", "reason": "recovered", "message": "Mended."}))
+        self.board.note(replace(event, state="cleared", reason="recovered", message="Mended."))
         self.board.update(event.device, self.model.ref, "normal", [])
 
     def scrape(self, most=250):
