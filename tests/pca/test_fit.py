@@ -20,6 +20,14 @@ def test_q_does_not_depend_on_units_or_on_the_order_of_channels(seed, scale):
     )
 
 
+def test_fitting_leaves_missing_values_missing(array):
+    rows = array.sample(200)
+    rows[::7, 3] = np.nan
+    before = rows.copy()
+    fit(rows)
+    np.testing.assert_equal(rows, before)
+
+
 @given(st.lists(st.integers(1, 199), max_size=8))
 def test_projection_gives_the_same_bits_however_rows_are_batched(model, cuts):
     rows = SensorArray(0).sample(200)

@@ -87,7 +87,8 @@ class State:
     def grow(self, devices: int, new: "State") -> None:
         """Makes room for `devices`; those added start as the first device of `new`."""
         if devices > len(self.count):
-            self.arrays().update({key: grown(old, devices, new.arrays()[key][0]) for key, old in vars(self).items()})
+            for key, first in new.arrays().items():  # one at a time, for the peak memory
+                setattr(self, key, grown(getattr(self, key), devices, first[0]))
 
     def reset(self, device: int, new: "State") -> None:
         self.grow(device + 1, new)
