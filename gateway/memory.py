@@ -4,13 +4,14 @@ import ctypes
 
 _LIBC = ctypes.CDLL(None)
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_KEPT = 64 << 20  # free bytes at the heap's end; a wide model's batch frees tens of megabytes
 
 
 def reuse_blocks_up_to(size: int) -> None:
     """Freed blocks up to `size` bytes, 32 MiB at most, are kept, so that each batch's arrays cost no page faults.
     Larger ones always go back to the kernel."""
     _set(_MMAP_THRESHOLD, size)
-    _set(_TRIM_THRESHOLD, 2 * size)
+    _set(_TRIM_THRESHOLD, _KEPT)
 
 
 def share_one_heap() -> None:
