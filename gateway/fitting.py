@@ -13,7 +13,7 @@ from gateway.detect.adaptive.training import as_stream
 from gateway.detect.running import Gate
 from gateway.errors import UserError
 from gateway.model import FittedOn, Model
-from gateway.pca.fit import Components, Scale, enough_channels, fit
+from gateway.pca.fit import Components, Scale, enough_channels, fit, lacking
 from gateway.records import Bools, Floats, Readings, rfc3339
 
 MIN_ROWS = 20
@@ -51,9 +51,9 @@ def fit_model(
 ) -> Fitted:
     running = Gate(training.running, training.settle, training.channels).running(training.readings)
     readings = training.readings if running is None else training.readings.take(running)
-    empty = [training.channels[at] for at in np.flatnonzero(np.isnan(readings.values).all(axis=0))]
-    if empty and len(readings):
-        raise UserError(f"{training.source} has no values for {', '.join(empty)}. Leave that out of --channels.")
+    if len(readings) and (lack := lacking(readings.values)):
+        names = ", ".join(training.channels[at] for at in lack[1])
+        raise UserError(f"{training.source} has {lack[0]} for {names}. Leave that out of --channels.")
     sparse = ~enough_channels(readings.values)
     spiky = spikes(readings, ~sparse) if (~sparse).sum() > 2 * MIN_ROWS else np.zeros_like(sparse)
     kept = readings.take(~(sparse | spiky))

@@ -9,7 +9,7 @@ _KEPT = 64 << 20  # free bytes at the heap's end; a wide model's batch frees ten
 
 def reuse_blocks_up_to(size: int) -> None:
     """Freed blocks up to `size` bytes, 32 MiB at most, are kept, so that each batch's arrays cost no page faults.
-    Larger ones always go back to the kernel."""
+    Larger ones get pages of their own, unless the heap has room."""
     _set(_MMAP_THRESHOLD, size)
     _set(_TRIM_THRESHOLD, _KEPT)
 

@@ -17,7 +17,7 @@ from gateway.wire.payloads.decoder import Rejection
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 
-_WARY_FOR = 2.0  # seconds that an uneasy device's next reading is waited for
+_WARY_FOR = 2.0  # seconds after any uneasy device was heard, should one never be heard again
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Pipeline(Stage):
         self.scored = 0  # readings in the stream so far; each one's index is its id upstream
         self.framed = framed  # how many are in frames; in a replay it is ahead of `scored`
         self._latest: Ints | None = None  # the devices of the last batch
-        self._uneasy: Ints = np.zeros(0, np.int64)  # when last heard
+        self._uneasy: Ints = np.zeros(0, np.int64)  # the devices that were so when last heard
         self._wary_until = 0.0
         self._unsettled: list[Readings] = []
         self._unframed: deque[tuple[Readings, Floats]] = deque()

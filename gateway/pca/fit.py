@@ -19,6 +19,7 @@ DEFAULT_COMPONENTS = 3
 LIMIT_PERCENTILE = 99
 _NOISE_ROUNDS = 5
 _FILL_ROUNDS = 12
+_TINY = 1e-100  # squares of much less would be 0; such values come from bytes read in the wrong way
 _CHUNK = 2048  # rows that fit in the processor's cache
 
 
@@ -60,6 +61,15 @@ def enough_channels(values: Floats) -> Bools:
     return enough
 
 
+def lacking(values: Floats) -> tuple[str, list[int]] | None:
+    """What keeps some channels out of a model, in words, and which they are."""
+    size = np.fmax(np.fmax.reduce(values), -np.fmin.reduce(values))
+    for words, bad in (("no values", np.isnan(size)), (f"no value above {_TINY:g}", (size > 0) & (size < _TINY))):
+        if bad.any():
+            return words, np.flatnonzero(bad).tolist()
+    return None
+
+
 def _training_rows(values: ArrayLike) -> Floats:
     rows = usable(np.asarray(values, dtype=np.float64))
     if rows.ndim != 2 or not 2 <= rows.shape[1] <= MAX_CHANNELS:
@@ -68,9 +78,8 @@ def _training_rows(values: ArrayLike) -> Floats:
         rows = rows[enough]
     if len(rows) < 3:
         raise UserError(f"Only {len(rows)} rows have at least half of their channels. Add rows.")
-    empty = np.flatnonzero(np.isnan(rows).all(axis=0))
-    if len(empty):
-        raise UserError(f"Channel number {empty[0] + 1} has no values. Leave it out.")
+    if lack := lacking(rows):
+        raise UserError(f"Channel number {lack[1][0] + 1} has {lack[0]}. Leave it out.")
     return rows
 
 

@@ -61,7 +61,8 @@ def _read(
             stack.put_before(readings.take(~np.isin(readings.device, list(without))))
             wanted -= len(readings)
     if not len(readings := stack.readings(names + later_names)):
-        raise UserError(f"{folder} holds no readings of {listing.name} yet.")
+        whose = "from devices with sound sensors" if without else "yet"
+        raise UserError(f"{folder} holds no readings of {listing.name} {whose}.")
     return readings.take(readings.device < len(readings.names)), listing.channels
 
 

@@ -98,3 +98,12 @@ def test_the_covariance_from_sums_is_that_of_the_whole_windows(model, array, row
     cells -= np.tile(centre, 3)
     ridge = np.linalg.inv(whitening.T @ whitening) - cells.T @ cells / len(cells)
     np.testing.assert_allclose(ridge, np.diag(np.abs(np.diag(ridge))), atol=1e-10)
+
+
+def test_values_too_small_to_square_are_refused_by_name(array):
+    values = array.sample(100)
+    values[:, 2] *= 1e-170
+    with pytest.raises(UserError, match="no value above 1e-100 for ch03"):
+        fitted(values)
+    values[:, 2] *= 1e71
+    assert fitted(values).pca.sd[2] > 0

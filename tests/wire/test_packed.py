@@ -13,7 +13,7 @@ from gateway.errors import UserError
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
 from gateway.settings import load_settings
-from gateway.wire.frames.codec import FrameEncoder, decode, split
+from gateway.wire.frames.codec import FrameEncoder, decode, parse, split
 from gateway.wire.frames.frame import FIRST_TIME, LAST_TIME
 from gateway.wire.frames.quantiser import _hold
 from tests.support.data import fitted, readings_of
@@ -100,6 +100,16 @@ def test_slow_data_that_left_the_model_stays_small_and_still_has_scores(model, a
     frame, got = round_trip(model, readings_of(values))
     assert len(frame) < 500
     assert np.array_equal(got.scores, model.pca.project(got.readings.values).scores)
+
+
+@pytest.mark.parametrize(("devices", "most"), [(1, 150), (250, 3200)])
+def test_parked_devices_go_without_scores_despite_leaps_between_them_or_to_a_sentinel(model, devices, most):
+    values = np.tile(model.pca.mean + np.random.default_rng(0).normal(0, 9, (devices, 16)), (2500 // devices, 1))
+    if devices == 1:
+        values[::2, 3] = -9999
+    frame = FrameEncoder(model, "packed").encode(readings_of(values, devices), model.pca.project(values).scores, 0, 0)
+    assert not len(parse(frame).numbers.scores)
+    assert len(frame) < most
 
 
 def test_a_bound_of_zero_is_lossless(model, array):

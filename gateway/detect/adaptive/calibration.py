@@ -66,12 +66,12 @@ def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
             yield from _measure(replace(baseline, mean=mean + scale * centre, whitening=whitening), plane, values[fold])
 
     # The checks are relative to these spreads, which a first pass must find.
-    means = _column_means(_spreads(*each) for each in out_of_sample())
-    change, sudden, level = np.sqrt(means[:-2]).reshape(3, width)
+    *squares, whole = np.split(_column_means(_spreads(*each) for each in out_of_sample()), width * np.arange(1, 4))
+    change, sudden, level = np.sqrt(squares)
     jumpiness = np.fmax(sudden, covariance.least_noise)
     # A channel that is never in two readings running has no changes to go by.
     noise = np.maximum(np.where(np.isnan(change), jumpiness, change / 2**0.5), covariance.least_noise)
-    typical = np.maximum(means[-2:], [1.0, pca.q_limit / 100])
+    typical = np.maximum(whole, [1.0, pca.q_limit / 100])
     white = noise * np.sqrt(LEVEL_RATE / (2 - LEVEL_RATE))
     baseline = replace(baseline, noise=noise, jumpiness=jumpiness, typical=typical)
 

@@ -11,17 +11,17 @@ import numpy as np
 from gateway.detect.adaptive.relations import LAGS, Relations, windows
 from gateway.pca.projection import Pca
 from gateway.pca.svd import decompose
-from gateway.records import Floats, Ints
+from gateway.records import Floats
 
 _FOLDS = 5
 _RIDGES = 10.0 ** np.arange(-6, 1.6, 0.5)
 _FILL_ROUNDS = 4
-_CHUNK = 1024  # windows
+_CHUNK = 1024  # rows
 
 
 class Covariance:
     def __init__(self, values: Floats, mean: Floats, scale: Floats, resolution: Floats, pca: Pca) -> None:
-        self._values, self._mean, self._scale, self._pca = values, mean, scale, pca
+        self._mean, self._scale, self._pca = mean, scale, pca
         self._width = width = len(scale)
         # A window is no use if a whole reading of it is missing, unless nearly all are like that.
         missing = np.pad(np.isnan(values), ((LAGS, 0), (0, 0)), constant_values=True)
@@ -31,21 +31,23 @@ class Covariance:
         if np.count_nonzero(~empty) < 2 * _FOLDS:
             empty[:] = missing[LAGS:].all(axis=1)
         ends = np.flatnonzero(~empty)  # each window's newest row
-        folds = np.split(ends, np.linspace(0, len(ends), _FOLDS + 1).astype(int)[1:-1])
-        self._edges = [0, *(int(fold[0]) for fold in folds[1:]), len(values)]
-        self._sums = np.array([self._sum_up(fold) for fold in folds])
+        self._folds = np.split(ends, np.linspace(0, len(ends), _FOLDS + 1).astype(int)[1:-1])
+        self._edges = [0, *(int(fold[0]) for fold in self._folds[1:]), len(values)]
+        # Of the products of the windows' cells, with a last cell of 1 for their plain sums and their count.
+        self._sums = np.empty((_FOLDS, (LAGS + 1) * width + 1, (LAGS + 1) * width + 1))
+        gaps = incomplete[ends].any()
+        self._sum_up(_interpolated(values) if gaps else values)
 
         # The ridge is extra white noise, in proportion to an upper bound on each channel's own.
-        total, step = self._sums.sum(axis=0), np.kron([0, -1, 1], np.eye(width))
-        change = np.sqrt(np.maximum(np.vecdot(step @ total[:-1, :-1], step), 0) / total[-1, -1] / 2)
+        older, newer = np.arange(width, 2 * width), np.arange(2 * width, 3 * width)
+        squares = self._sums[:, older, older] + self._sums[:, newer, newer] - 2 * self._sums[:, older, newer]
+        change = np.sqrt(np.maximum(squares.sum(axis=0), 0) / len(ends) / 2)
         own = np.where(pca.sd > 0, np.maximum(np.minimum(change, pca.residual_sd / scale), 1e-3), 1.0)
         self._unit, self._rounding = np.tile(own, LAGS + 1), np.tile(resolution**2 / 12, LAGS + 1)
         self.least_noise = np.maximum(1e-3 * own, resolution / np.sqrt(12))
         self._ridge = 0.1
-        for _ in range(_FILL_ROUNDS if incomplete[ends].any() else 0):
-            relations = Relations(self.whole()[1], scale, pca)
-            for sums, fold in zip(self._sums, folds, strict=True):
-                sums[:] = self._sum_up(fold, relations)
+        for _ in range(_FILL_ROUNDS if gaps else 0):
+            self._sum_up(values, Relations(self.whole()[1], scale, pca))
         self._ridge = float(_RIDGES[np.argmin(sum(self._losses(fold) for fold in range(_FOLDS)))])
 
     def whole(self) -> tuple[Floats, Floats]:
@@ -67,22 +69,19 @@ class Covariance:
         covariance = residual.T @ residual
         return max(float(np.trace(covariance) ** 2 / max(np.sum(covariance**2), 1e-300)), 1.0)
 
-    def _sum_up(self, ends: Ints, relations: Relations | None = None) -> Floats:
-        """Sums of the products of the windows' cells, with a last cell of 1 for their plain sums and their count.
-
-        Missing cells are filled in by the `relations`, or else interpolated.
-        """
-        sums = np.zeros(((LAGS + 1) * self._width + 1,) * 2)
-        for some in np.split(ends, np.flatnonzero(np.diff(ends // _CHUNK)) + 1):
-            places = np.arange(some[0] - LAGS, some[-1] + 1)
-            rows = (self._values.take(places, axis=0, mode="clip") - self._mean) / self._scale
-            rows[places < 0] = np.nan
-            cells = windows(rows if relations else _interpolated(rows))[some - some[0]]
-            if relations:
-                relations.fill(cells)
-            cells = np.column_stack([cells, np.ones(len(cells))])
-            sums += cells.T @ cells
-        return sums
+    def _sum_up(self, values: Floats, relations: Relations | None = None) -> None:
+        """The `relations` fill in what is missing."""
+        self._sums[:] = 0.0
+        for sums, ends in zip(self._sums, self._folds, strict=True):
+            for some in np.split(ends, np.flatnonzero(np.diff(ends // _CHUNK)) + 1):
+                places = np.arange(some[0] - LAGS, some[-1] + 1)
+                rows = (values.take(places, axis=0, mode="clip") - self._mean) / self._scale
+                rows[places < 0] = np.nan if relations else rows[0]
+                cells = windows(rows)[some - some[0]]
+                if relations:
+                    relations.fill(cells)
+                cells = np.column_stack([cells, np.ones(len(cells))])
+                sums += cells.T @ cells
 
     def _without(self, fold: int) -> Floats:
         sums: Floats = self._sums.sum(axis=0, where=(np.arange(_FOLDS) != fold)[:, None, None])
@@ -121,10 +120,9 @@ def _about(sums: Floats, centre: Floats) -> Floats:
     return products
 
 
-def _interpolated(rows: Floats) -> Floats:
-    """In place. A channel with no value at all is put at its mean."""
-    time = np.arange(len(rows))
-    for column in rows.T:
+def _interpolated(values: Floats) -> Floats:
+    time, filled = np.arange(len(values)), values.copy()
+    for column in filled.T:
         known = ~np.isnan(column)
-        column[~known] = np.interp(time[~known], time[known], column[known]) if known.any() else 0.0
-    return rows
+        column[~known] = np.interp(time[~known], time[known], column[known])
+    return filled

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from gateway.records import Bools, Floats, Readings
+from gateway.records import Bools, Floats, Ints, Readings
 
 _SPIKE = 6.0  # robust standard deviations
 _TAIL, _BEYOND_TAIL = 98, 2.5  # where jumps are a way of life, a spike is far beyond this percentile
 _MOST = 0.05  # of the rows; more are no accident
 _SAMPLE = 20_000  # rows that set the scales
+_GROUPS = 8  # of channels, whose residuals are in memory at once
 _CHUNK = 8192  # rows that fit in the processor's cache
 
 
@@ -29,26 +30,28 @@ def spikes(readings: Readings, rows: Bools) -> Bools:
     # A spike that is small beside a channel's own movement still stands out from the other channels.
     whole &= ~found
     calm = order[whole]
-    for channel, weights in _residual_weights(values[calm[:: len(order) // _SAMPLE + 1]]):
-        found[whole] |= _leaps((values @ weights).take(calm), grain[channel])
+    varies, weights = _residual_weights(values[calm[:: len(order) // _SAMPLE + 1]])
+    for some in np.array_split(np.arange(len(varies)), _GROUPS):
+        for channel, residuals in zip(varies[some].tolist(), weights[some] @ values.T, strict=True):
+            found[whole] |= _leaps(residuals.take(calm), grain[channel])
 
     spiky = np.zeros(len(rows), bool)
     spiky[order] = found if found.mean() <= _MOST else False
     return spiky
 
 
-def _residual_weights(usual: Floats) -> list[tuple[int, Floats]]:
-    """For each channel that varies, the weights that give it less what the others imply. It overwrites `usual`."""
+def _residual_weights(usual: Floats) -> tuple[Ints, Floats]:
+    """The channels that vary, and the weights that give each less what the others imply. It overwrites `usual`."""
     varies = np.flatnonzero((usual != usual[:1]).any(axis=0))
     if len(varies) < 2 or len(usual) <= 3 * len(varies):
-        return []
+        return varies[:0], usual[:0]
     usual -= usual.mean(axis=0)
     products = (usual.T @ usual)[np.ix_(varies, varies)]
     spread = np.sqrt(np.diag(products))
     precision = np.linalg.inv(products / np.outer(spread, spread) + 1e-4 * np.eye(len(varies)))
     weights = np.zeros((len(varies), usual.shape[1]))
     weights[:, varies] = precision / np.diag(precision)[:, None] * spread[:, None] / spread
-    return list(zip(varies.tolist(), weights, strict=True))
+    return varies, weights
 
 
 def _leaps(series: Floats, grain: float) -> Bools:

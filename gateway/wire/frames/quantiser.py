@@ -4,6 +4,7 @@ The encoder computes what the decoder will, and corrects what misses. Nothing he
 any numbers that hold the bound make a valid frame.
 """
 
+import zlib
 from collections.abc import Callable
 
 import numpy as np
@@ -21,7 +22,7 @@ _MARGIN = 2.0**-10
 _LARGEST_SCORE = 2.0**40  # in steps
 # With corrections in more than this share of its readings, a frame is also tried without scores.
 _MISFIT = 0.05
-_WIDE_MOVE = 2.0**16  # in steps
+_HOPELESS = 1.5  # times the size with scores
 
 
 class Quantiser:
@@ -45,7 +46,7 @@ class Quantiser:
         size = np.where(scored, np.abs(whole) @ np.full(self._pca.k, step), np.inf)
         packed, missed = self._correct(values, residual, size, whole.T.astype(np.int64), order)
         frame = write(packed)
-        if missed <= _MISFIT * len(values) or self._bits_of_changes(values, order) > 8 * len(frame):
+        if missed <= _MISFIT * len(values) or self._size_of_changes(values, order) > _HOPELESS * len(frame):
             return frame
         no_scores = np.zeros((0, len(values)), np.int64)
         direct, _ = self._correct(values, values - self._pca.mean, np.zeros(len(values)), no_scores, order)
@@ -53,11 +54,11 @@ class Quantiser:
         frames = [(frame, self._rms_error(packed, values)), (write(direct), self._rms_error(direct, values))]
         return min(frames, key=lambda pair: (len(pair[0]) * np.sqrt(pair[1]), len(pair[0])))[0]
 
-    def _bits_of_changes(self, values: Floats, order: Ints) -> float:
-        """A low estimate of a frame without scores, which is slow to make for values that move fast."""
-        moves = np.abs(np.diff(usable(values).take(order, axis=0), axis=0)) / self._step(self._rounded_codes)
-        steps = np.rint(np.fmin(np.fmax(moves, 0), _WIDE_MOVE)).astype(np.int64)  # NaN counts as 0
-        return float(estimated_bits(steps.T).sum()) if len(steps) else 0.0
+    def _size_of_changes(self, values: Floats, order: Ints) -> int:
+        """Roughly the bytes of a frame without scores, which is slow to make for values that move fast."""
+        moves = np.diff(usable(values).take(order, axis=0), axis=0) / self._step(self._rounded_codes)
+        steps = np.rint(np.fmin(np.fmax(moves, -127), 127)).astype(np.int8)
+        return len(zlib.compress(steps.T.tobytes(), 1))
 
     def _rms_error(self, packed: Packed, values: Floats) -> float:
         errors = np.where(packed.states.T == BOUNDED, packed.values(self._pca) - values, 0.0) / self._pca.residual_sd
