@@ -15,7 +15,7 @@ Fingerprints = NDArray[np.uint64]
 
 # More than a broker can deliver again: its window, plus its queue if it returns to an older save.
 REMEMBERED = 1 << 18
-_UNSORTED = 1 << 14  # fingerprints in a set, before all are sorted again
+_MOST_RECENT = 1 << 14  # fingerprints kept apart, before all are sorted again
 
 
 class Repeats:
@@ -24,9 +24,9 @@ class Repeats:
         self._count = 0  # ever remembered
         self._newest: Ints = np.zeros(0, np.int64)  # each device's latest identity in this run
         self._inherited = 0  # the count at which the ring holds nothing from an earlier run
-        # The ring up to `_indexed`, made ready for searching only when a search comes.
-        self._sorted: Fingerprints = self._ring[:0]
-        self._recent: set[int] = set()
+        # The ring up to `_indexed`, in two parts that are sorted only when a search comes.
+        self._older: Fingerprints = self._ring[:0]
+        self._recent: Fingerprints = self._ring[:0]
         self._indexed = 0
         # Fingerprints cost less for many batches at once, so they are made when first needed.
         self._unprinted: list[tuple[Readings, Ints]] = []
@@ -91,15 +91,16 @@ class Repeats:
         return self._ring[at : at + length], self._ring[: max(at + length - REMEMBERED, 0)]
 
     def _contains(self, prints: Fingerprints) -> Bools:
-        if len(self._recent) + self._count - self._indexed > _UNSORTED:
-            self._sorted, self._recent = self._ring[:0], set()  # freed first, for the peak memory
-            self._sorted = np.sort(self._ring[: self._count])
+        if len(self._recent) + self._count - self._indexed > _MOST_RECENT:
+            self._older = self._recent = self._ring[:0]  # freed first, for the peak memory
+            self._older = np.sort(self._ring[: self._count])
         else:
-            self._recent.update(*(piece.tolist() for piece in self._since(self._indexed)))
+            fresh = np.sort(np.concatenate(self._since(self._indexed)))
+            self._recent = np.insert(self._recent, self._recent.searchsorted(fresh), fresh)
         self._indexed = self._count
-        found = np.fromiter(map(self._recent.__contains__, prints.tolist()), bool, len(prints))
-        if len(self._sorted):
-            found |= self._sorted.take(self._sorted.searchsorted(prints), mode="clip") == prints
+        found = np.zeros(len(prints), bool)
+        for known in filter(len, (self._older, self._recent)):
+            found |= known.take(known.searchsorted(prints), mode="clip") == prints
         return found
 
 
