@@ -15,6 +15,7 @@ Fingerprints = NDArray[np.uint64]
 
 # More than a broker can deliver again: its window, plus its queue if it returns to an older save.
 REMEMBERED = 1 << 18
+_FEW = 4  # looked for one by one, so that a stray late reading costs no sorted copy of the ring
 _MOST_RECENT = 1 << 14  # fingerprints kept apart, before all are sorted again
 
 
@@ -91,6 +92,8 @@ class Repeats:
         return self._ring[at : at + length], self._ring[: max(at + length - REMEMBERED, 0)]
 
     def _contains(self, prints: Fingerprints) -> Bools:
+        if len(prints) <= _FEW and not len(self._older):
+            return np.array([each in self._ring[: self._count] for each in prints])
         if len(self._recent) + self._count - self._indexed > _MOST_RECENT:
             self._older = self._recent = self._ring[:0]  # freed first, for the peak memory
             self._older = np.sort(self._ring[: self._count])
