@@ -20,7 +20,7 @@ def share_one_heap() -> None:
 
 
 def give_back() -> None:
-    """Returns to the kernel what a large job has freed."""
+    """Returns the heap's free pages to the kernel."""
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)
 

@@ -15,6 +15,7 @@ from gateway.live.maintenance import Maintenance
 from gateway.live.pacing import COMMIT_EVERY, Pacer
 from gateway.live.plan import Plan
 from gateway.live.steward import Steward
+from gateway.memory import give_back
 from gateway.mqtt.client import Connection
 from gateway.mqtt.link import Link, wait
 from gateway.settings import Settings
@@ -137,6 +138,7 @@ class Service:
             if snapshot:
                 self._send(now)  # an alarm must not wait for the snapshot
                 fleet.snapshot()
+                give_back()  # or the heap would stay as large as the worst burst made it
         except DiskError as error:
             self._disk_error = str(error)
         else:
