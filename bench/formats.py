@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.proc import cpu_seconds
+from bench.proc import main_thread_seconds
 from gateway.engine.join import Join
 from gateway.live.pacing import COMMIT_EVERY
 from gateway.offline.synthetic import SensorArray
@@ -93,7 +93,10 @@ def reading_cost(messages, settings):
 
 
 def service_cost(messages, settings, model):
-    """The messages wait at the broker while the service is paused, so that it takes them as fast as it can."""
+    """The messages wait at the broker while the service is paused, so that it takes them as fast as it can.
+
+    The scrapes that follow its progress are left out: they would add the same to every format, and flatter the ratios.
+    """
     with tempfile.TemporaryDirectory() as name, Mosquitto(folder := Path(name)) as broker:
         Registry(folder / "models").add(model)
         (folder / "gateway.toml").write_text(as_toml(settings))
@@ -102,12 +105,12 @@ def service_cost(messages, settings, model):
             for at in range(0, len(messages), step):
                 service.process.send_signal(signal.SIGSTOP)
                 client.publish_all(messages[at : at + step])
-                before = cpu_seconds(service.process)
+                before = main_thread_seconds(service.process)
                 service.process.send_signal(signal.SIGCONT)
                 while service.metric("messages_received_total") < at + step:
                     time.sleep(0.2)
                 time.sleep(COMMIT_EVERY)
-                costs.append(cpu_seconds(service.process) - before)
+                costs.append(main_thread_seconds(service.process) - before)
         return statistics.median(costs) * RUNS
 
 

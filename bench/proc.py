@@ -9,6 +9,10 @@ def cpu_seconds(process):
     return time.clock_gettime(~process.pid << 3 | 2)  # the id that clock_getcpuclockid(3) would give
 
 
+def main_thread_seconds(process):
+    return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def proc_field(process, file, field):
     return int(Path(f"/proc/{process.pid}/{file}").read_text().split(f"\n{field}:")[1].split()[0])
 
