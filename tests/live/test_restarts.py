@@ -44,6 +44,7 @@ def test_a_restart_of_the_local_broker_changes_nothing(broker, start_service, mo
         client.publish_all(messages[start : start + 1000])
         broker.stop()
         broker.start()
+        client.publish("elsewhere", b"back")  # while paho reconnects, a new message can overtake those that it holds
     client.publish_all(messages[2000:])
     assert_undisturbed(service, client, model, readings)
     assert service.metric("losses_total") == 0
