@@ -154,7 +154,10 @@ def test_a_month(broker, start_service, tmp_path):
     run(100)
     service.until(lambda: service.metric("shadow_reading_bytes", version="cooling@v2"))
     active, candidate = json.loads(command("status", "--json").stdout)["models"][1]["shadow"]
-    assert all(candidate[mark] < active[mark] for mark in ("over_limit", "error", "bytes_per_reading"))
+    assert candidate["over_limit"] < active["over_limit"] / 5
+    assert candidate["error"] < 0.7 * active["error"]
+    # This season stays mostly within the bounds, so it costs the old model hardly a byte.
+    assert 0.8 < candidate["bytes_per_reading"] / active["bytes_per_reading"] < 1.15
     before = alarms()
     assert len(before) == 2
     command("models", "promote", "cooling", "v2")
