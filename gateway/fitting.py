@@ -27,6 +27,7 @@ class Training:
     timed: bool  # False if the times only number the rows
     running: str | None = None
     settle: float | None = None
+    period: float | None = None  # seconds between a device's readings, if `readings` are only some of them
 
 
 @dataclass(frozen=True)

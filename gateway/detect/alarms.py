@@ -7,10 +7,8 @@ from typing import Literal
 import numpy as np
 from pydantic import TypeAdapter
 
-from gateway.detect.findings import Kind, Reason
+from gateway.detect.findings import Kind, Reason, Severity
 from gateway.records import Arrays
-
-Severity = Literal["advisory", "warning", "critical"]
 
 
 @dataclass(frozen=True, slots=True)

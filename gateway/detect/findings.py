@@ -1,13 +1,16 @@
 """What a detection method reports, and what it must offer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from gateway.records import Arrays, Ints, Readings
+from gateway.records import Arrays, Readings
 
-Kind = Literal["bias", "spike", "stuck", "noise", "process", "missing", "silent", "drift", "residual", "distance"]
+Kind = Literal[
+    "bias", "spike", "stuck", "noise", "process", "missing", "silent", "drift", "novel", "residual", "distance"
+]
+Severity = Literal["advisory", "warning", "critical"]
 Reason = Literal["recovered", "rebaselined"]
-NOTICE = 2  # readings that a device takes between becoming `uneasy` and an alarm, at the least
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,27 +21,48 @@ class Suspect:
 
 
 @dataclass(frozen=True, slots=True)
+class Statistic:
+    """What decided an alarm: `value` was beyond `limit`."""
+
+    name: str
+    value: float
+    limit: float
+    seconds: float | None = None  # over which it is an average
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     """A fault begins or ends at one row of a batch."""
 
     row: int
-    slot: str  # tells a device's simultaneous faults apart; an end names the slot of its beginning
+    slot: str  # tells a device's simultaneous alarms apart; an end names the slot of its beginning
     kind: Kind
     suspects: tuple[Suspect, ...] = ()  # most suspect first
     ended: Reason | None = None
+    statistic: Statistic | None = None
+    worse: bool = False  # the fault has an alarm already, and has grown since
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """How far the channel of an active alarm is from what is expected, in its own units."""
+
+    deviation: float
+    per_day: float | None  # None unless it is clearly changing
 
 
 class Method(Protocol):
     def judge(self, readings: Readings) -> list[Finding]:
         """Findings in order of row. They never depend on how a stream is cut into batches."""
 
-    def uneasy(self, devices: Ints) -> Ints:
-        """Those of the devices that show signs of recovery, or whose next NOTICE readings can raise an alarm."""
+    def learning(self, device: int) -> bool:
+        """Whether faults of the device can go unseen for now."""
 
-    def learning(self, device: int) -> bool: ...
+    def sizes(self, device: int) -> dict[str, Size]:
+        """By slot, for those of the device's alarms that have a size."""
 
     def take_changed(self) -> set[int]:
-        """The devices that began or finished learning since the last call."""
+        """The devices for which `learning` or `sizes` has changed since the last call."""
 
     def relearn(self, device: int) -> None:
         """Forgets the device, alarms included, and takes what it does next as normal."""
@@ -46,6 +70,10 @@ class Method(Protocol):
     def accept(self, device: int, channel: int) -> list[Finding]:
         """Takes what one channel does now as normal, and ends the alarms on it."""
 
+    def align(self, device: int, active: Sequence[Finding]) -> None:
+        """Makes these the device's alarms, whoever raised them, and watches for their end. Their rows are ignored."""
+
     def dump(self) -> Arrays: ...
 
-    def load(self, arrays: Arrays) -> None: ...
+    def load(self, arrays: Arrays) -> None:
+        """Of a dump by another version of the method, it keeps what it can. Call `align` afterwards."""

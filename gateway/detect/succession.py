@@ -45,9 +45,6 @@ class Succession:
                 findings += at_rows(generation.method.judge(readings.take(rows)), rows)
         return sorted(findings, key=lambda finding: finding.row)
 
-    def uneasy(self, devices: Ints) -> Ints:
-        return np.concatenate([each.method.uneasy(devices) for each in (*self.earlier, self.current)])
-
     def hand_over(self, alarmed: Collection[int]) -> list[int]:
         """Moves the devices that are ready to the current method, and returns them."""
         if not self.earlier:

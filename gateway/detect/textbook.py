@@ -1,10 +1,12 @@
 """The textbook method: Q or T² over a fixed limit for several readings in a row."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from gateway.detect.findings import NOTICE, Finding, Kind, Suspect
+from gateway.detect.findings import Finding, Kind, Size, Suspect
 from gateway.pca.projection import Pca, Projection
-from gateway.records import Arrays, Floats, Ints, Readings, grown
+from gateway.records import Arrays, Floats, Readings, grown
 
 _TO_RAISE = 4
 _TO_CLEAR = 10
@@ -71,11 +73,14 @@ class Textbook:
         worst = [c for c in np.argsort(-blame)[:3].tolist() if blame[c] >= 0.5 * blame.max()]
         return tuple(Suspect(c, float(values[c]), float(expected[c])) for c in worst)
 
-    def uneasy(self, devices: Ints) -> Ints:
-        devices = devices[devices < len(self._run)]
-        run = self._run[devices]
-        near = np.where(self._raised[devices], run - NOTICE <= -_TO_CLEAR, run + NOTICE >= _TO_RAISE)
-        return devices[near.any(axis=1)]
+    def sizes(self, device: int) -> dict[str, Size]:
+        return {}
+
+    def align(self, device: int, active: Sequence[Finding]) -> None:
+        self._raised, self._run = grown(self._raised, device + 1), grown(self._run, device + 1)
+        raised = np.isin(_KINDS, [finding.slot for finding in active])
+        self._run[device, raised != self._raised[device]] = 0
+        self._raised[device] = raised
 
     def learning(self, device: int) -> bool:
         return False

@@ -1,15 +1,20 @@
 """The method for devices that have no model yet. They are `learning`, and can only be found silent."""
 
-from gateway.detect.findings import Finding
-from gateway.records import Arrays, Ints, Readings
+from collections.abc import Sequence
+
+from gateway.detect.findings import Finding, Size
+from gateway.records import Arrays, Readings
 
 
 class Unjudged:
     def judge(self, readings: Readings) -> list[Finding]:
         return []
 
-    def uneasy(self, devices: Ints) -> Ints:
-        return devices[:0]
+    def sizes(self, device: int) -> dict[str, Size]:
+        return {}
+
+    def align(self, device: int, active: Sequence[Finding]) -> None:
+        pass
 
     def learning(self, device: int) -> bool:
         return True

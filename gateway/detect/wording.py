@@ -1,7 +1,7 @@
 """The sentence and the severity that go with each kind of alarm."""
 
-from gateway.detect.alarms import Channel, Event, Severity
-from gateway.detect.findings import Kind, Reason
+from gateway.detect.alarms import Channel, Event
+from gateway.detect.findings import Kind, Reason, Severity
 
 SEVERITY: dict[Kind, Severity] = {
     "bias": "warning",
@@ -12,6 +12,7 @@ SEVERITY: dict[Kind, Severity] = {
     "missing": "warning",
     "silent": "warning",
     "drift": "advisory",
+    "novel": "advisory",
     "residual": "warning",
     "distance": "warning",
 }

@@ -6,18 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gateway.detect.findings import NOTICE
 from gateway.engine.clocks import Clocks
 from gateway.engine.engine import Engine
 from gateway.engine.inlet import Batch, Inlet
 from gateway.engine.stage import Scored, Stage
-from gateway.records import Arrays, Floats, Ints, Readings
+from gateway.records import Arrays, Floats, Readings
 from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.payloads.decoder import Rejection
 from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
-
-_WARY_FOR = 2.0  # seconds after any uneasy device was heard, should one never be heard again
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +30,6 @@ class Pipeline(Stage):
         self.inlet, self.clocks = Inlet(engine.model.channels, roster), Clocks()
         self.scored = 0  # readings in the stream so far; each one's index is its id upstream
         self.framed = framed  # how many are in frames; in a replay it is ahead of `scored`
-        self._latest: Ints | None = None  # the devices of the last batch
-        self._uneasy: Ints = np.zeros(0, np.int64)  # the devices that were so when last heard
-        self._wary_until = 0.0
         self._unsettled: list[Readings] = []
         self._unframed: deque[tuple[Readings, Floats]] = deque()
 
@@ -45,23 +39,8 @@ class Pipeline(Stage):
     def take(self, batches: Iterable[Batch]) -> list[Rejection]:
         parts, rejections = self.inlet.take(batches)
         if parts:
-            self._judge(readings := Readings.concatenate(parts))
-            self._latest = readings.device
+            self._judge(Readings.concatenate(parts))
         return rejections
-
-    def leisure(self) -> float:
-        """How many more batches like the last can come before an alarm can. Ask once after each."""
-        batches = np.inf
-        if self._latest is not None:
-            counts, self._latest = np.bincount(self._latest), None
-            heard, batches = counts.nonzero()[0], NOTICE / counts.item(int(counts.argmax()))
-            if len(self._uneasy):
-                self._uneasy = self._uneasy[~np.isin(self._uneasy, heard)]
-            if len(uneasy := self.monitor.methods.uneasy(heard)):
-                self._uneasy, self._wary_until = np.concatenate([self._uneasy, uneasy]), self.clock + _WARY_FOR
-        if self.clock > self._wary_until:
-            self._uneasy = self._uneasy[:0]
-        return 0.0 if len(self._uneasy) else batches
 
     def end_rounds(self, everything: bool = False) -> None:
         """Scores what has waited long enough in the join, or all of it."""

@@ -1,7 +1,6 @@
 """Every model's stage together: restored from the state folder, fed, changed and saved."""
 
 import logging
-import math
 import secrets
 from collections.abc import Iterator
 
@@ -93,9 +92,6 @@ class Fleet:
         for at, own in self._router.split(messages).items():
             rejections += self.stages[names[at]].take([(own, now)])
         return rejections
-
-    def leisure(self) -> float:
-        return min((pipeline.leisure() for pipeline in self.pipelines()), default=math.inf)
 
     def listen(self, seconds: float) -> None:
         for stage in self.stages.values():

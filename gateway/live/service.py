@@ -82,7 +82,7 @@ class Service:
 
         unacknowledged = len(connection.unacknowledged) if connection else 0
         if messages:
-            self._pacer.arrived(len(messages), unacknowledged, now, waited, self._fleet.leisure())
+            self._pacer.arrived(len(messages), unacknowledged, now, waited)
         flush = self._flush_at is not None and now >= self._flush_at
         if timed := now >= self._commit_at:
             self._pacer.timed_out(unacknowledged, now)

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.detect.adaptive.scans import accumulate, cusum, highest, sliding, streak
-from gateway.detect.findings import NOTICE
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.fitting import Training, fit_model
@@ -86,44 +85,6 @@ def test_the_interleaving_of_devices_changes_nothing(source, method, seed):
     readings = troubled(source, np.random.default_rng(seed))
     one_by_one = readings.take(np.argsort(-readings.device, kind="stable"))
     np.testing.assert_equal(run(source, method, one_by_one, [ROWS, 2 * ROWS]), run(source, method, readings))
-
-
-@every_case
-@few
-@given(seeds)
-def test_a_device_is_uneasy_in_good_time_before_every_alarm(source, method, seed):
-    readings = troubled(source, np.random.default_rng(seed))
-    own = readings.take(readings.device == 0)
-    monitor, uneasy = Engine(trained(source)[0], DetectionSettings(method=method)).monitor, []
-    for row in range(len(own)):
-        changes = monitor.observe(own.take(slice(row, row + 1)))
-        if any(change.event.severity != "advisory" and change.event.state == "raised" for change in changes):
-            assert all(uneasy[-NOTICE:]), changes
-        uneasy.append(len(monitor.methods.uneasy(own.device[:1])))
-
-
-@pytest.mark.parametrize("method", ["adaptive", "textbook"])
-@pytest.mark.parametrize("kind", ["bias", "dropout"])
-def test_a_standing_alarm_is_no_cause_for_unease_until_it_is_about_to_clear(kind, method):
-    model, values = trained("array")
-    values = faulty(values[:500].copy(), Fault(kind, 3, 6.0, 100, 300))
-    monitor, uneasy, rows = Engine(model, DetectionSettings(method=method)).monitor, [], []
-    for row in range(len(values)):
-        rows += [row] * len(monitor.observe(readings_of(values[row : row + 1])))
-        uneasy.append(len(monitor.methods.uneasy(np.zeros(1, int))))
-    assert not any(uneasy[150:400])
-    assert rows[-1] > 400
-    assert all(uneasy[rows[-1] - NOTICE : rows[-1]])
-
-
-@pytest.mark.parametrize(("method", "most"), [("adaptive", 0), ("textbook", 3)])
-def test_a_healthy_device_is_hardly_ever_uneasy(method, most):
-    model, values = trained("array")
-    monitor, uneasy = Engine(model, DetectionSettings(method=method)).monitor, 0
-    for rows in np.split(values, 300):
-        monitor.observe(readings_of(rows))
-        uneasy += len(monitor.methods.uneasy(np.zeros(1, int)))
-    assert uneasy <= most
 
 
 @every_case

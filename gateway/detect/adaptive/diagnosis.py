@@ -11,10 +11,10 @@ import numpy as np
 from gateway.detect.adaptive.checks import Checks, Measured
 from gateway.detect.adaptive.shapes import Shape, shape_of
 from gateway.detect.adaptive.state import RECENT, STEP, State
-from gateway.detect.findings import NOTICE, Kind
+from gateway.detect.findings import Kind
 from gateway.records import Bools, Floats, Ints
 
-LOOKS = (NOTICE + 1, 6, 12)  # readings after a trip at which it is examined; the last look must decide
+LOOKS = (2 + 1, 6, 12)  # readings after a trip at which it is examined; the last look must decide
 _CLEAR_LEAD = 8.0  # in twice the log likelihood, of one explanation over the next
 _CLOSE = 0.85  # of the greatest blame
 _NOISY = 0.4  # of the way to the noise limit

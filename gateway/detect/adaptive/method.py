@@ -5,7 +5,7 @@ device then takes its readings up to the first at which something does, and the 
 So healthy devices never leave numpy, and no result depends on where a batch or a tile ends.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from gateway.detect.adaptive.checks import Checks, Measured
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.state import BLOCK, MEASURING, ONLY, SETTLING, WATCHING, index_of
 from gateway.detect.adaptive.tiles import work_off
-from gateway.detect.findings import NOTICE, Finding
+from gateway.detect.findings import Finding, Size
 from gateway.pca.projection import Pca
 from gateway.records import Arrays, Bools, Ints, Readings
 
@@ -38,15 +38,11 @@ class Adaptive:
         work_off(readings, self._state, partial(self._take, readings, findings))
         return sorted(findings, key=lambda finding: finding.row)
 
-    def uneasy(self, devices: Ints) -> Ints:
-        state, runs = self._state, self._checks.columns.runs
-        devices = devices[devices < len(state.count)]
-        ending = state.runs.take(devices, axis=0) + NOTICE > state.limit.take(devices, axis=0)[:, runs]
-        ending &= state.armed.take(devices, axis=0)[:, runs]
-        uneasy = _any_check(ending) | (state.tripped[devices] > 0)
-        if np.count_nonzero(alarmed := state.alarmed[devices]):
-            uneasy[alarmed] |= _any_check(state.evidence.take(devices[alarmed], axis=0) > recovery.HOPE)
-        return devices[uneasy]
+    def sizes(self, device: int) -> dict[str, Size]:
+        return {}
+
+    def align(self, device: int, active: Sequence[Finding]) -> None:
+        pass
 
     def learning(self, device: int) -> bool:
         return device < len(self._state.stage) and bool(self._state.stage[device] != WATCHING)
