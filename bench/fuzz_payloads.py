@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["gateway.mqtt.packets", "gateway.wire",
     from gateway.offline.synthetic import SensorArray
     from gateway.wire.frames.codec import FrameEncoder, decode
     from gateway.wire.messages import Messages
-    from gateway.wire.payloads.roster import Roster
+    from gateway.wire.payloads.devices import DeviceRegistry
     from gateway.wire.payloads.settings import PayloadSettings
 
 from tests.support.data import START, fitted
@@ -41,7 +41,7 @@ APART = b"\xff\xfe"  # between topics and payloads in an input
 def check(content):
     with suppress(MalformedStreamError):
         Splitter(True, 50).feed(content, Messages())
-    pipeline = Pipeline(0, Roster(5), Engine(MODEL, DetectionSettings()), ENCODER)
+    pipeline = Pipeline(0, DeviceRegistry(5), Engine(MODEL, DetectionSettings()), ENCODER)
     pipeline.open([ROUTES[int.from_bytes(content[:1]) % len(ROUTES)]])
     parts = content[1:].split(APART)
     for topic, payload in 2 * list(zip(parts[::2], parts[1::2], strict=False)):  # a known topic takes the quick way

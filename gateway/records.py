@@ -83,6 +83,38 @@ class JoinRule:
     missing: tuple[float, ...] = ()  # numbers that stand for no value
 
 
+@dataclass(frozen=True, slots=True)
+class DeviceGroups:
+    """Rows sorted by device. Each device's rows keep their order."""
+
+    order: Ints  # (n,) the rows' numbers; the other arrays are in this order
+    device: Ints  # (n,)
+    first: Bools  # (n,) whether it is its device's first row
+    last: Bools  # (n,)
+
+    def previous(self, values: NDArray[Any], carried: NDArray[Any]) -> NDArray[Any]:
+        """For sorted `values` (n, ...), those of the device's row before. A first row gets `carried[device]`."""
+        before = np.roll(values, 1, axis=0)
+        before[self.first] = carried[self.device[self.first]]
+        return before
+
+    def carry(self, values: NDArray[Any], carried: NDArray[Any]) -> None:
+        """Stores each device's last row of sorted `values` in `carried`, for the next batch's `previous`."""
+        carried[self.device[self.last]] = values[self.last]
+
+    def steps(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The differences between consecutive rows of one device, for sorted `values`."""
+        return np.diff(values, axis=0)[~self.first[1:]]
+
+
+def group_by_device(device: Ints) -> DeviceGroups:
+    order = device.argsort(kind="stable")
+    device = device[order]
+    edge = np.ones(len(device) + 1, bool)
+    edge[1:-1] = device[1:] != device[:-1]
+    return DeviceGroups(order, device, first=edge[:-1], last=edge[1:])
+
+
 def usable(values: Floats, sentinels: Sequence[float] = ()) -> Floats:
     """`values` with NaN in place of infinities, anything past MAX_VALUE, and the numbers that mean no value.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bench.detection.trial import Detector, Scorer, fit
-from gateway.offline.synthetic import NOISE_SD, Fault, FaultKind, SensorArray
+from gateway.offline.synthetic import NOISE_SD, FaultKind, SensorArray, SensorFault
 
 _START, _ROWS, _WIDTH = 100, 1100, 16
 # The fault's kind and size, the kind of alarm that it should raise, and the readings allowed for that.
@@ -29,7 +29,7 @@ def faults(detector: Detector, seeds: range) -> dict[str, str]:
             faulty = [[first, (first + random.integers(1, _WIDTH)) % _WIDTH][:count] for first in range(_WIDTH)]
             for values, channels in zip(streams, faulty, strict=True):
                 for channel in channels:
-                    Fault(kind, channel, size, _START).apply(values, device, step, random)
+                    SensorFault(kind, channel, size, _START).apply(values, device, step, random)
             for run, channels in zip(Scorer(model, detector).score(streams), faulty, strict=True):
                 alarms = [run.caught(channel, _START, within) for channel in channels]
                 found = [alarm for alarm in alarms if alarm]

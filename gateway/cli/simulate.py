@@ -15,8 +15,8 @@ from gateway.errors import UserError
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link
-from gateway.offline.simulate import Fleet, publish
-from gateway.offline.synthetic import FAULT_SYNTAX, Fault, SensorArray, device_names
+from gateway.offline.simulate import SimulatedFleet, publish
+from gateway.offline.synthetic import FAULT_SYNTAX, SensorArray, SensorFault, device_names
 from gateway.records import MAX_CHANNELS, SECOND, numbered_channels
 from gateway.settings import Settings
 from gateway.tables.write import table_writer, time_column
@@ -46,9 +46,9 @@ def command(
 ) -> None:
     """Make synthetic readings, with faults on request."""
     names = numbered_channels(channels)
-    faults = [Fault.parse(text, names, device_names(devices)) for text in fault or []]
+    faults = [SensorFault.parse(text, names, device_names(devices)) for text in fault or []]
     start = _FILE_START if out else wall_time()
-    fleet = Fleet(SensorArray(machine, channels), devices, rate, start, faults, seed)
+    fleet = SimulatedFleet(SensorArray(machine, channels), devices, rate, start, faults, seed)
     if out:
         _write(fleet, names, (rows or _FILE_ROWS) * devices, out)
         print(f"Wrote {fleet.made:,} readings to {out}.")
@@ -63,7 +63,7 @@ def command(
     print(f"Published {fleet.made:,} readings.")
 
 
-def _write(fleet: Fleet, channels: list[str], total: int, out: Path) -> None:
+def _write(fleet: SimulatedFleet, channels: list[str], total: int, out: Path) -> None:
     with table_writer(out) as write:
         while fleet.made < total:
             readings = fleet.next(min(_CHUNK_CELLS // len(channels), total - fleet.made))

@@ -17,8 +17,8 @@ from gateway.live.serve import Gateway
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link
-from gateway.offline.simulate import Fleet, publish
-from gateway.offline.synthetic import Fault, FaultKind, SensorArray
+from gateway.offline.simulate import SimulatedFleet, publish
+from gateway.offline.synthetic import FaultKind, SensorArray, SensorFault
 from gateway.records import numbered_channels
 from gateway.settings import Settings
 from gateway.store.registry import Registry
@@ -39,7 +39,7 @@ _SCRIPT: list[tuple[FaultKind, int, str]] = [
 def play(duration: float | None, http: str, stop: threading.Event) -> None:
     logging.getLogger("gateway").setLevel(logging.ERROR)  # the commentary shows the alarms, as a subscriber gets them
     array, now = SensorArray(), wall_time()
-    history = Fleet(array, 1, _RATE, now, [], seed=1).next(2000)
+    history = SimulatedFleet(array, 1, _RATE, now, [], seed=1).next(2000)
     model = fit_model(Training(history, _CHANNELS, "simulated history", timed=True), "demo", 1, now).model
     with embedded_broker() as url, TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
         # Built without the environment, so that a real gateway's settings cannot point the demo at a real broker.
@@ -59,8 +59,8 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
             while not (gateway.stats.ready or serving.done() or stop.wait(0.02)):
                 pass
             if gateway.stats.ready:
-                faults: list[Fault] = []
-                fleet = Fleet(array, _DEVICES, _RATE, wall_time(), faults, seed=2)
+                faults: list[SensorFault] = []
+                fleet = SimulatedFleet(array, _DEVICES, _RATE, wall_time(), faults, seed=2)
                 commentary = _Commentary(gateway, fleet, faults, url)
                 alarms = topics.prefix(settings.id) + "alarms/#"
                 link = Link(Endpoint.of(settings), Session("demo-devices", persistent=False), [alarms])
@@ -78,7 +78,7 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
 
 
 class _Commentary:
-    def __init__(self, gateway: Gateway, fleet: Fleet, faults: list[Fault], broker: str) -> None:
+    def __init__(self, gateway: Gateway, fleet: SimulatedFleet, faults: list[SensorFault], broker: str) -> None:
         self._stats, self._fleet, self._faults = gateway.stats, fleet, faults
         self._console = Console(markup=False, highlight=False, soft_wrap=True)
         self._round = 0
@@ -112,7 +112,7 @@ class _Commentary:
         subject = f"{_CHANNELS[channel]} of {self._fleet.names[device]}"
         begin = (_FIRST_AT + self._round * _EVERY) * _RATE
         if not self._faults and step >= begin:
-            self._faults.append(Fault(kind, channel, start=0, device=device))
+            self._faults.append(SensorFault(kind, channel, start=0, device=device))
             self._say(f"Injecting a fault: {subject} {text}.", "yellow")
         elif self._faults and step >= begin + _LASTS * _RATE:
             self._faults.clear()

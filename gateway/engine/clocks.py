@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from gateway.records import SECOND, Readings, grown
+from gateway.records import SECOND, Readings, group_by_device, grown
 
 KINDS = ("late", "clock_back", "clock_ahead", "reboot")
 _STEP = 600 * SECOND  # less than this is a late reading, more is a clock that was set
@@ -18,12 +18,10 @@ class Clocks:
 
     def count(self, readings: Readings, now: int) -> None:
         self._last = grown(self._last, len(readings.names))
-        order = np.argsort(readings.device, kind="stable")
-        device, time = readings.device[order], readings.time[order]
-        previous = np.where(np.diff(device, prepend=-1) != 0, self._last[device], np.roll(time, 1))
-        last_of_device = np.diff(device, append=-1) != 0
-        self._last[device[last_of_device]] = time[last_of_device]
-        back = previous - time
+        groups = group_by_device(readings.device)
+        time = readings.time[groups.order]
+        back = groups.previous(time, self._last) - time
+        groups.carry(time, self._last)
         reboot = (back > 0) & (time < _UNSET)
         found = (
             (back > 0) & (back <= _STEP) & ~reboot,

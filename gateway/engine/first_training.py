@@ -8,12 +8,12 @@ from contextlib import suppress
 import numpy as np
 
 from gateway.counters import only_rises
-from gateway.engine.inlet import Inlet
+from gateway.engine.ingest import Ingest
 from gateway.engine.learner import Kept, RouteReader, as_batches
 from gateway.errors import BadMessageError, UserError
 from gateway.names import listed
 from gateway.records import MAX_CHANNELS, Readings, numbered_channels
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 
 
@@ -27,9 +27,9 @@ def first_training(
             f"A model takes 2 to {MAX_CHANNELS} channels, and most readings have {len(channels)}: {listed(channels)}. "
             "Check --topic and --format with `pca-gateway inspect`, or name them with --channels."
         )
-    inlet = Inlet(channels, Roster(routes[0].max_devices))
-    inlet.open(routes)
-    readings = Readings.concatenate([*inlet.take(as_batches(messages))[0], inlet.end_rounds(None)])
+    ingest = Ingest(channels, DeviceRegistry(routes[0].max_devices))
+    ingest.open(routes)
+    readings = Readings.concatenate([*ingest.take(as_batches(messages))[0], ingest.end_rounds(None)])
     # Values that come by position cannot be picked from.
     if chosen or channels == numbered_channels(len(channels)):
         return readings, channels, []

@@ -16,14 +16,14 @@ from gateway.detect.monitor import Monitor
 from gateway.detect.running import Gate
 from gateway.detect.succession import Generation
 from gateway.detect.unjudged import Unjudged
-from gateway.engine.inlet import Batch
+from gateway.engine.ingest import Batch
 from gateway.engine.stage import Stage
 from gateway.errors import BadMessageError
 from gateway.records import MAX_CHANNELS, Arrays
 from gateway.wire.messages import RETAINED, Messages
 from gateway.wire.payloads.decoder import Rejection, refuse_unread
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.named import NamedReader, Row
-from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.routing import Router
 
@@ -58,8 +58,8 @@ class RouteReader:
 
 
 class Learner(Stage):
-    def __init__(self, stream: int, roster: Roster, name: str) -> None:
-        super().__init__(stream, roster, Monitor(name, (), Generation("", Unjudged(), None), Gate(None, None, ())))
+    def __init__(self, stream: int, devices: DeviceRegistry, name: str) -> None:
+        super().__init__(stream, devices, Monitor(name, (), Generation("", Unjudged(), None), Gate(None, None, ())))
         self.kept: deque[Kept] = deque()
         self.count = 0  # of readings, near enough: the join decides in the end
         self.dropped = 0  # messages, since someone last asked
@@ -105,7 +105,7 @@ class Learner(Stage):
 
     def _count(self, kept: Kept) -> None:
         for name, time, values in self._reader.read(kept):
-            device = self.roster.index(name)
+            device = self.devices.index(name)
             self._heard.append((device, time))
             if kept.flags & RETAINED:
                 continue
@@ -121,7 +121,7 @@ class Learner(Stage):
             return {}, None
         heard = np.array(self._heard, np.int64).reshape(-1, 2)
         if len(heard):
-            self.monitor.hear(self.roster.names, heard[:, 0], heard[:, 1])
+            self.monitor.hear(self.devices.names, heard[:, 0], heard[:, 1])
         entry = _packed(self._fresh) | {"heard": heard}
         self._fresh, self._heard = [], []
         return entry, None

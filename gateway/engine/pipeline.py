@@ -8,12 +8,12 @@ import numpy as np
 
 from gateway.engine.clocks import Clocks
 from gateway.engine.engine import Engine
-from gateway.engine.inlet import Batch, Inlet
+from gateway.engine.ingest import Batch, Ingest
 from gateway.engine.stage import Scored, Stage
 from gateway.records import Arrays, Floats, Readings
 from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.payloads.decoder import Rejection
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 
 
@@ -24,27 +24,29 @@ class Frame:
 
 
 class Pipeline(Stage):
-    def __init__(self, stream: int, roster: Roster, engine: Engine, encoder: FrameEncoder, framed: int = 0) -> None:
-        super().__init__(stream, roster, engine.monitor)
+    def __init__(
+        self, stream: int, devices: DeviceRegistry, engine: Engine, encoder: FrameEncoder, framed: int = 0
+    ) -> None:
+        super().__init__(stream, devices, engine.monitor)
         self.engine, self.encoder = engine, encoder
-        self.inlet, self.clocks = Inlet(engine.model.channels, roster), Clocks()
+        self.ingest, self.clocks = Ingest(engine.model.channels, devices), Clocks()
         self.scored = 0  # readings in the stream so far; each one's index is its id upstream
         self.framed = framed  # how many are in frames; in a replay it is ahead of `scored`
         self._unsettled: list[Readings] = []
         self._unframed: deque[tuple[Readings, Floats]] = deque()
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
-        self.inlet.open(routes)
+        self.ingest.open(routes)
 
     def take(self, batches: Iterable[Batch]) -> list[Rejection]:
-        parts, rejections = self.inlet.take(batches)
+        parts, rejections = self.ingest.take(batches)
         if parts:
             self._judge(Readings.concatenate(parts))
         return rejections
 
     def end_rounds(self, everything: bool = False) -> None:
         """Scores what has waited long enough in the join, or all of it."""
-        self._judge(self.inlet.end_rounds(None if everything else self.clock))
+        self._judge(self.ingest.end_rounds(None if everything else self.clock))
 
     def switch(self, engine: Engine, encoder: FrameEncoder, now: int) -> None:
         """Goes on with another version or other settings. Frame everything first, and dump afterwards."""
@@ -53,7 +55,7 @@ class Pipeline(Stage):
 
     def frames(self, everything: bool) -> list[Frame]:
         """Encodes the settled readings that fill whole frames, or else all of them."""
-        size = self.encoder.frame_size(len(self.roster.names))
+        size = self.encoder.frame_size(len(self.devices.names))
         self.framed, frames = min(self.framed, self.scored), []
         while (waiting := self.scored - self.framed) >= (1 if everything else size):
             readings, scores = self._take_unframed(min(waiting, size))
@@ -63,15 +65,15 @@ class Pipeline(Stage):
 
     def dump(self) -> Arrays:
         """Call when everything is settled and framed."""
-        return super().dump() | self.inlet.dump() | {"scored": np.array(self.scored)}
+        return super().dump() | self.ingest.dump() | {"scored": np.array(self.scored)}
 
     def load(self, arrays: Arrays) -> None:
         super().load(arrays)
-        self.inlet.load(arrays)
+        self.ingest.load(arrays)
         self.scored = int(arrays["scored"])
 
     def _close_entry(self, now: int) -> tuple[Arrays, Scored | None]:
-        entry = self.inlet.news()
+        entry = self.ingest.news()
         if not self._unsettled:
             return entry, None
         # An alarm does not wait for scores, and they cost less for many batches at once.
@@ -86,9 +88,9 @@ class Pipeline(Stage):
         return entry | readings.arrays(), scored
 
     def _repeat(self, entry: Arrays) -> None:
-        self.inlet.load(entry)
+        self.ingest.load(entry)
         if "values" in entry:
-            self._judge(Readings.of_arrays(entry, self.roster.names))
+            self._judge(Readings.of_arrays(entry, self.devices.names))
 
     def _judge(self, readings: Readings) -> None:
         if len(readings):

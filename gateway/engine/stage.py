@@ -12,10 +12,10 @@ from typing import Self
 import numpy as np
 
 from gateway.detect.monitor import Change, Monitor
-from gateway.engine.inlet import Batch
+from gateway.engine.ingest import Batch
 from gateway.records import Arrays, Floats, Readings, nest, pack_texts, part, unpack_texts
 from gateway.wire.payloads.decoder import Rejection
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 
 EVERY_CHANNEL, FORGET = -1, -2
@@ -48,8 +48,8 @@ class Settled:
 
 
 class Stage(ABC):
-    def __init__(self, stream: int, roster: Roster, monitor: Monitor) -> None:
-        self.stream, self.roster, self.monitor = stream, roster, monitor
+    def __init__(self, stream: int, devices: DeviceRegistry, monitor: Monitor) -> None:
+        self.stream, self.devices, self.monitor = stream, devices, monitor
         self.clock = 0.0  # seconds spent listening
         self.changes: list[Change] = []  # since the last `settle`
         # Device, and a channel to re-baseline or one of the codes. `settle` carries them out, so a replay can too.
@@ -74,8 +74,8 @@ class Stage(ABC):
                 else:
                     changes += self.monitor.rebaseline(device, None if order == EVERY_CHANNEL else order, now)
             entry["orders"], self.orders = np.array(self.orders), []
-        if fresh := self.roster.names[self._named :]:
-            entry["names"], self._named = pack_texts(fresh), len(self.roster.names)
+        if fresh := self.devices.names[self._named :]:
+            entry["names"], self._named = pack_texts(fresh), len(self.devices.names)
         if entry or changes:
             entry["clocks"] = np.array([self.clock, now], np.float64)
         return Settled(entry, changes, scored)
@@ -83,7 +83,7 @@ class Stage(ABC):
     def replay(self, entry: Arrays) -> None:
         """Repeats a journal entry. Its alarms were stored with it, so they are not returned again."""
         if "names" in entry:
-            self.roster.restore(unpack_texts(entry["names"]))
+            self.devices.restore(unpack_texts(entry["names"]))
         self.clock, now = entry["clocks"].tolist()
         self.orders = [(device, order) for device, order in entry.get("orders", np.zeros(0)).tolist()]
         self._repeat(entry)
@@ -91,14 +91,14 @@ class Stage(ABC):
 
     def dump(self) -> Arrays:
         """Call right after `settle`."""
-        return {"names": pack_texts(self.roster.names), "clock": np.array(self.clock)} | nest(
+        return {"names": pack_texts(self.devices.names), "clock": np.array(self.clock)} | nest(
             monitor=self.monitor.dump()
         )
 
     def load(self, arrays: Arrays) -> None:
-        self.roster.restore(unpack_texts(arrays["names"]))
-        self._named, self.clock = len(self.roster.names), float(arrays["clock"])
-        self.monitor.load(part(arrays, "monitor"), self.roster.names)
+        self.devices.restore(unpack_texts(arrays["names"]))
+        self._named, self.clock = len(self.devices.names), float(arrays["clock"])
+        self.monitor.load(part(arrays, "monitor"), self.devices.names)
 
     @abstractmethod
     def _close_entry(self, now: int) -> tuple[Arrays, Scored | None]: ...

@@ -78,7 +78,7 @@ class Announcer:
         self._remove_departed()
         shelved, self.shelf.changed = self.shelf.changed, set()
         for stage in self._fleet.stages.values():
-            changed, names = stage.monitor.take_changed(), stage.roster.names
+            changed, names = stage.monitor.take_changed(), stage.devices.names
             changed.update(at for at, name in enumerate(names if shelved else ()) if name in shelved)
             for device in sorted(changed):
                 self._update_state(stage, device)
@@ -132,7 +132,7 @@ class Announcer:
             notes.departed = []
 
     def _update_state(self, stage: Stage, device: int) -> None:
-        name, monitor = stage.roster.names[device], stage.monitor
+        name, monitor = stage.devices.names[device], stage.monitor
         if device in monitor.forgotten:
             self._stats.board.remove(name)
             self._set_state(name, None, b"")

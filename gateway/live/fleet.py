@@ -21,7 +21,7 @@ from gateway.wire import topics
 from gateway.wire.frames.bounds import described
 from gateway.wire.messages import Messages
 from gateway.wire.payloads.decoder import Rejection
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.routing import Router
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Fleet:
             stage = None
         if engine is None:
             if stage is None:
-                self.stages[name], self.altered = Learner(secrets.randbits(32), self._roster(name), name), True
+                self.stages[name], self.altered = Learner(secrets.randbits(32), self._device_registry(name), name), True
             return []
         model, encoder = engine.model, encoder_for(engine.model, plan.settings)
         self._publish(model)
@@ -75,9 +75,11 @@ class Fleet:
                 stage.switch(engine, encoder, now)
                 self.altered = True
             return []
-        stream, roster = (stage.stream, stage.roster) if stage else (secrets.randbits(32), self._roster(name))
+        stream, devices = (
+            (stage.stream, stage.devices) if stage else (secrets.randbits(32), self._device_registry(name))
+        )
         # If a crash undid an earlier start of this stream, some of its readings are in frames already.
-        pipeline = Pipeline(stream, roster, engine, encoder, self._state.notes.framed.get(stream, 0))
+        pipeline = Pipeline(stream, devices, engine, encoder, self._state.notes.framed.get(stream, 0))
         self.stages[name], self.altered = pipeline, True
         pipeline.open(plan.routes)
         if not isinstance(stage, Learner):
@@ -153,11 +155,11 @@ class Fleet:
         if snapshot is None and any(framed.values()):
             raise DamagedStateError("the snapshot is missing")
         for name, stream, lineage, _ in unpack_listings(snapshot) if snapshot else []:
-            stage: Stage = Learner(stream, self._roster(name), name)
+            stage: Stage = Learner(stream, self._device_registry(name), name)
             if lineage:
                 engine, plan = Engine.of_lineage(lineage), self._plans.get(name)
                 encoder = encoder_for(engine.model, plan.settings if plan else self._settings)
-                stage = Pipeline(stream, stage.roster, engine, encoder, framed.get(stream, 0))
+                stage = Pipeline(stream, stage.devices, engine, encoder, framed.get(stream, 0))
             stage.load(part(snapshot or {}, entry_key(stream)))
             if isinstance(stage, Pipeline) and stage.scored > stage.framed:
                 raise DamagedStateError("the database is older than the snapshot")
@@ -183,13 +185,13 @@ class Fleet:
             stage.dropped += len(stage.kept)
         stage.changes += stage.monitor.tick(stage.clock, now) + stage.monitor.retire(now)
         self.departed.append(stage)
-        self._state.notes.departed = sorted({*self._state.notes.departed, *stage.roster.names})
+        self._state.notes.departed = sorted({*self._state.notes.departed, *stage.devices.names})
 
     def _publish(self, model: Model) -> None:
         self._state.models[topics.model(model.name, model.version)] = model.published()
 
-    def _roster(self, name: str) -> Roster:
+    def _device_registry(self, name: str) -> DeviceRegistry:
         def taken(device: str) -> bool:
-            return any(device in stage.roster for stage in self.stages.values())
+            return any(device in stage.devices for stage in self.stages.values())
 
-        return Roster(self._settings.max_devices, name, taken)
+        return DeviceRegistry(self._settings.max_devices, name, taken)

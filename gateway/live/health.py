@@ -28,7 +28,7 @@ class Health:
         odd_times: Counter[str] = Counter()
         for pipeline in self._fleet.pipelines():
             odd_times.update(pipeline.clocks.counts)
-        stats.repeated, stats.odd_times = sum(each.inlet.repeated for each in self._fleet.pipelines()), odd_times
+        stats.repeated, stats.odd_times = sum(each.ingest.repeated for each in self._fleet.pipelines()), odd_times
         stats.frames_sent, stats.frame_bytes_sent = uplink.frames_sent, uplink.frame_bytes_sent
         stats.readings_sent = uplink.readings_sent
         stats.outbox_frames, stats.outbox_bytes = outbox.rows[Lane.FRAMES], outbox.bytes[Lane.FRAMES]

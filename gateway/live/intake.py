@@ -3,7 +3,7 @@
 import logging
 import time
 
-from gateway.live.hold import Hold
+from gateway.live.reorder import ReorderBuffer
 from gateway.mqtt.client import Connection
 from gateway.mqtt.link import Link
 from gateway.store.state import Notes
@@ -24,7 +24,7 @@ class Intake:
         self.topics = " and ".join(link.filters)
         self._logged: dict[str, float] = {}
         self._connection: Connection | None = None
-        self._hold = Hold(reorder)
+        self._reorder = ReorderBuffer(reorder)
         self.last_rejection = ""
         link.optional_filter = topics.BROKER_DROPS
         link.stale_filters = [each for each in notes.filters if each not in link.filters]
@@ -41,7 +41,7 @@ class Intake:
         for count in messages.extract(_BROKER_DROPS):
             if count.isdigit() and len(count) < 20:
                 self._check_drops(int(count))
-        return self._hold.step(connection, messages, time.monotonic())
+        return self._reorder.step(connection, messages, time.monotonic())
 
     def count(self, messages: Messages, rejections: list[Rejection], now: float) -> None:
         stats = self._stats

@@ -59,7 +59,7 @@ class Maintenance:
         if request.action == "shelve":
             until = (now + round(request.seconds * SECOND)) // SECOND * SECOND
             for stage, device in found:
-                self._announcer.shelf.shelve(stage.roster.names[device], until)
+                self._announcer.shelf.shelve(stage.devices.names[device], until)
             outcome = (
                 f"alarms are shelved until {rfc3339(until)}" if request.seconds else "alarms are no longer shelved"
             )
@@ -74,14 +74,14 @@ class Maintenance:
                 stage.orders.append((device, order))
             whole = "a new baseline is being learned from the next readings"
             outcome = f"the latest readings of {request.channel} are its baseline" if request.channel else whole
-        text = f"{listed(stage.roster.names[device] for stage, device in found)}: {outcome}."
+        text = f"{listed(stage.devices.names[device] for stage, device in found)}: {outcome}."
         log.warning("Maintenance by %r on %r (%d matching): %r", request.user, request.device, len(found), outcome)
         return Reply(done=True, text=text)
 
     def _find(self, wanted: str) -> list[tuple[Stage, int]]:
         """The device of that name, or else those that it matches as a pattern."""
         devices = {
-            name: (stage, at) for stage in self._fleet.stages.values() for at, name in enumerate(stage.roster.names)
+            name: (stage, at) for stage in self._fleet.stages.values() for at, name in enumerate(stage.devices.names)
         }
         names = [wanted] if wanted in devices else fnmatch.filter(devices, wanted)
         if not names:
@@ -90,7 +90,7 @@ class Maintenance:
 
 
 def _rebaseline_order(stage: Stage, device: int, channel: str | None) -> int:
-    name = stage.roster.names[device]
+    name = stage.devices.names[device]
     if not isinstance(stage, Pipeline):
         raise UserError(f"{name} has no baseline yet, as its model is still being learned.")
     if stage.engine.settings.method == "textbook":

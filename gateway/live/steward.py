@@ -86,7 +86,7 @@ class Steward:
         if pipeline.engine is not self._engine:
             self._engine, self._gate, self._staleness = pipeline.engine, pipeline.engine.new_gate(), Staleness()
         rows = representative(scored, self._gate.running(scored.readings), faulty_devices(pipeline.monitor))
-        self._staleness.add(scored.q[rows] > pipeline.engine.model.pca.q_limit, len(pipeline.roster.names))
+        self._staleness.add(scored.q[rows] > pipeline.engine.model.pca.q_limit, len(pipeline.devices.names))
         if self._shadow:
             self._shadow.add(scored.readings.take(rows))
 

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from gateway.errors import UserError
 from gateway.mqtt.link import Link, wait
-from gateway.offline.synthetic import Fault, SensorArray, device_names
+from gateway.offline.synthetic import SensorArray, SensorFault, device_names
 from gateway.records import SECOND, Readings
 from gateway.wire.messages import Messages
 
@@ -16,11 +16,11 @@ _WINDOW = 100  # messages awaiting the broker's receipt
 _DECIMALS = 4
 
 
-class Fleet:
+class SimulatedFleet:
     """Devices that take turns, so that their readings are evenly spread in time."""
 
     def __init__(
-        self, array: SensorArray, devices: int, rate: float, start: int, faults: Sequence[Fault], seed: int | None
+        self, array: SensorArray, devices: int, rate: float, start: int, faults: Sequence[SensorFault], seed: int | None
     ) -> None:
         self.names = device_names(devices)
         self.rate = rate * devices  # readings a second, in all
@@ -41,7 +41,7 @@ class Fleet:
 
 
 def publish(
-    fleet: Fleet,
+    fleet: SimulatedFleet,
     link: Link,
     topic: str,
     format_name: str,

@@ -40,7 +40,7 @@ class SensorArray:
 
 
 @dataclass
-class Fault:
+class SensorFault:
     kind: FaultKind
     channel: int = 0
     size: float | None = None

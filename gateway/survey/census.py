@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from gateway.errors import BadMessageError
 from gateway.records import MAX_CHANNELS, SECOND
 from gateway.survey.capture import Heard
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.named import NamedReader, Row
-from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 
 _LEAST_STEPS = 5  # before a channel is called constant or a counter
 
 
 @dataclass
-class Channel:
+class ChannelTally:
     values: int = 0
     bad: int = 0
     low: float = math.inf
@@ -47,17 +47,17 @@ class Channel:
 class Census:
     def __init__(self, heard: Iterable[Heard], settings: PayloadSettings) -> None:
         self._heard, self.settings = heard, settings
-        self.channels: dict[str, Channel] = {}
+        self.channels: dict[str, ChannelTally] = {}
         self.devices: Counter[str] = Counter()  # and their messages' parts
         self.rejections: Counter[str] = Counter()
         self.examples: dict[str, str] = {}  # of each reason
         self.retained = 0
-        seen: dict[str, Channel] = {}
+        seen: dict[str, ChannelTally] = {}
         for device, time, values in self.rows(retained=True):
             self.devices[device] += 1
             for name, value in values.items():
                 if name in seen or len(seen) < 4 * MAX_CHANNELS:
-                    (seen.get(name) or seen.setdefault(name, Channel())).add(device, time, value)
+                    (seen.get(name) or seen.setdefault(name, ChannelTally())).add(device, time, value)
         self.channels = {name: channel for name, channel in seen.items() if channel.values}
 
     @property
@@ -68,7 +68,7 @@ class Census:
 
     def rows(self, retained: bool) -> Iterator[Row]:
         """Reads the capture again, as the service would."""
-        reader, roster = NamedReader(self.settings), Roster(self.settings.max_devices)
+        reader, devices = NamedReader(self.settings), DeviceRegistry(self.settings.max_devices)
         self.rejections, self.retained = Counter(), 0
         for heard in self._heard:
             self.retained += heard.retained
@@ -76,7 +76,7 @@ class Census:
                 continue
             try:
                 for row in reader.read(heard.topic, heard.payload, heard.time):
-                    roster.index(row[0])
+                    devices.index(row[0])
                     yield row
             except BadMessageError as error:
                 self.rejections[error.reason] += 1

@@ -13,12 +13,12 @@ import polars as pl
 from gateway.counters import only_rises
 from gateway.errors import BadMessageError, UserError
 from gateway.names import listed, locate, loose, split_tags, without_unit
-from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, usable
+from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, group_by_device, usable
 from gateway.settings import Settings
 from gateway.tables import long
 from gateway.tables.numbers import tidy
 from gateway.tables.rows import Rows, plain_name
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.topics import SOLE_DEVICE
 
 _INDEX = re.compile(r"|unnamed:\d+|index|level0|indexlevel0|#|row|rowid")  # as `loose` spells them
@@ -35,8 +35,8 @@ class Table:
     def __init__(self, path: Path, settings: Settings, channels: Sequence[str] = ()) -> None:
         self.path, self._settings, self.channels = path, settings, list(channels)
         self._rows = Rows(path, settings, channels)
-        self._roster = Roster(settings.max_devices)
-        self._index_of = cache(lambda name: self._roster.index(plain_name(name)))
+        self._device_registry = DeviceRegistry(settings.max_devices)
+        self._index_of = cache(lambda name: self._device_registry.index(plain_name(name)))
         self._notes: list[str] = []
         roles = self._rows.roles
         self.timed = roles.time is not None
@@ -67,7 +67,7 @@ class Table:
             blank = cells.select(pl.all().is_null()).to_numpy() if self._pieces else None
             done += len(rows)
             values = np.ascontiguousarray(cells.to_numpy())  # numpy turns columns into rows faster than polars
-            yield Readings(self._roster.names, self._devices(rows), time, self._usable(values), blank)
+            yield Readings(self._device_registry.names, self._devices(rows), time, self._usable(values), blank)
 
     def whole(self) -> Readings:
         """Every reading: in the file's order, or in order of time where values had to be joined."""
@@ -192,7 +192,7 @@ class Table:
             channel=pl.col("tag").replace_strict(tags, list(range(len(tags)))),
             value=self._usable(rows["value"].to_numpy()),
         )
-        return long.Values(self._roster.names, len(tags), rows)
+        return long.Values(self._device_registry.names, len(tags), rows)
 
     def _from_values(self, values: long.Values) -> Readings:
         rule = self._settings.join
@@ -209,7 +209,7 @@ class Table:
     def _devices(self, rows: pl.DataFrame) -> Ints:
         try:
             if "device" not in rows.columns:
-                return np.full(len(rows), self._roster.index(SOLE_DEVICE))
+                return np.full(len(rows), self._device_registry.index(SOLE_DEVICE))
             names = rows["device"].unique(maintain_order=True)
             index = np.array([self._index_of(name) for name in names.to_list()], np.int64)
         except BadMessageError as error:
@@ -226,8 +226,8 @@ def steps_back(readings: Readings) -> int:
     """How many rows are older than their device's row before."""
     if (np.diff(readings.time) >= 0).all():
         return 0
-    by_device = np.argsort(readings.device, kind="stable")
-    return int(((np.diff(readings.time[by_device]) < 0) & (np.diff(readings.device[by_device]) == 0)).sum())
+    groups = group_by_device(readings.device)
+    return int(np.count_nonzero(groups.steps(readings.time[groups.order]) < 0))
 
 
 def _is_counter(rows: pl.DataFrame) -> bool:

@@ -63,10 +63,10 @@ class Board:
         self._ended: deque[Alarm] = deque(maxlen=_ENDED)
 
     def record(self, model: Model, scored: Scored | None) -> None:
-        """Call at each commit for each active model. Another version, or another roster, starts its traces afresh."""
+        """Call at each commit for each active model. Another version, or another stream, starts its traces afresh."""
         traces = self._traces.get(model.name)
-        other_roster = traces and scored and traces.names and traces.names is not scored.readings.names
-        if traces is None or traces.model is not model or other_roster:
+        other_stream = traces and scored and traces.names and traces.names is not scored.readings.names
+        if traces is None or traces.model is not model or other_stream:
             traces = self._traces[model.name] = Traces(model)
         traces.add(scored, self.clock())
 

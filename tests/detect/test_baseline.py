@@ -7,7 +7,7 @@ import pytest
 
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
-from gateway.offline.synthetic import Fault
+from gateway.offline.synthetic import SensorFault
 from gateway.records import SECOND
 from tests.support.data import fitted, readings_of
 from tests.support.watch import faulty, story, watch, weather
@@ -22,7 +22,7 @@ def outdoors():
 
 @pytest.mark.parametrize("spread", [0.3, 3, 1e4])
 def test_a_device_with_its_own_offsets_learns_and_is_then_monitored(model, array, spread):
-    values = faulty(array.sample(900), Fault("bias", 4, 0.5, start=600)) + np.random.default_rng(0).normal(
+    values = faulty(array.sample(900), SensorFault("bias", 4, 0.5, start=600)) + np.random.default_rng(0).normal(
         0, spread, 16
     )
     engine, changes = watch(model, values[:100])
@@ -35,13 +35,13 @@ def test_a_device_with_its_own_offsets_learns_and_is_then_monitored(model, array
 
 
 def test_a_sensor_that_is_bad_from_the_first_reading_is_not_learned(model, array):
-    _, changes = watch(model, faulty(array.sample(600), Fault("bias", 2, start=0)))
+    _, changes = watch(model, faulty(array.sample(600), SensorFault("bias", 2, start=0)))
     assert story(changes, advisories=True) == ["bias ch03"]
     assert changes[0].row < 6
 
 
 def test_glitches_while_learning_do_not_spoil_the_baseline(model, array):
-    values = faulty(array.sample(900), Fault("bias", 4, 0.5, start=600)) + np.arange(16)
+    values = faulty(array.sample(900), SensorFault("bias", 4, 0.5, start=600)) + np.arange(16)
     values[[20, 150], 7] = 1e25
     assert story(watch(model, values)[1]) == ["bias ch05"]
 
@@ -69,7 +69,7 @@ def test_devices_learn_first_if_those_in_training_differed_even_slightly(array, 
 
 
 def test_a_drift_slow_enough_to_be_followed_is_an_advisory(model, array):
-    engine, changes = watch(model, faulty(array.sample(20_000), Fault("drift", 4, 5e-5)))
+    engine, changes = watch(model, faulty(array.sample(20_000), SensorFault("drift", 4, 5e-5)))
     assert story(changes, advisories=True) == ["drift ch05"]
     (channel,) = changes[0].event.channels
     assert channel.observed > channel.expected
@@ -95,14 +95,14 @@ def test_wandering_channels_are_not_a_fault(outdoors):
 
 def test_a_step_among_wandering_channels_is_held_until_it_goes(outdoors):
     model, values = outdoors
-    _, changes = watch(model, faulty(values[:1000].copy(), Fault("bias", 2, 2.0, length=600)))
+    _, changes = watch(model, faulty(values[:1000].copy(), SensorFault("bias", 2, 2.0, length=600)))
     assert story(changes) == ["bias ch03", "recovered ch03"]
     assert 700 <= changes[1].row < 715
 
 
 def test_a_lasting_step_among_wandering_channels_is_rebaselined_and_leaves_an_advisory(outdoors):
     model, values = outdoors
-    engine, changes = watch(model, faulty(values[:3000].copy(), Fault("bias", 2, 2.0)))
+    engine, changes = watch(model, faulty(values[:3000].copy(), SensorFault("bias", 2, 2.0)))
     assert story(changes, advisories=True) == ["bias ch03", "rebaselined ch03", "drift ch03"]
     assert changes[1].row - changes[0].row >= 1024
     assert [event.kind for event in engine.monitor.alarms(0)] == ["drift"]
@@ -118,7 +118,7 @@ def test_a_short_excursion_that_keeps_passing_by_itself_is_learned(outdoors):
 
 def test_a_stuck_channel_is_never_rebaselined(outdoors):
     model, values = outdoors
-    assert story(watch(model, faulty(values[:3000].copy(), Fault("stuck", 2)))[1]) == ["stuck ch03"]
+    assert story(watch(model, faulty(values[:3000].copy(), SensorFault("stuck", 2)))[1]) == ["stuck ch03"]
 
 
 def test_the_jump_across_a_long_gap_is_not_a_fault(outdoors):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gateway.offline.synthetic import NOISE_SD, Fault
+from gateway.offline.synthetic import NOISE_SD, SensorFault
 from tests.support.watch import faulty, story, watch
 
 
@@ -19,7 +19,7 @@ from tests.support.watch import faulty, story, watch
     ],
 )
 def test_a_fault_is_one_raise_and_one_clear(model, array, channel, fault, kind, raised_within, cleared_within):
-    engine, changes = watch(model, faulty(array.sample(800), Fault(fault, channel, start=100, length=400)))
+    engine, changes = watch(model, faulty(array.sample(800), SensorFault(fault, channel, start=100, length=400)))
     name = model.channels[channel]
     assert story(changes, advisories=True) == [f"{kind} {name}", f"recovered {name}"]
     raised, cleared = changes
@@ -36,26 +36,26 @@ def test_healthy_devices_raise_nothing(model, array):
 def test_a_small_bias_is_named_soon_on_every_channel(model, array):
     delays = []
     for channel, name in enumerate(model.channels):
-        _, changes = watch(model, faulty(array.sample(400), Fault("bias", channel, 0.5)))
+        _, changes = watch(model, faulty(array.sample(400), SensorFault("bias", channel, 0.5)))
         assert story(changes) == [f"bias {name}"]
         delays.append(changes[0].row - 100)
     assert np.median(delays) <= 25
 
 
 def test_doubled_noise_is_named(model, array):
-    _, changes = watch(model, faulty(array.sample(350), Fault("noise", 2, 3**0.5 * NOISE_SD)))
+    _, changes = watch(model, faulty(array.sample(350), SensorFault("noise", 2, 3**0.5 * NOISE_SD)))
     assert story(changes) == ["noise ch03"]
 
 
 def test_a_bias_that_stays_stays_in_alarm(model, array):
-    engine, changes = watch(model, faulty(array.sample(20_000), Fault("bias", 3, 0.5)))
+    engine, changes = watch(model, faulty(array.sample(20_000), SensorFault("bias", 3, 0.5)))
     assert story(changes, advisories=True) == ["bias ch04"]
     assert engine.monitor.condition(0) == "alarm"
 
 
 def test_an_alarm_gives_values_in_the_channels_own_units(model, array):
     healthy = array.sample(200)
-    _, (raised,) = watch(model, faulty(healthy.copy(), Fault("bias", 4, 30)))
+    _, (raised,) = watch(model, faulty(healthy.copy(), SensorFault("bias", 4, 30)))
     (channel,) = raised.event.channels
     assert channel.observed == healthy[raised.row, 4] + 30
     assert channel.expected == pytest.approx(healthy[raised.row, 4], abs=1.5)
@@ -64,28 +64,28 @@ def test_an_alarm_gives_values_in_the_channels_own_units(model, array):
 
 def test_sensors_that_fail_one_after_another_get_an_alarm_each(model, array):
     faults = [
-        Fault("bias", 3),
-        Fault("bias", 7, 0.5, 300),
-        Fault("stuck", 9, start=500),
-        Fault("dropout", 1, start=700),
+        SensorFault("bias", 3),
+        SensorFault("bias", 7, 0.5, 300),
+        SensorFault("stuck", 9, start=500),
+        SensorFault("dropout", 1, start=700),
     ]
     _, changes = watch(model, faulty(array.sample(900), *faults))
     assert story(changes) == ["bias ch04", "bias ch08", "stuck ch10", "missing ch02"]
 
 
 def test_two_sensors_that_fail_at_once_get_an_alarm_each(model, array):
-    _, changes = watch(model, faulty(array.sample(300), Fault("bias", 2), Fault("bias", 5)))
+    _, changes = watch(model, faulty(array.sample(300), SensorFault("bias", 2), SensorFault("bias", 5)))
     assert sorted(story(changes)) == ["bias ch03", "bias ch06"]
 
 
 def test_the_same_fault_is_caught_every_time(model, array):
-    faults = [Fault("bias", 3, 1.0, start, 100) for start in range(100, 5000, 1000)]
+    faults = [SensorFault("bias", 3, 1.0, start, 100) for start in range(100, 5000, 1000)]
     assert story(watch(model, faulty(array.sample(5000), *faults))[1]) == ["bias ch04", "recovered ch04"] * 5
 
 
 @pytest.mark.parametrize("size", [5, 1e30])
 def test_a_spike_is_reported_and_leaves_no_trace(model, array, size):
-    values = faulty(array.sample(1500), Fault("bias", 3, size, length=1), Fault("bias", 8, 0.5, start=1200))
+    values = faulty(array.sample(1500), SensorFault("bias", 3, size, length=1), SensorFault("bias", 8, 0.5, start=1200))
     _, changes = watch(model, values)
     assert story(changes, advisories=True) == ["spike ch04", "recovered ch04", "bias ch09"]
     assert changes[0].event.channels[0].observed == values[100, 3]
@@ -122,6 +122,6 @@ def test_a_frozen_device_is_one_alarm(model, array):
 
 
 def test_a_higher_sensitivity_raises_sooner(model, array):
-    values = faulty(array.sample(900), Fault("drift", 3, 0.002))
+    values = faulty(array.sample(900), SensorFault("drift", 3, 0.002))
     low, normal, high = (watch(model, values, sensitivity=each)[1][0].row for each in ("low", "normal", "high"))
     assert high < normal < low

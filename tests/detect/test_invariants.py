@@ -13,7 +13,7 @@ from gateway.detect.adaptive.scans import accumulate, cusum, highest, sliding, s
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.fitting import Training, fit_model
-from gateway.offline.synthetic import Fault, SensorArray, device_names
+from gateway.offline.synthetic import SensorArray, SensorFault, device_names
 from gateway.records import SECOND, Readings, numbered_channels
 from tests.support.data import START, fitted, readings_of
 from tests.support.watch import faulty, weather
@@ -41,7 +41,7 @@ def troubled(source, random):
         own = trained(source)[1] + random.normal(size=WIDTH) * random.choice([0, 0, 3])
         for kind in random.choice(["bias", "bias", "drift", "stuck", "noise", "dropout"], 5):
             start, length = random.integers(ROWS // random.choice([1, 5])), random.choice([1, 20, 200, ROWS])
-            faulty(own, Fault(kind, random.integers(WIDTH), None, start, length))
+            faulty(own, SensorFault(kind, random.integers(WIDTH), None, start, length))
         own[random.random(own.shape) < random.choice([0, 0.02])] = np.nan
         own[random.integers(ROWS), random.integers(WIDTH)] = -1e30
         own[random.integers(ROWS) :][:30] += random.choice([0, 5, np.nan])

@@ -5,19 +5,19 @@ import pytest
 
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
-from gateway.offline.synthetic import Fault
+from gateway.offline.synthetic import SensorFault
 from gateway.records import SECOND
 from tests.support.data import START, fitted, readings_of
 from tests.support.watch import faulty, story, watch
 
 
 def test_the_other_channels_stay_monitored(model, array):
-    values = faulty(array.sample(500), Fault("dropout", 2, start=0), Fault("bias", 4, 0.5, start=300))
+    values = faulty(array.sample(500), SensorFault("dropout", 2, start=0), SensorFault("bias", 4, 0.5, start=300))
     assert story(watch(model, values)[1]) == ["missing ch03", "bias ch05"]
 
 
 def test_scattered_missing_cells_raise_nothing_and_hide_nothing(model, array):
-    values = faulty(array.sample(5000), Fault("bias", 4, 0.5, start=4800))
+    values = faulty(array.sample(5000), SensorFault("bias", 4, 0.5, start=4800))
     values[np.random.default_rng(0).random(values.shape) < 0.1] = np.nan
     assert story(watch(model, values)[1]) == ["bias ch05"]
 
@@ -43,8 +43,8 @@ def test_a_channel_that_reports_seldom_is_missing_only_when_it_is_late(array):
 
 
 def test_one_dropout_in_training_does_not_excuse_the_next(array):
-    model = fitted(faulty(array.sample(2000), Fault("dropout", 5, length=500)))
-    _, (raised,) = watch(model, faulty(array.sample(200), Fault("dropout", 5)))
+    model = fitted(faulty(array.sample(2000), SensorFault("dropout", 5, length=500)))
+    _, (raised,) = watch(model, faulty(array.sample(200), SensorFault("dropout", 5)))
     assert raised.row < 110
 
 

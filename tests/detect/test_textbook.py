@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from gateway.detect.textbook import theoretical_limits
-from gateway.offline.synthetic import Fault
+from gateway.offline.synthetic import SensorFault
 from tests.support.watch import faulty, story, watch
 
 
 @pytest.mark.parametrize("limits", ["empirical", "jackson-mudholkar"])
 def test_q_over_its_limit_names_the_channel(model, array, limits):
-    values = faulty(array.sample(400), Fault("bias", 4, length=100))
+    values = faulty(array.sample(400), SensorFault("bias", 4, length=100))
     _, changes = watch(model, values, method="textbook", limits=limits)
     assert story(changes) == ["residual ch05", "recovered ch05"]
     assert [change.row for change in changes] == [103, 209]

@@ -10,7 +10,7 @@ from gateway.engine.engine import Engine
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
 from gateway.model import Model
-from gateway.offline.synthetic import Fault, SensorArray
+from gateway.offline.synthetic import SensorArray, SensorFault
 from gateway.records import numbered_channels
 from tests.support.data import fitted, readings_of
 from tests.support.watch import faulty, story, watch, weather
@@ -24,7 +24,9 @@ def test_spikes_are_set_aside_and_do_not_blunt_the_model(array):
     assert np.flatnonzero(result.set_aside["a channel spikes"]).tolist() == rows.tolist()
     assert result.model.fitted_on.rows_set_aside == 20
     for channel, name in enumerate(result.model.channels):
-        assert story(watch(result.model, faulty(array.sample(250), Fault("bias", channel, 0.5)))[1]) == [f"bias {name}"]
+        assert story(watch(result.model, faulty(array.sample(250), SensorFault("bias", channel, 0.5)))[1]) == [
+            f"bias {name}"
+        ]
 
 
 def test_fit_warns_of_a_short_history_of_wandering_channels():
@@ -40,14 +42,16 @@ def test_clean_data_loses_no_rows(model):
 def test_missing_cells_in_training_do_not_blunt_the_model(array):
     values = array.sample(2000)
     values[np.random.default_rng(0).random(values.shape) < 0.1] = np.nan
-    assert story(watch(fitted(values), faulty(array.sample(3000), Fault("bias", 3, 0.5, 2800)))[1]) == ["bias ch04"]
+    assert story(watch(fitted(values), faulty(array.sample(3000), SensorFault("bias", 3, 0.5, 2800)))[1]) == [
+        "bias ch04"
+    ]
 
 
 @pytest.mark.parametrize(("channels", "rows"), [(2, 1000), (3, 1000), (16, 20), (16, 40), (64, 100), (224, 300)])
 def test_any_width_and_a_short_history_work(channels, rows):
     array = SensorArray(1, channels)
     model = fitted(array.sample(rows))
-    assert story(watch(model, faulty(array.sample(700), Fault("bias", 1, 30, start=600)))[1]) == ["bias ch02"]
+    assert story(watch(model, faulty(array.sample(700), SensorFault("bias", 1, 30, start=600)))[1]) == ["bias ch02"]
 
 
 @pytest.fixture
@@ -70,12 +74,12 @@ def test_constant_duplicated_quantised_and_binary_channels_raise_nothing(odd):
 @pytest.mark.parametrize("channel", [0, 1, 6, 9])
 def test_a_bias_is_found_among_odd_channels(odd, channel):
     model, values = odd
-    _, (raised,) = watch(model, faulty(values[:250], Fault("bias", channel, 2.0)))
+    _, (raised,) = watch(model, faulty(values[:250], SensorFault("bias", channel, 2.0)))
     assert model.channels[channel] in [each.name for each in raised.event.channels]
 
 
 def test_a_stored_model_judges_like_a_fresh_one(model, array):
-    values = faulty(array.sample(300), Fault("bias", 3, 0.5))
+    values = faulty(array.sample(300), SensorFault("bias", 3, 0.5))
     assert watch(Model.parse(model.stored(), "file"), values)[1] == watch(model, values)[1]
 
 

@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.detect.settings import DetectionSettings
+from gateway.engine.deduplicator import REMEMBERED, Deduplicator
 from gateway.engine.engine import Engine
 from gateway.engine.pipeline import Pipeline
-from gateway.engine.repeats import REMEMBERED, Repeats
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
 from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.messages import REDELIVERED
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 from tests.support.data import START, readings_of
 from tests.support.outcome import eventful
@@ -28,7 +28,9 @@ NOW = START // 10**6
 
 class Stream:
     def __init__(self, model, limit=100):
-        self.pipeline = Pipeline(1, Roster(limit), Engine(model, DetectionSettings()), FrameEncoder(model, "json"))
+        self.pipeline = Pipeline(
+            1, DeviceRegistry(limit), Engine(model, DetectionSettings()), FrameEncoder(model, "json")
+        )
         self.pipeline.open([PayloadSettings()])
 
     def feed(self, messages, flags=0):
@@ -44,7 +46,7 @@ def test_only_a_reading_equal_in_device_time_and_values_is_a_repeat(model):
     stream = Stream(model)
     stream.feed([reading(0, 0), reading(1), reading(1, 2.0), reading(2), reading(1, device="p8"), reading(1)])
     stream.feed([reading(2), reading(3), reading(4, None), reading(4, None)])
-    assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (7, 3)
+    assert (stream.pipeline.scored, stream.pipeline.ingest.repeated) == (7, 3)
 
 
 def test_one_model_takes_whole_readings_and_a_topic_for_each_sensor_together(model):
@@ -55,14 +57,14 @@ def test_one_model_takes_whole_readings_and_a_topic_for_each_sensor_together(mod
         stream.pipeline.take([(batch(messages), START)])
     stream.feed(apart[2:])
     stream.feed([reading(2), *apart])
-    assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (3, 17)
+    assert (stream.pipeline.scored, stream.pipeline.ingest.repeated) == (3, 17)
 
 
 def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
     stream = Stream(model)
     for flags, count in ((0, 2), (0, 2), (REDELIVERED, 3)):
         stream.feed([reading(None)] * count, flags)
-    assert (stream.pipeline.scored, stream.pipeline.inlet.repeated) == (5, 2)
+    assert (stream.pipeline.scored, stream.pipeline.ingest.repeated) == (5, 2)
 
 
 @pytest.mark.parametrize("returns", [True, False])
@@ -83,30 +85,30 @@ def test_an_uneasy_device_leaves_no_leisure_until_it_is_calm_or_long_unheard(mod
     assert (leisure_after(messages[26:27]) if returns else leisure_after(other[1:2], seconds=1.5)) == 2
 
 
-def admitted(repeats, devices, times):
+def admitted(deduplicator, devices, times):
     readings = Readings("abc", np.array(devices), np.array(times), np.zeros((len(times), 2)))
-    return repeats.admit(readings, readings.time, np.ones(len(times), bool)).tolist()
+    return deduplicator.admit(readings, readings.time, np.ones(len(times), bool)).tolist()
 
 
 def test_the_memory_of_repeats_is_bounded():
-    repeats, times = Repeats(), np.arange(2 * REMEMBERED + 640)
+    deduplicator, times = Deduplicator(), np.arange(2 * REMEMBERED + 640)
     for part in np.split(times, 64):
-        assert all(admitted(repeats, part * 0, part))
-    restored = Repeats()
-    restored.load(repeats.dump())
-    for each in (restored, repeats):
+        assert all(admitted(deduplicator, part * 0, part))
+    restored = Deduplicator()
+    restored.load(deduplicator.dump())
+    for each in (restored, deduplicator):
         assert admitted(each, times * 0, times) == [True] * (REMEMBERED + 640) + [False] * REMEMBERED
 
 
 @given(st.lists(st.tuples(st.booleans(), st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), min_size=1))))
 def test_repeats_are_found_as_a_set_would_find_them_across_restarts(batches):
-    repeats, seen = Repeats(), set()
+    deduplicator, seen = Deduplicator(), set()
     for restart, rows in batches:
         if restart:
-            dump, repeats = repeats.dump(), Repeats()
-            repeats.load(dump)
+            dump, deduplicator = deduplicator.dump(), Deduplicator()
+            deduplicator.load(dump)
         expected = [row not in seen and not seen.add(row) for row in rows]
-        assert admitted(repeats, *zip(*rows, strict=True)) == expected
+        assert admitted(deduplicator, *zip(*rows, strict=True)) == expected
 
 
 @pytest.mark.parametrize(

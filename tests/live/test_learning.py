@@ -10,7 +10,7 @@ from gateway.live.steward import Steward
 from gateway.settings import Settings
 from gateway.store.registry import Registry
 from gateway.wire.messages import Messages
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from tests.support.data import START, readings_of
 from tests.support.mqtt import until
 from tests.support.service import messages_of
@@ -33,7 +33,7 @@ def test_a_first_fit_that_fails_is_a_condition_of_its_own(broker, start_service,
 
 def test_after_a_start_on_an_idle_machine_the_newest_readings_are_learned(tmp_path, array):
     (plan,) = plans_of(Settings(models=tmp_path / "models", learn=100))
-    steward, learner, messages = Steward(plan), Learner(1, Roster(10), plan.name), Messages()
+    steward, learner, messages = Steward(plan), Learner(1, DeviceRegistry(10), plan.name), Messages()
     readings = readings_of(array.sample(200))
     readings.values[:100] = 0
     for topic, payload in messages_of(readings):
@@ -64,7 +64,7 @@ def test_channels_that_can_never_be_fitted_are_refused_at_the_start(broker, star
 
 def test_what_a_full_learner_dropped_is_not_counted_again_in_a_replay(monkeypatch):
     monkeypatch.setattr("gateway.engine.learner.MOST_BYTES", 1000)
-    first, second, messages = Learner(1, Roster(10), "pump"), Learner(1, Roster(10), "pump"), Messages()
+    first, second, messages = Learner(1, DeviceRegistry(10), "pump"), Learner(1, DeviceRegistry(10), "pump"), Messages()
     for _ in range(20):
         messages.append(b"sensors/p7/readings", b"[1, 2, 3]")
     first.open([Settings()])

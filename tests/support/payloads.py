@@ -10,7 +10,7 @@ from gateway.records import SECOND, Readings
 from gateway.wire.messages import Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Decoder
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.payloads.sparkplug import Payload
 from tests.support.data import START
@@ -51,7 +51,7 @@ def batch(messages, flags=0):
 
 
 def decoder_for(channels, **settings):
-    return Decoder(PayloadSettings(**settings), channels, Roster(100), Births())
+    return Decoder(PayloadSettings(**settings), channels, DeviceRegistry(100), Births())
 
 
 def read(messages, channels, apart=0.0, **settings):

@@ -4,7 +4,7 @@ import numpy as np
 
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
-from gateway.offline.synthetic import Fault, SensorArray
+from gateway.offline.synthetic import SensorArray, SensorFault
 from tests.support.data import readings_of
 
 
@@ -20,7 +20,7 @@ def story(changes, advisories=False):
     return [f"{event.reason or event.kind} {event.channels[0].name}" for event in events]
 
 
-def faulty(values, *faults: Fault, seed=0):
+def faulty(values, *faults: SensorFault, seed=0):
     rows = np.arange(len(values))
     for fault in faults:
         fault.apply(values, np.zeros_like(rows), rows, np.random.default_rng(seed))

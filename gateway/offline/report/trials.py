@@ -11,7 +11,7 @@ from gateway.detect.settings import DetectionSettings
 from gateway.engine.engine import Engine
 from gateway.model import Model
 from gateway.offline.report.backtest import running_rows, spread
-from gateway.offline.synthetic import Fault, FaultKind
+from gateway.offline.synthetic import FaultKind, SensorFault
 from gateway.records import Readings
 
 _PLACES = 40  # at which every fault is tried
@@ -64,7 +64,7 @@ def inject(model: Model, settings: DetectionSettings, readings: Readings, show: 
             for tally, (_, kind, size) in zip(tallies, _FAULTS, strict=True):
                 size *= sign * model.pca.sd[channel] / (window if kind == "drift" else 1)
                 faulty = replace(stretch, values=stretch.values.copy())
-                Fault(kind, channel, size, start=0).apply(faulty.values, faulty.device, np.arange(window), random)
+                SensorFault(kind, channel, size, start=0).apply(faulty.values, faulty.device, np.arange(window), random)
                 if caught := replay.try_out(faulty):
                     delay, event = caught
                     tally.delays.append(delay)

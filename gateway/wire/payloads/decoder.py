@@ -14,9 +14,9 @@ from gateway.records import Bools, Ints, Readings, Update, usable
 from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, REDELIVERED, RETAINED, Messages
 from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.parts import Fields
 from gateway.wire.payloads.reader import MessageReader
-from gateway.wire.payloads.roster import Roster
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.payloads.shortcut import lone_value_for, shortcut_for
 
@@ -57,8 +57,10 @@ class _Batch:
 
 
 class Decoder:
-    def __init__(self, settings: PayloadSettings, channels: Sequence[str], roster: Roster, births: Births) -> None:
-        self._roster, self._width, self._missing = roster, len(channels), settings.missing
+    def __init__(
+        self, settings: PayloadSettings, channels: Sequence[str], devices: DeviceRegistry, births: Births
+    ) -> None:
+        self._registry, self._width, self._missing = devices, len(channels), settings.missing
         self._reader = MessageReader(settings, births)
         self._binding = Binding(channels, settings.mapping.channels)
         self._joined = settings.join is not None
@@ -88,7 +90,7 @@ class Decoder:
         if np.count_nonzero(timed) < len(timed):
             time, identity = np.where(timed, mark, now), np.where(timed, mark, mark >> 4)
             may_repeat = timed | (mark & REDELIVERED == 0)
-        readings = Readings(self._roster.names, np.fromiter(batch.devices, np.int64, len(mark)), time, values)
+        readings = Readings(self._registry.names, np.fromiter(batch.devices, np.int64, len(mark)), time, values)
         updates = batch.updates if self._joined else None
         return Contents(readings, identity, may_repeat, batch.rejections, updates, batch.retained)
 
@@ -138,15 +140,15 @@ class Decoder:
             try:
                 if not self._joined:
                     row = self._binding.row(fields or {})
-                elif fields is not None or name in self._roster:
+                elif fields is not None or name in self._registry:
                     columns, values = ((), ()) if fields is None else self._binding.cells(fields)
                     row = _CHECKSUM(number << 32 | checksum)
                 else:
                     continue
-                device = self._roster.index(name)  # only a good reading makes a device
+                device = self._registry.index(name)  # only a good reading makes a device
             except BadMessageError as error:
                 # A joined device that has shown some of the channels may well publish others besides.
-                if not (self._joined and error.reason == "channels" and name in self._roster):
+                if not (self._joined and error.reason == "channels" and name in self._registry):
                     problem = error
                 continue
             own = time is not None and time >= 0

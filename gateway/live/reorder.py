@@ -14,7 +14,7 @@ _MOST = 100_000  # messages; the broker's window does not limit those at QoS 0
 _SILENCE = 2.0  # seconds; NATS takes longer than this to replace a dead leader
 
 
-class Hold:
+class ReorderBuffer:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._connection: Connection | None = None

@@ -6,7 +6,7 @@ from gateway.errors import BadMessageError
 from gateway.records import MAX_NAME
 
 
-class Roster:
+class DeviceRegistry:
     """A device whose name is `taken`, by one of another model, becomes `name (model)`: both have a state topic."""
 
     def __init__(self, limit: int, model: str = "", taken: Callable[[str], bool] = lambda _: False) -> None:

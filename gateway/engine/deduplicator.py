@@ -19,7 +19,7 @@ _FEW = 4  # looked for one by one, so that a stray late reading costs no sorted 
 _MOST_RECENT = 1 << 14  # fingerprints kept apart, before all are sorted again
 
 
-class Repeats:
+class Deduplicator:
     def __init__(self) -> None:
         self._ring: Fingerprints = np.zeros(REMEMBERED, np.uint64)
         self._count = 0  # ever remembered

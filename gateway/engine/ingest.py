@@ -6,29 +6,29 @@ from itertools import compress
 
 import numpy as np
 
+from gateway.engine.deduplicator import Deduplicator
 from gateway.engine.join import Join
-from gateway.engine.repeats import Repeats
 from gateway.records import Arrays, JoinRule, Readings, nest, part
 from gateway.wire.messages import UNORDERED, Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Contents, Decoder, Rejection
-from gateway.wire.payloads.roster import Roster
+from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.routing import Router
 
 Batch = tuple[Messages, int]  # and when they arrived
 
 
-class Inlet:
-    def __init__(self, channels: Sequence[str], roster: Roster) -> None:
-        self._channels, self._roster = channels, roster
+class Ingest:
+    def __init__(self, channels: Sequence[str], devices: DeviceRegistry) -> None:
+        self._channels, self._devices = channels, devices
         self.repeated = 0
-        self._repeats, self._join, self._births = Repeats(), Join(len(channels), JoinRule()), Births()
+        self._deduplicator, self._join, self._births = Deduplicator(), Join(len(channels), JoinRule()), Births()
         self._decoders: list[Decoder] = []
         self._router = Router([])
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
-        self._decoders = [Decoder(route, self._channels, self._roster, self._births) for route in routes]
+        self._decoders = [Decoder(route, self._channels, self._devices, self._births) for route in routes]
         self._router = Router([[route.pattern] for route in routes])
         self._join.rule = next((route.join for route in routes if route.join), JoinRule())
 
@@ -50,12 +50,12 @@ class Inlet:
             self._join.finish()
         else:
             self._join.tick(clock)
-        return self._join.take(self._roster.names)
+        return self._join.take(self._devices.names)
 
     def news(self) -> Arrays:
         """What has changed since the last call, for `load`. The join is restored, not replayed, so the journal
         holds whole readings whatever their source."""
-        news = nest(repeats=self._repeats.news())
+        news = nest(repeats=self._deduplicator.news())
         if self._join.changed:
             news |= nest(join=self._join.dump(everything=False))
         if self._births.changed:
@@ -66,12 +66,16 @@ class Inlet:
         return nest(
             join=self._join.dump(everything=True),
             births=self._births.dump(everything=True),
-            repeats=self._repeats.dump(),
+            repeats=self._deduplicator.dump(),
         )
 
     def load(self, arrays: Arrays) -> None:
         """Takes a dump, or the news after one."""
-        for name, load in (("join", self._join.load), ("births", self._births.load), ("repeats", self._repeats.load)):
+        for name, load in (
+            ("join", self._join.load),
+            ("births", self._births.load),
+            ("repeats", self._deduplicator.load),
+        ):
             if own := part(arrays, name):
                 load(own)
 
@@ -80,14 +84,14 @@ class Inlet:
         self._join.seed(decoded.retained)
         if not len(readings):
             return readings
-        new = self._repeats.admit(readings, decoded.identity, decoded.may_repeat)
+        new = self._deduplicator.admit(readings, decoded.identity, decoded.may_repeat)
         if repeated := len(readings) - np.count_nonzero(new):
             self.repeated += int(repeated)
             readings = readings.take(new)
         if decoded.updates is None:
             return readings
         self._join.add(compress(decoded.updates, new.tolist()))
-        return self._join.take(self._roster.names)
+        return self._join.take(self._devices.names)
 
 
 def _by_time(decoded: Contents) -> Contents:
