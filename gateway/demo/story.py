@@ -17,7 +17,7 @@ from gateway.live.serve import Gateway
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link
-from gateway.offline.simulate import SimulatedFleet, publish
+from gateway.offline.simulate import SimulatedFleet, array_sampler, json_payloads, publish
 from gateway.offline.synthetic import FaultKind, SensorArray, SensorFault
 from gateway.records import numbered_channels
 from gateway.settings import Settings
@@ -39,7 +39,7 @@ _SCRIPT: list[tuple[FaultKind, int, str]] = [
 def play(duration: float | None, http: str, stop: threading.Event) -> None:
     logging.getLogger("gateway").setLevel(logging.ERROR)  # the commentary shows the alarms, as a subscriber gets them
     array, now = SensorArray(), wall_time()
-    history = SimulatedFleet(array, 1, _RATE, now, [], seed=1).next(2000)
+    history = SimulatedFleet(array_sampler(array, 1), 1, 1 / _RATE, now, [], seed=1).next(2000)
     model = fit_model(Training(history, _CHANNELS, "simulated history", timed=True), "demo", 1, now).model
     with embedded_broker() as url, TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
         # Built without the environment, so that a real gateway's settings cannot point the demo at a real broker.
@@ -60,7 +60,7 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
                 pass
             if gateway.stats.ready:
                 faults: list[SensorFault] = []
-                fleet = SimulatedFleet(array, _DEVICES, _RATE, wall_time(), faults, seed=2)
+                fleet = SimulatedFleet(array_sampler(array, 2), _DEVICES, 1 / _RATE, wall_time(), faults, seed=2)
                 commentary = _Commentary(gateway, fleet, faults, url)
                 alarms = topics.prefix(settings.id) + "alarms/#"
                 link = Link(Endpoint.of(settings), Session("demo-devices", persistent=False), [alarms])
@@ -69,7 +69,7 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
                     commentary.follow(messages)
                     return not (stop.is_set() or serving.done())
 
-                publish(fleet, link, settings.topic, "json", (duration or math.inf) * fleet.rate, carry_on)
+                publish(fleet, link, settings.topic, json_payloads, (duration or math.inf) * fleet.rate, carry_on)
         finally:
             stop.set()
         serving.result()

@@ -1,12 +1,10 @@
 """The synthetic sensor array, x = Az + offset + noise, and the faults that can be put into it."""
 
-import re
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import Literal
 
 import numpy as np
 
-from gateway.errors import UserError
 from gateway.records import Floats, Ints
 
 SOURCE_SD = (3.0, 2.0, 1.0)
@@ -15,7 +13,6 @@ NOISE_SD = 0.3
 FaultKind = Literal["bias", "drift", "stuck", "noise", "dropout"]
 # A bias in the channel's units, a drift in units a reading, the standard deviation of added noise.
 _DEFAULT_SIZE = {"bias": 3.0, "drift": 0.01, "noise": 1.5}
-FAULT_SYNTAX = "KIND[:channel=ch05,size=3,start=100,length=200,device=sim01]"
 
 
 def device_names(count: int) -> list[str]:
@@ -48,28 +45,6 @@ class SensorFault:
     length: int | None = None  # None lasts for good
     device: int = 0
     _held: float | None = None
-
-    @classmethod
-    def parse(cls, text: str, channels: list[str], devices: list[str]) -> Self:
-        kind, *options = re.split("[:,]", text)
-        try:
-            fault = cls(next(known for known in get_args(FaultKind) if known == kind))
-            readers = {
-                "channel": channels.index,
-                "device": devices.index,
-                "size": float,
-                "start": int,
-                "length": int,
-            }
-            for key, value in (option.split("=") for option in options):
-                setattr(fault, key, readers[key](value))  # type: ignore[operator]
-        except (StopIteration, KeyError, ValueError):
-            raise UserError(
-                f"Cannot read the fault {text!r}. Write {FAULT_SYNTAX}, where KIND is one of "
-                f"{', '.join(get_args(FaultKind))}, the channel is {channels[0]} to {channels[-1]} "
-                f"and the device {devices[0]} to {devices[-1]}."
-            ) from None
-        return fault
 
     def apply(self, values: Floats, device: Ints, step: Ints, random: np.random.Generator) -> None:
         """Changes `values` in place. `step` is each row's number among its device's readings."""

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gateway.offline.pump import CHANNELS, pump_history
 from gateway.store.registry import Registry
 from tests.support.command import run_command
+from tests.support.mqtt import until
 
 EXAMPLES = Path(__file__).parents[2] / "models"
 
@@ -34,6 +36,38 @@ def test_each_fault_changes_its_own_cells_and_no_others(tmp_path):
 def test_a_fault_that_cannot_be_read_shows_the_syntax(tmp_path):
     result = run_command("simulate", "--out", "x.csv", "--fault", "bias:channel=99", cwd=tmp_path, status=2)
     assert "ch01 to ch16" in result.stderr
+
+
+def test_a_pumps_file_has_named_channels_and_faults_that_are_placed_in_time(tmp_path):
+    flags = ("--machine", "pump", "--span", "4d", "--period", "5m", "--fault", "transmitter:start=1d")
+    values = simulated(tmp_path, *flags, "--fault", "dropout:channel=winding,start=2d,length=1h")
+    assert (tmp_path / "out.csv").read_text().partition("\n")[0] == ",".join(["time", "device", *CHANNELS])
+    _, expected = pump_history(1, 4, 300, "transmitter", 1)
+    expected[576:588, CHANNELS.index("winding")] = np.nan
+    np.testing.assert_array_equal(values, expected)
+
+
+def test_a_pump_publishes_its_values_by_name(broker):
+    client = broker.client("sensors/#")
+    run_command("simulate", "--broker", broker.url, "--machine", "pump", "--rate", 100, "--rows", 1)
+    (document,) = until(lambda: client.documents("#"))
+    assert list(document) == ["ts", *CHANNELS]
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--fault wear", "need --machine pump"),
+        ("--machine fan", "--machine pump, or a number"),
+        ("--machine pump --channels 4", "Leave out --channels"),
+        ("--machine pump --fault bias:channel=ch01", "one of speed, flow"),
+        ("--machine pump --fault wear:start=2weeks", "such as 90s"),
+        ("--period 0s", "longer than 0s"),
+        ("--span 3d --rows 5", "only one of"),
+    ],
+)
+def test_options_that_do_not_fit_the_machine_are_refused_with_a_remedy(tmp_path, flags, advice):
+    assert advice in run_command("simulate", "--out", "x.csv", *flags.split(), cwd=tmp_path, status=2).stderr
 
 
 def test_the_example_model_is_what_its_commands_make(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gateway.model import Model
 from gateway.offline.report.backtest import spread
-from gateway.offline.simulate import payloads
+from gateway.offline.simulate import float32_payloads, json_payloads
 from gateway.records import SECOND, Readings
 from gateway.settings import Settings
 from gateway.wire.frames.codec import FrameEncoder
@@ -25,8 +25,8 @@ def costs(model: Model, encoder: FrameEncoder, settings: Settings, readings: Rea
     """First the readings as JSON, then the frames as they are set, then other ways. `readings` are in order of time."""
     sample = readings.take(spread(len(readings), _MESSAGES))
     as_json, as_floats = (
-        Cost(f"Every reading as {name}", float(np.mean(list(map(len, payloads(sample, name.lower()))))))
-        for name in ("JSON", "float32")
+        Cost(f"Every reading as {name}", float(np.mean(list(map(len, encode(sample))))))
+        for name, encode in (("JSON", json_payloads), ("float32", float32_payloads))
     )
     frames = [
         Cost(f"{settings.encoding.capitalize()} frames, --flush {flush:g}", _framed(model, encoder, readings, flush))
