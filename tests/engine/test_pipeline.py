@@ -18,7 +18,7 @@ from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.messages import REDELIVERED
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
-from tests.support.data import START, readings_of
+from tests.support.data import START
 from tests.support.outcome import eventful
 from tests.support.payloads import batch
 from tests.support.service import messages_of
@@ -65,24 +65,6 @@ def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
     for flags, count in ((0, 2), (0, 2), (REDELIVERED, 3)):
         stream.feed([reading(None)] * count, flags)
     assert (stream.pipeline.scored, stream.pipeline.ingest.repeated) == (5, 2)
-
-
-@pytest.mark.parametrize("returns", [True, False])
-def test_an_uneasy_device_leaves_no_leisure_until_it_is_calm_or_long_unheard(model, array, returns):
-    stream, values = Stream(model), array.sample(40)
-    values[20:26, 3] = np.nan  # a dropout just too short for an alarm
-    messages = messages_of(readings_of(values))
-    other = [("sensors/other/readings", payload) for _, payload in messages]
-
-    def leisure_after(messages, seconds=0.0):
-        stream.pipeline.clock += seconds
-        assert not stream.feed(messages).changes
-        return stream.pipeline.leisure()
-
-    assert leisure_after(messages[:20]) == 2 / 20
-    assert leisure_after(messages[20:26]) == 0
-    assert leisure_after(other[:1], seconds=1.5) == 0
-    assert (leisure_after(messages[26:27]) if returns else leisure_after(other[1:2], seconds=1.5)) == 2
 
 
 def admitted(deduplicator, devices, times):

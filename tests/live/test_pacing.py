@@ -31,19 +31,18 @@ def test_a_lone_device_does_not_leave_a_commit_for_each_reading_when_others_join
     assert pacer.pause(now=1.0) > 0.01  # so the next batch has several, which shows that the window is larger
 
 
-def test_a_batch_gathers_for_longer_only_while_no_alarm_can_come():
-    pacer = Pacer(mqtt5=True)
+def test_a_batch_gathers_until_it_is_full_or_for_50_ms():
+    def pause(rate):
+        pacer = Pacer(mqtt5=True)
+        pacer.arrived(rate // 50, 900, now=0.02, waited=0)
+        return round(1000 * pacer.pause(now=0.02))
 
-    def pause(now, leisure):
-        pacer.arrived(300, 900, now, 0, leisure)
-        return round(1000 * pacer.pause(now))
-
-    assert [pause(1.0, 2), pause(1.02, 0.5), pause(1.04, 0), pause(1.06, 2)] == [50, 28, 13, 50]
+    assert [pause(rate) for rate in (100, 15_000, 40_000, 100_000)] == [50, 50, 25, 10]
 
 
 def test_a_window_that_may_be_small_is_not_left_waiting():
     pacer = Pacer(mqtt5=False)
-    pacer.arrived(32, 32, now=1.0, waited=0, leisure=2)
+    pacer.arrived(32, 32, now=1.0, waited=0)
     assert pacer.pause(now=1.0) < 0.02
 
 
