@@ -14,8 +14,8 @@ import atheris
 
 with atheris.instrument_imports(include=["gateway.mqtt.packets", "gateway.wire", "gateway.engine"]):
     from gateway.detect.settings import DetectionSettings
-    from gateway.engine.engine import Engine
     from gateway.engine.pipeline import Pipeline
+    from gateway.engine.runtime import Runtime
     from gateway.mqtt.packets import MalformedStreamError, Splitter
     from gateway.offline.synthetic import SensorArray
     from gateway.wire.frames.codec import FrameEncoder, decode
@@ -41,7 +41,7 @@ APART = b"\xff\xfe"  # between topics and payloads in an input
 def check(content):
     with suppress(MalformedStreamError):
         Splitter(True, 50).feed(content, Messages())
-    pipeline = Pipeline(0, DeviceRegistry(5), Engine(MODEL, DetectionSettings()), ENCODER)
+    pipeline = Pipeline(0, DeviceRegistry(5), Runtime(MODEL, DetectionSettings()), ENCODER)
     pipeline.open([ROUTES[int.from_bytes(content[:1]) % len(ROUTES)]])
     parts = content[1:].split(APART)
     for topic, payload in 2 * list(zip(parts[::2], parts[1::2], strict=False)):  # a known topic takes the quick way

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, SecretStr, ValidationError, field_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, SecretStr, ValidationError, ValidationInfo, field_validator
 
 from gateway.detect.settings import DetectionSettings
 from gateway.errors import UserError, explain
@@ -21,7 +21,8 @@ ENV_PREFIX = "PCA_GATEWAY_"
 MqttVersion = Literal["5", "3.1.1"]
 
 # What a route may set. The routes of one model must agree on the first group.
-MODEL_KEYS = ["model", "learn", "channels", "bound", "bound_sd", "max_age", "interval", *DetectionSettings.model_fields]
+MODEL_KEYS = ["model", "learn", "channels", "unit", "bound", "bound_sd", "max_age", "interval"]
+MODEL_KEYS += DetectionSettings.model_fields
 ROUTE_KEYS = [*MODEL_KEYS, "topic", "format", "byte_order", "mapping", "timezone", "missing"]
 
 
@@ -64,6 +65,9 @@ class Settings(DetectionSettings, TableSettings, PayloadSettings):
         None, ge=50, le=100_000, description="With no model yet, fit one from this many readings."
     )
     channels: list[str] = Field([], description="The channels to fit, as a,b,c; otherwise every numeric one.")
+    unit: dict[str, Annotated[str, Field(max_length=16)]] = Field(
+        {}, description="CHANNEL=UNIT: its unit in alarms. A name such as `flow [l/s]` supplies its own."
+    )
     route: list[dict[str, Any]] = Field([], description="Tables that each give a topic its own model and settings.")
 
     id: str = Field("gateway", pattern=NAME_PATTERN, description="This gateway's level in output topics.")
@@ -83,13 +87,19 @@ class Settings(DetectionSettings, TableSettings, PayloadSettings):
     history_mb: float = Field(128, ge=0, le=1e9, description="Megabytes of past readings to keep for fitting.")
     backlog_rate: float = Field(100, ge=1, description="Frames a second at which a backlog is sent.")
 
-    @field_validator("bound", mode="before")
+    @field_validator("bound", "unit", mode="before")
     @classmethod
-    def _read_bound_flags(cls, given: object) -> object:
+    def _read_channel_flags(cls, given: object, info: ValidationInfo) -> object:
         if not isinstance(given, list):
             return given
         if not all(isinstance(flag, str) and "=" in flag for flag in given):
-            raise ValueError("write --bound CHANNEL=ERROR, or in the file a table [bound] with lines like T1 = 0.5")
+            key, (value, example) = (
+                info.field_name,
+                ("ERROR", "0.5") if info.field_name == "bound" else ("UNIT", '"°C"'),
+            )
+            raise ValueError(
+                f"write --{key} CHANNEL={value}, or in the file a table [{key}] with lines like T1 = {example}"
+            )
         return dict(flag.rsplit("=", 1) for flag in given)
 
     @field_validator("channels", mode="before")

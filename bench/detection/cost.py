@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.detection.trial import Detector, fit
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorArray, device_names
 from gateway.records import SECOND, Ints, Readings
 
@@ -25,7 +25,7 @@ def cost(detector: Detector) -> dict[str, str]:
     array, random, figures = SensorArray(0), np.random.default_rng(0), {}
     model, values = fit(array.sample(2000)), array.sample(_ROWS)
     for name, (devices, pick) in _SHAPES.items():
-        engine, names, calls, done = Engine(model, detector or DetectionSettings()), device_names(devices), [], 0
+        engine, names, calls, done = Runtime(model, detector or DetectionSettings()), device_names(devices), [], 0
         while len(device := pick(random)) <= _ROWS - done:
             rows = np.arange(done, done + len(device))
             readings = Readings(names, device, rows * SECOND // devices, values[rows])

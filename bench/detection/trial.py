@@ -6,7 +6,7 @@ import numpy as np
 
 from gateway.detect.alarms import Event
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.fitting import Training, fit_model
 from gateway.model import Model
 from gateway.offline.synthetic import device_names
@@ -60,7 +60,7 @@ class Scorer:
 
     def __init__(self, model: Model, detector: Detector) -> None:
         self._model, self._plain = model, detector is PLAIN_Q
-        self._engine = Engine(model, detector or DetectionSettings())
+        self._engine = Runtime(model, detector or DetectionSettings())
         self._rows = 0
 
     def score(self, streams: Floats) -> list[Run]:

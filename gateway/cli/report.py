@@ -15,7 +15,7 @@ from gateway.tables.read import Table
 from gateway.tables.write import check_target
 
 
-@with_settings("model", "models", *TABLES, *DETECTION, "encoding", "bound", "bound_sd", "flush")
+@with_settings("model", "models", *TABLES, *DETECTION, "unit", "encoding", "bound", "bound_sd", "flush")
 def command(
     settings: Settings,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of readings, best from after training.")],

@@ -19,7 +19,7 @@ from gateway.tables.write import is_stream
 _SHOWN = 10
 
 
-@with_settings("model", "models", *TABLES, *DETECTION)
+@with_settings("model", "models", *TABLES, *DETECTION, "unit")
 def command(
     settings: Settings,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of readings.")],
@@ -31,7 +31,7 @@ def command(
     settings = settings.of_model(model.name)
     table = Table(data, settings, model.channels)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
-    scorer = score_table(table, model, settings.detection, out)
+    scorer = score_table(table, model, settings.detection, out, settings.unit)
 
     report = [*table.notes, f"Scored {scorer.rows:,} readings with {model.ref} into {out}."]
     report += _listed("Alarms raised", scorer.raised, table.timed)

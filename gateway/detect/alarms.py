@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import TypeAdapter
 
-from gateway.detect.findings import Kind, Reason, Severity
+from gateway.detect.findings import Kind, Reason, Severity, Statistic
 from gateway.records import Arrays
 
 
@@ -16,6 +16,7 @@ class Channel:
     name: str
     observed: float | None
     expected: float | None
+    unit: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,6 +34,7 @@ class Event:
     q_limit: float | None  # None while there is no model
     channels: tuple[Channel, ...]
     message: str
+    statistic: Statistic | None = None
     reason: Reason | None = None
 
     def published(self) -> bytes:

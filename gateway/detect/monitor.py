@@ -18,7 +18,8 @@ from gateway.detect.silence import Silence
 from gateway.detect.succession import Generation, Succession, at_rows
 from gateway.detect.textbook import Textbook
 from gateway.pca.projection import Pca
-from gateway.records import Arrays, Ints, Readings, nest, part, rfc3339
+from gateway.records import Arrays, Bools, Ints, Readings, nest, part, rfc3339
+from gateway.units import units_of
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
 _SILENT = "silent"  # its slot in the ledger
@@ -38,8 +39,11 @@ def method_for(ref: str, pca: Pca, baseline: Mapping[str, object] | None, settin
 
 
 class Monitor:
-    def __init__(self, ref: str, channels: Sequence[str], generation: Generation, gate: Gate) -> None:
-        self.ref, self._channels, self._gate = ref, channels, gate
+    def __init__(
+        self, ref: str, channels: Sequence[str], generation: Generation, gate: Gate, units: Mapping[str, str]
+    ) -> None:
+        self._units = units_of(channels, units)
+        self.ref, self._channels, self.gate = ref, channels, gate
         self.methods = Succession(generation)
         self._silence = Silence()
         self._ledger = Ledger()
@@ -60,10 +64,10 @@ class Monitor:
             self._changed |= back
         self._silence.hear(device, time)
 
-    def observe(self, readings: Readings) -> list[Change]:
-        """The alarms that these readings raise and clear, in order of row."""
+    def observe(self, readings: Readings, running: Bools | None) -> list[Change]:
+        """The alarms that these readings raise and clear, in order of row. `running` is the gate's verdict on them."""
         self.hear(readings.names, readings.device, readings.time)
-        findings, pca = self._judge(readings), self.methods.current.pca
+        findings, pca = self._judge(readings, running), self.methods.current.pca
         if not (findings and pca):
             return []
         changes, rows = [], [finding.row for finding in findings]
@@ -73,11 +77,11 @@ class Monitor:
                 event = self._clear(device, finding.slot, finding.ended, time, q)
             else:
                 channels = tuple(
-                    Channel(name=self._channels[s.channel], observed=s.observed, expected=s.expected)
+                    Channel(self._channels[s.channel], s.observed, s.expected, self._units[s.channel])
                     for s in finding.suspects
                 )
-                message = wording.raised(self._names[device], finding.kind, channels)
-                event = self._raise(device, finding.slot, finding.kind, time, q, channels, message)
+                message = wording.raised(self._names[device], finding.kind, channels, finding.worse)
+                event = self._raise(device, finding.slot, finding.kind, time, q, channels, message, finding)
             changes.append(Change(row, device, event))
         return changes
 
@@ -107,7 +111,7 @@ class Monitor:
         """Continues from a monitor of the same channels, or from one that had no model."""
         self._names, self._known, self._silence, self._ledger = old._names, old._known, old._silence, old._ledger
         self.forgotten = old.forgotten
-        self._gate.load(old._gate.dump())
+        self.gate.load(old.gate.dump())
         self._changed.update(range(self._known))
         return self._write_off(self.methods.follow(old.methods, self._known), now)
 
@@ -147,20 +151,20 @@ class Monitor:
             return "silent"
         if kinds:
             return "degraded" if kinds == {"missing"} else "alarm"
-        if self._gate.stopped(device):
+        if self.gate.stopped(device):
             return "stopped"
         return "learning" if self.methods.keeper(device).learning(device) else "normal"
 
     def take_changed(self) -> set[int]:
         """The devices that are new, or whose condition or alarms may have changed, since the last call."""
         changed, self._changed = self._changed, set()
-        return changed | self.methods.take_changed() | self._gate.take_changed()
+        return changed | self.methods.take_changed() | self.gate.take_changed()
 
     def dump(self) -> Arrays:
         """Call right after `tick`."""
         return {"forgotten": np.array(sorted(self.forgotten), np.int64)} | nest(
             methods=self.methods.dump(),
-            gate=self._gate.dump(),
+            gate=self.gate.dump(),
             silence=self._silence.dump(),
             ledger=self._ledger.dump(),
         )
@@ -170,12 +174,11 @@ class Monitor:
         self._names, self._known, self._changed = names, len(names), set(range(len(names)))
         self.forgotten = set(arrays["forgotten"].tolist())
         self.methods.load(part(arrays, "methods"))
-        self._gate.load(part(arrays, "gate"))
+        self.gate.load(part(arrays, "gate"))
         self._silence.load(part(arrays, "silence"))
         self._ledger.load(part(arrays, "ledger"))
 
-    def _judge(self, readings: Readings) -> list[Finding]:
-        running = self._gate.running(readings)
+    def _judge(self, readings: Readings, running: Bools | None) -> list[Finding]:
         if running is None:
             return self.methods.judge(readings)
         rows = np.flatnonzero(running)
@@ -186,14 +189,23 @@ class Monitor:
         return [Change(-1, device, self._clear(device, slot, "rebaselined", now, None)) for device, slot in slots]
 
     def _raise(
-        self, device: int, slot: str, kind: Kind, time: int, q: float | None, channels: tuple[Channel, ...], text: str
+        self,
+        device: int,
+        slot: str,
+        kind: Kind,
+        time: int,
+        q: float | None,
+        channels: tuple[Channel, ...],
+        text: str,
+        finding: Finding | None = None,
     ) -> Event:
         self._changed.add(device)
         pca = self.methods.current.pca
         event = Event(
             device=self._names[device],
             kind=kind,
-            severity=wording.SEVERITY[kind],
+            severity="critical" if finding and finding.worse else wording.SEVERITY[kind],
+            statistic=finding.statistic if finding else None,
             time=rfc3339(time),
             model=self.ref,
             q=q,

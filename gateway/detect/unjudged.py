@@ -7,6 +7,10 @@ from gateway.records import Arrays, Readings
 
 
 class Unjudged:
+    def __init__(self, width: int) -> None:
+        """`width` is the number of channels; 0 while they are not known."""
+        self._width = width
+
     def judge(self, readings: Readings) -> list[Finding]:
         return []
 

@@ -1,7 +1,7 @@
 """The sentence and the severity that go with each kind of alarm."""
 
 from gateway.detect.alarms import Channel, Event
-from gateway.detect.findings import Kind, Reason, Severity
+from gateway.detect.findings import Kind, Reason, Severity, Size
 
 SEVERITY: dict[Kind, Severity] = {
     "bias": "warning",
@@ -25,6 +25,7 @@ _RAISED: dict[Kind, str] = {
     "noise": "{first} has become noisy, and reads {observed} where the other channels imply {expected}",
     "process": "the channels no longer move together as they did, most of all {all}",
     "missing": "{first} has stopped giving values",
+    "novel": "running as it never has; learning",
     "drift": "{all} drifted from the model in level or spread; {first} averages {observed}, not {expected}",
     "residual": "Q is over its limit; {first} reads {observed} where the other channels imply {expected}",
     "distance": "T² is over its limit; {first} reads {observed} against a mean of {expected} in training",
@@ -36,11 +37,22 @@ _RAISED_TOGETHER: dict[Kind, str] = {
 _LISTED = 4
 
 
-def raised(device: str, kind: Kind, channels: tuple[Channel, ...]) -> str:
+def raised(device: str, kind: Kind, channels: tuple[Channel, ...], worse: bool = False) -> str:
+    if kind == "novel":
+        return f"{device}: {_RAISED[kind]}."
     first = channels[0]
     sentence = _RAISED_TOGETHER.get(kind, _RAISED[kind]) if len(channels) > 1 else _RAISED[kind]
-    numbers = {"observed": _number(first.observed), "expected": _number(first.expected)}
-    return f"{device}: {sentence.format(first=first.name, all=_listed(channels), **numbers)}."
+    numbers = {"observed": _number(first.observed, first.unit), "expected": _number(first.expected, first.unit)}
+    text = sentence.format(first=first.name, all=_listed(channels), **numbers)
+    return f"{device}: {text}.{' It is getting worse.' if worse else ''}"
+
+
+def sized(size: Size, unit: str | None) -> str:
+    """Such as "9.6 °C above expected, rising 0.8 a day"."""
+    text = f"{_rough(size.deviation)}{f' {unit}' if unit else ''} {'below' if size.deviation < 0 else 'above'} expected"
+    if size.per_day:
+        text += f", {'falling' if size.per_day < 0 else 'rising'} {_rough(size.per_day)} a day"
+    return text
 
 
 def silent(device: str, seconds: float) -> str:
@@ -51,7 +63,7 @@ def silent(device: str, seconds: float) -> str:
 def cleared(event: Event, reason: Reason) -> str:
     if event.kind == "silent":
         return f"{event.device} is {'reporting again' if reason == 'recovered' else 'no longer watched'}."
-    whole = event.kind in ("process", "residual", "distance")
+    whole = event.kind in ("process", "novel", "residual", "distance")
     subject = event.device if whole else f"{event.device}: {_listed(event.channels)}"
     be, have = ("is", "has") if whole or len(event.channels) == 1 else ("are", "have")
     if reason == "rebaselined":
@@ -66,5 +78,12 @@ def _listed(channels: tuple[Channel, ...]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
-def _number(value: float | None) -> str:
-    return "nothing" if value is None or value != value else f"{value:.5g}"
+def _number(value: float | None, unit: str | None) -> str:
+    if value is None or value != value:
+        return "nothing"
+    return f"{value:.5g} {unit}" if unit else f"{value:.5g}"
+
+
+def _rough(value: float) -> str:
+    """The magnitude, to two digits."""
+    return f"{float(f'{abs(value):.2g}'):,g}"

@@ -59,7 +59,9 @@ class RouteReader:
 
 class Learner(Stage):
     def __init__(self, stream: int, devices: DeviceRegistry, name: str) -> None:
-        super().__init__(stream, devices, Monitor(name, (), Generation("", Unjudged(), None), Gate(None, None, ())))
+        super().__init__(
+            stream, devices, Monitor(name, (), Generation("", Unjudged(0), None), Gate(None, None, ()), {})
+        )
         self.kept: deque[Kept] = deque()
         self.count = 0  # of readings, near enough: the join decides in the end
         self.dropped = 0  # messages, since someone last asked

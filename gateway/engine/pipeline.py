@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gateway.engine.clocks import Clocks
-from gateway.engine.engine import Engine
 from gateway.engine.ingest import Batch, Ingest
+from gateway.engine.runtime import Runtime
 from gateway.engine.stage import Scored, Stage
 from gateway.records import Arrays, Floats, Readings
 from gateway.wire.frames.codec import FrameEncoder
@@ -25,7 +25,7 @@ class Frame:
 
 class Pipeline(Stage):
     def __init__(
-        self, stream: int, devices: DeviceRegistry, engine: Engine, encoder: FrameEncoder, framed: int = 0
+        self, stream: int, devices: DeviceRegistry, engine: Runtime, encoder: FrameEncoder, framed: int = 0
     ) -> None:
         super().__init__(stream, devices, engine.monitor)
         self.engine, self.encoder = engine, encoder
@@ -48,7 +48,7 @@ class Pipeline(Stage):
         """Scores what has waited long enough in the join, or all of it."""
         self._judge(self.ingest.end_rounds(None if everything else self.clock))
 
-    def switch(self, engine: Engine, encoder: FrameEncoder, now: int) -> None:
+    def switch(self, engine: Runtime, encoder: FrameEncoder, now: int) -> None:
         """Goes on with another version or other settings. Frame everything first, and dump afterwards."""
         self.changes += engine.monitor.take_over(self.monitor, now)
         self.engine, self.monitor, self.encoder = engine, engine.monitor, encoder
@@ -94,7 +94,7 @@ class Pipeline(Stage):
 
     def _judge(self, readings: Readings) -> None:
         if len(readings):
-            self.changes += self.monitor.observe(readings)
+            self.changes += self.engine.process(readings).changes
             self._unsettled.append(readings)
 
     def _take_unframed(self, count: int) -> tuple[Readings, Floats]:

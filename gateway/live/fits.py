@@ -11,9 +11,9 @@ import numpy as np
 
 from gateway.clock import wall_time
 from gateway.detect.running import Gate, channel_of
-from gateway.engine.engine import running_condition
 from gateway.engine.first_training import first_training
 from gateway.engine.learner import Kept
+from gateway.engine.runtime import running_condition
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
 from gateway.live.plan import Plan

@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Iterator
 
 from gateway.engine.clocks import Clocks
-from gateway.engine.engine import Engine
 from gateway.engine.learner import Learner, as_batches
 from gateway.engine.pipeline import Pipeline
+from gateway.engine.runtime import Runtime
 from gateway.engine.stage import Settled, Stage
 from gateway.live.plan import Plan, encoder_for
 from gateway.model import Model
@@ -42,7 +42,7 @@ class Fleet:
         stage = self.stages.get(name)
         return stage.engine.model if isinstance(stage, Pipeline) and stage.engine.model.name == name else None
 
-    def start(self, engines: dict[str, Engine | None], now: int) -> list[Rejection]:
+    def start(self, engines: dict[str, Runtime | None], now: int) -> list[Rejection]:
         """Brings the last run's stages in line with this run's plans. An engine of None means learning."""
         gone = [name for name in self.stages if name not in engines]
         new = [name for name in engines if name not in self.stages]
@@ -56,7 +56,7 @@ class Fleet:
             self.stages[name].open(self._plans[name].routes)
         return rejections
 
-    def adopt(self, name: str, engine: Engine | None, now: int) -> list[Rejection]:
+    def adopt(self, name: str, engine: Runtime | None, now: int) -> list[Rejection]:
         """Call when everything is settled and framed. Returns what a learner had kept that the model rejects."""
         plan, stage = self._plans[name], self.stages.get(name)
         if isinstance(stage, Pipeline) and (engine is None or engine.model.channels != stage.engine.model.channels):
@@ -157,7 +157,7 @@ class Fleet:
         for name, stream, lineage, _ in unpack_listings(snapshot) if snapshot else []:
             stage: Stage = Learner(stream, self._device_registry(name), name)
             if lineage:
-                engine, plan = Engine.of_lineage(lineage), self._plans.get(name)
+                engine, plan = Runtime.of_lineage(lineage), self._plans.get(name)
                 encoder = encoder_for(engine.model, plan.settings if plan else self._settings)
                 stage = Pipeline(stream, stage.devices, engine, encoder, framed.get(stream, 0))
             stage.load(part(snapshot or {}, entry_key(stream)))

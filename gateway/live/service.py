@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from gateway.clock import wall_time
-from gateway.engine.engine import Engine
 from gateway.engine.pipeline import Pipeline
+from gateway.engine.runtime import Runtime
 from gateway.live.announcer import Announcer
 from gateway.live.fleet import Fleet
 from gateway.live.health import Health
@@ -45,7 +45,7 @@ class Service:
         self._paced: Connection | None = None
         self._ticked = self._commit_at = time.monotonic()
         self._flush_at: float | None = None
-        self._promoted: dict[str, Engine] = {}  # by the model's name, until they are taken up
+        self._promoted: dict[str, Runtime] = {}  # by the model's name, until they are taken up
         self._disk_error: str | None = None
         self._stopping = False
         self._flowing = False  # the last turn had messages, so this one most likely has too

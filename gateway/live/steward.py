@@ -8,9 +8,9 @@ from functools import partial
 from gateway.background import in_background
 from gateway.detect.running import Gate
 from gateway.engine.appraisal import Shadow, Staleness, faulty_devices, representative
-from gateway.engine.engine import Engine
 from gateway.engine.learner import Learner
 from gateway.engine.pipeline import Pipeline
+from gateway.engine.runtime import Runtime
 from gateway.engine.stage import Scored, Stage
 from gateway.errors import UserError
 from gateway.live import fits
@@ -37,13 +37,13 @@ class Steward:
         self._fit: Future[int] | None = None
         self._needed = plan.settings.learn or 0  # readings, before the next try at a first fit
         self._progress = -1  # tenths, as last logged
-        self._engine: Engine | None = None
+        self._engine: Runtime | None = None
         self._gate = Gate(None, None, ())  # the engine's own is ahead of what `observe` gets
         self._candidate: Model | None = None
         self._shadow: Shadow | None = None
         self._staleness = Staleness()
 
-    def first_engine(self, running: Model | None) -> Engine | None:
+    def first_engine(self, running: Model | None) -> Runtime | None:
         """What to start with; None to learn. `running` is the model of the last run, if it had this name."""
         name = self._plan.name
         if not self._registry.versions(name):
@@ -62,7 +62,7 @@ class Steward:
             self._report(f"{error} {running.ref} goes on running.")
             return engine
 
-    def poll(self, stage: Stage, now: float) -> Engine | None:
+    def poll(self, stage: Stage, now: float) -> Runtime | None:
         """The engine to change to, if the registry has another model active."""
         if now < self._look_at:
             return None
@@ -100,7 +100,7 @@ class Steward:
             shadow=self._shadow.marks() if self._shadow else [],
         )
 
-    def _follow(self, stage: Stage) -> Engine | None:
+    def _follow(self, stage: Stage) -> Runtime | None:
         engine = self._load(self._plan.ref)
         model, running = engine.model, stage.engine.model if isinstance(stage, Pipeline) else None
         if running and model.channels != running.channels:
@@ -166,12 +166,12 @@ class Steward:
             self._report(f"Could not fit {self._plan.name}: {str(error).rstrip('.')}. Trying again later.")
             self._retry_at = now + _RETRY_AFTER
 
-    def _load(self, ref: str) -> Engine:
+    def _load(self, ref: str) -> Runtime:
         return self._engine_of(self._registry.load(ref))
 
-    def _engine_of(self, model: Model) -> Engine:
+    def _engine_of(self, model: Model) -> Runtime:
         channel_bounds(model, self._settings.bound, self._settings.bound_sd)  # refuses a channel that it lacks
-        return Engine(model, self._settings.detection)
+        return Runtime(model, self._settings.detection, self._settings.unit)
 
     def _report(self, problem: str) -> None:
         if problem != self._problem:

@@ -1,7 +1,7 @@
 """Running a table through the engine, to a row of scores and alarm state for each reading."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +13,7 @@ import polars as pl
 from gateway.detect.alarms import Event
 from gateway.detect.monitor import Change, Condition
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.model import Model
 from gateway.records import Ints, Readings, grown
 from gateway.tables.progress import Progress
@@ -29,16 +29,18 @@ class _OutOfOrderError(Exception):
     pass
 
 
-def score_table(table: Table, model: Model, settings: DetectionSettings, out: Path) -> "Scorer":
+def score_table(
+    table: Table, model: Model, settings: DetectionSettings, out: Path, units: Mapping[str, str] | None = None
+) -> "Scorer":
     """Memory stays flat unless the rows have to be joined or sorted first."""
     if table.streams and not is_stream(out):
         with suppress(_OutOfOrderError), table_writer(out, [table.path]) as write:
-            scorer = Scorer(model, settings, table.timed)
+            scorer = Scorer(model, settings, table.timed, units)
             for readings, changes in _ahead(map(scorer.judge, _ahead(_while_in_order(table.chunks())))):
                 write(scorer.tabulate(readings, changes))
             return scorer
     with table_writer(out, [table.path]) as write:
-        readings, scorer, parts = table.whole(), Scorer(model, settings, table.timed), []
+        readings, scorer, parts = table.whole(), Scorer(model, settings, table.timed, units), []
         order, step = np.arange(len(readings))[table.time_order(readings)], _CHUNK_CELLS // len(model.channels)
         with Progress("Scoring") as progress:
             for start in range(0, len(order), step):
@@ -70,8 +72,10 @@ def _while_in_order(chunks: Iterable[Readings]) -> Iterator[Readings]:
 class Scorer:
     """Takes one stream's chunks in order, and keeps the totals."""
 
-    def __init__(self, model: Model, settings: DetectionSettings, timed: bool) -> None:
-        self._engine, self._timed = Engine(model, settings), timed
+    def __init__(
+        self, model: Model, settings: DetectionSettings, timed: bool, units: Mapping[str, str] | None = None
+    ) -> None:
+        self._engine, self._timed = Runtime(model, settings, units), timed
         self._alarms = _AlarmColumns()
         self.rows = 0
         self.raised: list[Event] = []  # advisories aside
@@ -89,7 +93,7 @@ class Scorer:
 
     def judge(self, readings: Readings) -> tuple[Readings, list[Change]]:
         """The first half of `score`, and the slowest step for a single device, so it gets a thread to itself."""
-        changes = self._engine.monitor.observe(readings)
+        changes = self._engine.process(readings).changes
         self._engine.monitor.tick(0.0, 0)
         return readings, changes
 

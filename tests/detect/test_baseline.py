@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorFault
 from gateway.records import SECOND
 from tests.support.data import fitted, readings_of
@@ -125,8 +125,8 @@ def test_the_jump_across_a_long_gap_is_not_a_fault(outdoors):
     model, values = outdoors
     readings = readings_of(np.concatenate([values[:500], values[900:1400]]))
     later = replace(readings, time=readings.time + 400 * SECOND * (np.arange(1000) >= 500))
-    assert story(Engine(model, DetectionSettings()).process(readings).changes) != []
-    assert story(Engine(model, DetectionSettings()).process(later).changes) == []
+    assert story(Runtime(model, DetectionSettings()).process(readings).changes) != []
+    assert story(Runtime(model, DetectionSettings()).process(later).changes) == []
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gateway.detect.adaptive.scans import accumulate, cusum, highest, sliding, streak
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.fitting import Training, fit_model
 from gateway.offline.synthetic import SensorArray, SensorFault, device_names
 from gateway.records import SECOND, Readings, numbered_channels
@@ -53,7 +53,7 @@ def troubled(source, random):
 def run(source, method, readings, cuts=(), restart=False):
     """Each device's events with their rows, and the state at the end."""
     model, options = trained(source)[0], DetectionSettings(method=method)
-    engine, events = Engine(model, options), [[] for _ in range(DEVICES)]
+    engine, events = Runtime(model, options), [[] for _ in range(DEVICES)]
     for start, end in pairwise([0, *sorted(set(cuts)), len(readings)]):
         for change in engine.process(readings.take(slice(start, end))).changes:
             own_row = np.count_nonzero(readings.device[: start + change.row] == change.device)
@@ -61,7 +61,7 @@ def run(source, method, readings, cuts=(), restart=False):
         engine.monitor.tick(0.0, 0)
         if restart:
             saved = {key: array.copy() for key, array in engine.monitor.dump().items()}
-            engine = Engine(model, options)
+            engine = Runtime(model, options)
             engine.monitor.load(saved, readings.names)
     state = {key: array[:DEVICES] for key, array in engine.monitor.dump().items() if key.startswith("method")}
     return events, state
@@ -93,7 +93,7 @@ def test_the_interleaving_of_devices_changes_nothing(source, method, seed):
 def test_every_clear_answers_one_raise_and_no_input_poisons_the_state(source, method, seed):
     readings = troubled(source, np.random.default_rng(seed))
     before = readings.values.copy()
-    engine, active = Engine(trained(source)[0], DetectionSettings(method=method)), set()
+    engine, active = Runtime(trained(source)[0], DetectionSettings(method=method)), set()
     changes = engine.process(readings).changes
     assert [change.row for change in changes] == sorted(change.row for change in changes)
     for change in changes:
@@ -113,7 +113,7 @@ def test_times_that_jitter_repeat_or_step_back_change_no_alarm(seed):
     readings = troubled("weather", random)
 
     def alarms(time):
-        changes = Engine(trained("weather")[0], DetectionSettings()).process(replace(readings, time=time)).changes
+        changes = Runtime(trained("weather")[0], DetectionSettings()).process(replace(readings, time=time)).changes
         return [(change.row, change.event.message) for change in changes]
 
     assert alarms(START + SECOND * random.integers(20, size=len(readings))) == alarms(np.full(len(readings), START))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorFault
 from gateway.records import SECOND
 from tests.support.data import START, fitted, readings_of
@@ -50,7 +50,7 @@ def test_one_dropout_in_training_does_not_excuse_the_next(array):
 
 @pytest.mark.parametrize("period", [10, 600])
 def test_silence_is_judged_against_the_devices_own_period(model, array, period):
-    engine = Engine(model, DetectionSettings())
+    engine = Runtime(model, DetectionSettings())
 
     def tick(periods):
         return [change.event for change in engine.monitor.tick(periods * period, START + periods * period * SECOND)]
@@ -67,7 +67,7 @@ def test_silence_is_judged_against_the_devices_own_period(model, array, period):
 
 
 def test_a_backlog_does_not_shorten_a_devices_period(model, array):
-    engine = Engine(model, DetectionSettings())
+    engine = Runtime(model, DetectionSettings())
     # A reading a minute, then what the broker kept during an outage, then a reading a minute again.
     for clock in [0, 60, 120, *(130 + n / 20 for n in range(100)), 190, 250]:
         assert engine.monitor.tick(clock, START) == []
@@ -76,7 +76,7 @@ def test_a_backlog_does_not_shorten_a_devices_period(model, array):
 
 
 def test_a_device_that_returns_from_a_long_silence_is_soon_missed_again(model, array):
-    engine = Engine(model, DetectionSettings())
+    engine = Runtime(model, DetectionSettings())
     for clock in [0, 1, 2, 86_400, 86_401]:
         engine.monitor.tick(clock, START)
         engine.process(readings_of(array.sample(1)))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
 from gateway.offline.synthetic import SensorArray
@@ -21,7 +21,7 @@ class Plant:
     """Two devices on one engine; `offset` is added to the second."""
 
     def __init__(self, model, array):
-        self.engine, self._array, self._time = Engine(model, DetectionSettings()), array, 0
+        self.engine, self._array, self._time = Runtime(model, DetectionSettings()), array, 0
         self.offset, self.extra_noise = np.zeros(16), np.zeros(16)
         self._random = np.random.default_rng(0)
 
@@ -36,11 +36,11 @@ class Plant:
         return described(events)
 
     def promote(self, model):
-        old, self.engine = self.engine, Engine(model, DetectionSettings())
+        old, self.engine = self.engine, Runtime(model, DetectionSettings())
         return described(self.engine.monitor.take_over(old.monitor, START))
 
     def restart(self):
-        arrays, self.engine = copy.deepcopy(self.engine.monitor.dump()), Engine.of_lineage(self.engine.lineage)
+        arrays, self.engine = copy.deepcopy(self.engine.monitor.dump()), Runtime.of_lineage(self.engine.lineage)
         self.engine.monitor.load(arrays, ["sim01", "sim02"])
 
 
@@ -122,7 +122,7 @@ def test_a_stopped_or_settling_device_is_neither_trained_on_nor_judged(array):
     assert result.set_aside["the device is stopped or settling"].sum() == 6 * 120
     assert result.model.pca.residual_sd.max() < 0.33
 
-    engine, readings = Engine(result.model, DetectionSettings()), with_stops(array.sample(1000))
+    engine, readings = Runtime(result.model, DetectionSettings()), with_stops(array.sample(1000))
     conditions = []
     for start in range(0, 1000, 10):
         assert engine.process(readings.take(slice(start, start + 10))).changes == []

@@ -6,7 +6,7 @@ import pytest
 from gateway.detect.adaptive.covariance import Covariance
 from gateway.detect.adaptive.relations import windows
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
 from gateway.model import Model
@@ -86,8 +86,8 @@ def test_a_stored_model_judges_like_a_fresh_one(model, array):
 def test_a_published_model_says_why_it_cannot_judge(model):
     published = Model.parse(model.published(), "broker")
     with pytest.raises(UserError, match="pump@v1 has no usable baseline"):
-        Engine(published, DetectionSettings())
-    Engine(published, DetectionSettings(method="textbook"))
+        Runtime(published, DetectionSettings())
+    Runtime(published, DetectionSettings(method="textbook"))
 
 
 @pytest.mark.parametrize("rows", [40, 1024, 3000])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.fitting import Training, fit_model
 from gateway.records import numbered_channels
 from tests.support.data import START, fitted, readings_of
@@ -21,7 +21,7 @@ def test_a_value_that_repeats_is_stuck_only_if_it_was_sent_again(array, held, ki
     mask = np.zeros(values.shape, bool)
     mask[2301:, 15] = held
     readings = replace(readings_of(values), held=mask).take(slice(2000, None))
-    changes = Engine(model, DetectionSettings()).process(readings).changes
+    changes = Runtime(model, DetectionSettings()).process(readings).changes
     assert [change.event.kind for change in changes] == kinds
 
 
@@ -36,5 +36,5 @@ def test_a_slow_channel_is_not_missing_until_its_first_value_is_overdue(array, w
     model = fit_model(
         Training(readings.take(slice(2000)), numbered_channels(16), "test", timed=True), "a", 1, START
     ).model
-    changes = Engine(model, DetectionSettings()).process(readings.take(slice(2000, None))).changes
+    changes = Runtime(model, DetectionSettings()).process(readings.take(slice(2000, None))).changes
     assert [change.event.kind for change in changes] == kinds

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.deduplicator import REMEMBERED, Deduplicator
-from gateway.engine.engine import Engine
 from gateway.engine.pipeline import Pipeline
+from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
 from gateway.wire.frames.codec import FrameEncoder
@@ -29,7 +29,7 @@ NOW = START // 10**6
 class Stream:
     def __init__(self, model, limit=100):
         self.pipeline = Pipeline(
-            1, DeviceRegistry(limit), Engine(model, DetectionSettings()), FrameEncoder(model, "json")
+            1, DeviceRegistry(limit), Runtime(model, DetectionSettings()), FrameEncoder(model, "json")
         )
         self.pipeline.open([PayloadSettings()])
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.offline.score import Scorer, score_table
 from gateway.settings import Settings
 from gateway.tables.read import Table
@@ -18,7 +18,7 @@ def test_each_row_shows_its_devices_newest_alarm_however_the_file_is_cut(model, 
     values[1500:2100:3, 4] += 5
     values[1801::3, 9] -= 5
     readings = readings_of(values, devices=3)
-    engine, expected = Engine(model, DetectionSettings()), []
+    engine, expected = Runtime(model, DetectionSettings()), []
     for row in range(len(readings)):
         engine.process(readings.take(slice(row, row + 1)))
         alarms = [each for each in engine.monitor.alarms(row % 3) if each.severity != "advisory"]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.wire.frames.codec import FrameEncoder, decode
 from tests.support.data import readings_of
 
@@ -41,7 +41,7 @@ class Heard:
 
 
 def undisturbed_events(model, readings):
-    changes = Engine(model, DetectionSettings()).process(readings).changes
+    changes = Runtime(model, DetectionSettings()).process(readings).changes
     return [(c.event.id, c.event.state, c.event.device, c.event.time, c.event.message) for c in changes]
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorArray, SensorFault
 from tests.support.data import readings_of
 
 
 def watch(model, values, devices=1, **settings):
     """The engine afterwards, and its changes."""
-    engine = Engine(model, DetectionSettings(**settings))
+    engine = Runtime(model, DetectionSettings(**settings))
     return engine, engine.process(readings_of(values, devices)).changes
 
 

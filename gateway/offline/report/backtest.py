@@ -1,6 +1,6 @@
 """What the gateway would have made of a recording: its alarms, and how well the model fits it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from gateway.detect.alarms import Event
 from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.errors import UserError
 from gateway.model import Model
 from gateway.records import SECOND, Bools, Floats, Ints, Readings
@@ -62,14 +62,16 @@ def running_rows(gate: Gate, readings: Readings) -> Bools:
     return np.ones(len(readings), bool) if running is None else running
 
 
-def backtest(model: Model, settings: DetectionSettings, readings: Readings, show: Callable[[float], None]) -> Backtest:
-    engine, pca, count = Engine(model, settings), model.pca, len(readings)
+def backtest(
+    model: Model,
+    settings: DetectionSettings,
+    readings: Readings,
+    show: Callable[[float], None],
+    units: Mapping[str, str] | None = None,
+) -> Backtest:
+    engine, pca, count = Runtime(model, settings, units), model.pca, len(readings)
     scores, q, t2 = np.empty((count, min(pca.k, 2))), np.empty(count), np.empty(count)
-    running = running_rows(engine.new_gate(), readings)
-    if not running.any():
-        raise UserError(
-            "By the running condition, every reading is from a stopped device. Check --running and --settle."
-        )
+    running = np.empty(count, bool)
     squares, present = np.zeros((2, len(model.channels)))
     episodes: dict[str, Episode] = {}
     step = _CHUNK_CELLS // len(model.channels)
@@ -77,7 +79,7 @@ def backtest(model: Model, settings: DetectionSettings, readings: Readings, show
         rows = slice(start, start + step)
         outcome = engine.process(readings.take(rows))
         engine.monitor.tick(0.0, 0)
-        projection = outcome.projection
+        projection, running[rows] = outcome.projection, outcome.running
         scores[rows], q[rows], t2[rows] = projection.scores[:, :2], projection.q, projection.t2
         squares += (projection.residual[running[rows]] ** 2).sum(axis=0)
         present += (~np.isnan(readings.values[rows]))[running[rows]].sum(axis=0)
@@ -88,6 +90,10 @@ def backtest(model: Model, settings: DetectionSettings, readings: Readings, show
                 episodes[change.event.id].end = start + change.row
         show((start + step) / count)
 
+    if not running.any():
+        raise UserError(
+            "By the running condition, every reading is from a stopped device. Check --running and --settle."
+        )
     scores[~running] = q[~running] = t2[~running] = np.nan
     alarms = [each for each in episodes.values() if each.event.severity != "advisory"]
     by_device = np.argsort(readings.device, kind="stable")

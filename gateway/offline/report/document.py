@@ -36,7 +36,7 @@ def make_report(table: Table, model: Model, settings: Settings) -> tuple[str, li
     if (np.diff(readings.time) < 0).any():  # the file lists one device after another
         readings = readings.take(np.argsort(readings.time, kind="stable"))
     with Progress("Backtest") as progress:
-        test = backtest(model, settings.detection, readings, progress.show)
+        test = backtest(model, settings.detection, readings, progress.show, settings.unit)
     with Progress("Injecting faults") as progress:
         trials = inject(model, settings.detection, readings, progress.show)
     verdict = judge(model, later, test, trials, timed)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gateway.detect.alarms import Event
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.engine import Engine
+from gateway.engine.runtime import Runtime
 from gateway.model import Model
 from gateway.offline.report.backtest import running_rows, spread
 from gateway.offline.synthetic import FaultKind, SensorFault
@@ -54,7 +54,7 @@ def inject(model: Model, settings: DetectionSettings, readings: Readings, show: 
     tallies, places = [Tally(label) for label, _, _ in _FAULTS], 0
     for device in devices if window >= _SHORTEST_WINDOW else []:
         own = readings.take(np.flatnonzero(readings.device == device)[: _ROWS // len(devices)])
-        replay = _Replay(Engine(model, settings), replace(own, names=["trial"], device=np.zeros_like(own.device)))
+        replay = _Replay(Runtime(model, settings), replace(own, names=["trial"], device=np.zeros_like(own.device)))
         for stretch in replay.quiet_stretches(window, _PLACES // len(devices)):
             channel, sign = channels[places % len(channels)], random.choice([-1, 1])
             if np.isnan(stretch.values[0, channel]):
@@ -76,7 +76,7 @@ def inject(model: Model, settings: DetectionSettings, readings: Readings, show: 
 class _Replay:
     """Takes one device through its readings, so that each trial meets the baseline that it would have by then."""
 
-    def __init__(self, engine: Engine, readings: Readings) -> None:
+    def __init__(self, engine: Runtime, readings: Readings) -> None:
         self._engine, self._readings = engine, readings
 
     def quiet_stretches(self, window: int, most: int) -> Iterator[Readings]:
