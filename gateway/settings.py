@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from gateway.detect.settings import DetectionSettings
 from gateway.errors import UserError, explain
@@ -137,23 +138,21 @@ def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
     from_file = _read_toml(config) if config else {}
     _refuse_unknown(list(from_file), known, str(config))
     try:
-        return Settings(**(from_file | (_read_environment() if variables else {}) | flags))
+        return Settings(**(from_file | _read_environment() | flags))
     except ValidationError as error:
         raise UserError(
             f"Bad setting: {explain(error)}. Check the flags, {ENV_PREFIX}* and the --config file."
         ) from None
 
 
+class _Variables(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, defer_build=True)
+    channels: Annotated[list[str], NoDecode] = []
+
+
 def _read_environment() -> dict[str, Any]:
-    # Loaded only when needed: it brings asyncio, and takes 3 MB.
-    from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
-
-    class Variables(BaseSettings, Settings):
-        model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, defer_build=True)
-        channels: Annotated[list[str], NoDecode] = []
-
     try:
-        return EnvSettingsSource(Variables)()
+        return EnvSettingsSource(_Variables)()
     except SettingsError as error:
         raise UserError(f"Bad {ENV_PREFIX}* variable: {error}. Write lists and tables as JSON.") from None
 

@@ -1,6 +1,5 @@
 """The `pca-gateway` command: loads the subcommand, and turns a user's mistake into a message."""
 
-import gc
 import logging
 import os
 import sys
@@ -9,6 +8,8 @@ from importlib.metadata import version
 from typing import Annotated
 
 import typer
+
+from gateway.errors import UserError
 
 # Each is a module here with a `command`, in the order of the help.
 COMMANDS = (
@@ -33,14 +34,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gateway").setLevel(logging.INFO)
-    gc.disable()  # imports make many objects and no garbage
-    from gateway.errors import UserError
-
     try:
-        application = _application(sys.argv[1:2])
-        gc.freeze()  # what is loaded stays, so collections need not look at it
-        gc.enable()
-        application(prog_name="pca-gateway")
+        _application(sys.argv[1:2])(prog_name="pca-gateway")
     except UserError as error:
         _fail(str(error))
     except OSError as error:

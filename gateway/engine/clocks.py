@@ -1,4 +1,4 @@
-"""Counts readings whose times are out of line. They are scored all the same, in order of arrival."""
+"""Counts readings that are late, or whose device's clock has jumped. They are still scored, in order of arrival."""
 
 from collections import Counter
 

@@ -24,6 +24,8 @@ class Ingest:
         self._channels, self._devices = channels, devices
         self.repeated = 0
         self._deduplicator, self._join, self._births = Deduplicator(), Join(len(channels), JoinRule()), Births()
+        self._stored: dict[str, Join | Births | Deduplicator]
+        self._stored = {"join": self._join, "births": self._births, "repeats": self._deduplicator}
         self._decoders: list[Decoder] = []
         self._router = Router([])
 
@@ -53,31 +55,18 @@ class Ingest:
         return self._join.take(self._devices.names)
 
     def news(self) -> Arrays:
-        """What has changed since the last call, for `load`. The join is restored, not replayed, so the journal
-        holds whole readings whatever their source."""
-        news = nest(repeats=self._deduplicator.news())
-        if self._join.changed:
-            news |= nest(join=self._join.dump(everything=False))
-        if self._births.changed:
-            news |= nest(births=self._births.dump(everything=False))
-        return news
+        """What has changed since the last call, for the journal."""
+        return self.dump(everything=False)
 
-    def dump(self) -> Arrays:
-        return nest(
-            join=self._join.dump(everything=True),
-            births=self._births.dump(everything=True),
-            repeats=self._deduplicator.dump(),
-        )
+    def dump(self, everything: bool = True) -> Arrays:
+        """The join's state is stored, not replayed, so the journal holds whole readings whatever their source."""
+        return nest(**{name: each.dump(everything) for name, each in self._stored.items()})
 
     def load(self, arrays: Arrays) -> None:
         """Takes a dump, or the news after one."""
-        for name, load in (
-            ("join", self._join.load),
-            ("births", self._births.load),
-            ("repeats", self._deduplicator.load),
-        ):
+        for name, each in self._stored.items():
             if own := part(arrays, name):
-                load(own)
+                each.load(own)
 
     def _admit(self, decoded: Contents) -> Readings:
         readings = decoded.readings
@@ -85,11 +74,9 @@ class Ingest:
         if not len(readings):
             return readings
         new = self._deduplicator.admit(readings, decoded.identity, decoded.may_repeat)
-        if repeated := len(readings) - np.count_nonzero(new):
-            self.repeated += int(repeated)
-            readings = readings.take(new)
+        self.repeated += int(np.count_nonzero(~new))
         if decoded.updates is None:
-            return readings
+            return readings.take(new)
         self._join.add(compress(decoded.updates, new.tolist()))
         return self._join.take(self._devices.names)
 

@@ -12,6 +12,7 @@ ones until they are too old.
 """
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -22,13 +23,13 @@ _SHORTEST_PAUSE = SECOND // 10  # less may be the network's doing
 _LONGEST_PAUSE = 10 * SECOND
 _LONGEST_PAUSE_IN_A_SCAN = SECOND
 _PATIENCE = 1.0  # seconds to wait, beyond the pause, for the rest of a round
-_TRUSTED, _MOST_TRUST = 2, 6
+_TRUSTED, _MOST_TRUST = 2, 6  # rounds that opened with the same channel
 _NEVER = -(1 << 62)
-_SCALARS = ("time", "cycle", "scans", "started", "unbroken", "first", "opener", "trust")
+_SCALARS = ("time", "cycle", "scans", "started", "unbroken", "first", "opener", "trust")  # stored in this order
 
 
 class _Device:
-    __slots__ = ("fresh", "ticked", "times", "values", *_SCALARS)
+    """One device's latest values, and what is known of its rhythm."""
 
     def __init__(self, width: int) -> None:
         self.values = array("d", [np.nan]) * width
@@ -43,66 +44,97 @@ class _Device:
         self.opener, self.trust = 0, 0  # the one that usually does, and for about how many whole rounds it has
         self.ticked = -1  # the clock, in µs, at the first tick after the last update
 
+    # These methods run for each message, where a call of `min`, `max` or `zip` costs as much as several lines.
+
+    def update(self, time: int, columns: Sequence[int], values: Sequence[float]) -> None:
+        if (before := self.times[columns[0]]) != _NEVER and (cycle := abs(time - before)):
+            longest = self.cycle * 5 // 4 + 1  # so that one long gap is not taken for the cycle
+            self.cycle = longest if self.cycle and longest < cycle else cycle
+        if len(columns) > 1 or time == self.time:
+            self.scans = 1
+        self.time, self.ticked = time, -1
+        if (width := len(columns)) > 1 and columns == range(len(self.fresh)):
+            self.values, self.times, self.fresh = array("d", values), array("q", [time]) * width, bytearray([1]) * width
+            return
+        for at, column in enumerate(columns):
+            self.values[column], self.times[column], self.fresh[column] = values[at], time, 1
+
+    def has_any(self, columns: Sequence[int]) -> bool:
+        """Whether the open round has one of these channels already."""
+        return self.fresh[columns[0]] == 1 or (len(columns) > 1 and any(self.fresh[each] for each in columns))
+
+    def starts_round(self, time: int, columns: Sequence[int]) -> bool:
+        """Applies the module's three rules to the next update."""
+        paused = abs(time - self.time) > self.pause()
+        self.unbroken = 0 if paused else self.unbroken + 1
+        if self.unbroken > 2 * len(self.fresh) and self.cycle > 2 * _SHORTEST_PAUSE:
+            return 0 in columns
+        if self.scans or self.trust < _TRUSTED:
+            return paused
+        if self.opener in columns:
+            return True
+        self.trust -= 2 * paused  # pauses that keep coming elsewhere show that the opener is wrong
+        return self.trust < _TRUSTED
+
+    def pause(self) -> int:
+        """The gap between updates, in µs, past which they belong to different rounds."""
+        if self.scans:
+            shortest, longest = 0, _LONGEST_PAUSE_IN_A_SCAN
+        elif self.started:
+            shortest, longest = _SHORTEST_PAUSE, _LONGEST_PAUSE
+        else:
+            return 6 * _LONGEST_PAUSE  # time to hear each sensor once, so that the first reading is whole
+        half = (self.cycle or SECOND) // 2
+        return shortest if half < shortest else longest if half > longest else half
+
+    def end_round(self) -> None:
+        if self.first == self.opener and 0 not in self.fresh:
+            self.trust = min(self.trust + 1, _MOST_TRUST)
+        elif self.trust > 0:
+            self.trust -= 1
+        else:
+            self.opener = self.first
+        self.fresh, self.started = bytearray(len(self.fresh)), 1
+
 
 class Join:
     def __init__(self, width: int, rule: JoinRule) -> None:
         self._width, self.rule = width, rule
-        self.changed: set[int] = set()  # the devices whose state differs from the last dump
-        self._devices: dict[int, _Device] = {}
-        self._open: set[int] = set()
-        self._none_fresh = bytearray(width)
+        self._devices: dict[int, _Device] = defaultdict(lambda: _Device(width))
+        self._open: set[int] = set()  # the devices with a round in progress
+        self._changed: set[int] = set()  # those whose state differs from the last dump
         self._clear_output()
 
     def add(self, updates: Iterable[Update]) -> None:
-        # This runs for each message, where a call of `min`, `any` or `zip` costs as much as several lines.
-        devices, open_rounds, interval, width = self._devices, self._open, self._interval, self._width
-        every, all_fresh, stamp = range(width), bytearray([1]) * width, array("q", [0])
+        interval = self._interval
         for index, time, columns, values in updates:
-            self.changed.add(index)
-            device = devices.get(index) or devices.setdefault(index, _Device(width))
-            is_open = index in open_rounds
-            if not columns:
-                if is_open:
-                    self._close(index, device)
-                devices[index] = _Device(width)
+            self._changed.add(index)
+            device = self._devices[index]
+            if not columns:  # it has died
+                self._close(index)
+                self._devices[index] = _Device(self._width)
                 continue
-            first, several, gap = columns[0], len(columns) > 1, abs(time - device.time)
+            is_open = index in self._open
             if interval:
-                ended = -time // interval != -device.time // interval
-            elif not (ended := self._starts_round(device, columns, gap)) and is_open:
-                ended = any(map(device.fresh.__getitem__, columns)) if several else device.fresh[first] == 1
-            if ended and is_open:
-                self._close(index, device)
-            if (before := device.times[first]) != _NEVER and (cycle := abs(time - before)):
-                longest = device.cycle * 5 // 4 + 1
-                device.cycle = longest if device.cycle and longest < cycle else cycle
-            if several or not gap:
-                device.scans = 1
-            device.time, device.ticked = time, -1
-            if ended or not is_open:
-                device.first = first
-            if not several:
-                device.values[first], device.times[first], device.fresh[first] = values[0], time, 1
-            elif columns == every:
-                stamp[0] = time
-                device.values, device.times, device.fresh = array("d", values), stamp * width, all_fresh.copy()
+                new_round = -time // interval != -device.time // interval
             else:
-                held, times, fresh = device.values, device.times, device.fresh
-                for at, column in enumerate(columns):
-                    held[column], times[column], fresh[column] = values[at], time, 1
-            if interval or 0 in device.fresh:
-                open_rounds.add(index)
-            else:
-                self._close(index, device)
+                new_round = device.starts_round(time, columns) or (is_open and device.has_any(columns))
+            if new_round or not is_open:
+                self._close(index)
+                self._open.add(index)
+                device.first = columns[0]
+            device.update(time, columns, values)
+            if not interval and 0 not in device.fresh:
+                self._close(index)
 
     def seed(self, updates: Iterable[Update]) -> None:
         """Takes last known values for the channels that have none yet. They make no reading by themselves."""
         for index, time, columns, values in updates:
-            device = self._devices.get(index) or self._devices.setdefault(index, _Device(self._width))
+            device = self._devices[index]
             for column, value in zip(columns, values, strict=True):
                 if device.times[column] == _NEVER:
                     device.values[column], device.times[column] = value, time
-                    self.changed.add(index)
+                    self._changed.add(index)
             device.started |= _NEVER not in device.times
 
     def tick(self, clock: float) -> None:
@@ -112,13 +144,13 @@ class Join:
             device = self._devices[index]
             if device.ticked < 0:
                 device.ticked = now
-            if now - device.ticked >= (self._interval or self._pause(device)) + _PATIENCE * SECOND:
-                self._close(index, device)
+            if now - device.ticked >= (self._interval or device.pause()) + _PATIENCE * SECOND:
+                self._close(index)
 
     def finish(self) -> None:
         """Ends every round, as at the end of a file."""
         for index in sorted(self._open):
-            self._close(index, self._devices[index])
+            self._close(index)
 
     def take(self, names: Sequence[str]) -> Readings:
         """The readings made since the last call."""
@@ -137,7 +169,9 @@ class Join:
 
     def dump(self, everything: bool) -> Arrays:
         """The state of every device, or of those changed since the last dump. Call it right after `take`."""
-        indexes, self.changed = sorted(self._devices if everything else self.changed), set()
+        indexes, self._changed = sorted(self._devices if everything else self._changed), set()
+        if not indexes:
+            return {}
         devices = [self._devices[index] for index in indexes]
         return {
             "index": np.array(indexes, np.int64),
@@ -160,46 +194,19 @@ class Join:
     def _interval(self) -> int:
         return round((self.rule.interval or 0) * SECOND)
 
-    def _starts_round(self, device: _Device, columns: Sequence[int], gap: int) -> bool:
-        paused = gap > self._pause(device)
-        device.unbroken = 0 if paused else device.unbroken + 1
-        if device.unbroken > 2 * self._width and device.cycle > 2 * _SHORTEST_PAUSE:
-            return 0 in columns
-        if device.scans or device.trust < _TRUSTED:
-            return paused
-        if device.opener in columns:
-            return True
-        device.trust -= 2 * paused  # pauses that keep coming elsewhere show that the opener is wrong
-        return device.trust < _TRUSTED
-
-    @staticmethod
-    def _pause(device: _Device) -> int:
-        """The gap between updates, in µs, past which they belong to different rounds."""
-        if device.scans:
-            shortest, longest = 0, _LONGEST_PAUSE_IN_A_SCAN
-        elif device.started:
-            shortest, longest = _SHORTEST_PAUSE, _LONGEST_PAUSE
-        else:
-            return 6 * _LONGEST_PAUSE  # time to hear each sensor once, so that the first reading is whole
-        half = (device.cycle or SECOND) // 2
-        return shortest if half < shortest else longest if half > longest else half
-
-    def _close(self, index: int, device: _Device) -> None:
+    def _close(self, index: int) -> None:
+        """Makes a reading of the device's open round, if it has one."""
+        if index not in self._open:
+            return
+        self._open.remove(index)
+        self._changed.add(index)
+        device = self._devices[index]
         self._indexes.append(index)
         self._stamps.append(device.time)
         self._values += device.values
         self._times += device.times
         self._fresh += device.fresh
-        if device.first == device.opener and 0 not in device.fresh:
-            device.trust += device.trust < _MOST_TRUST
-        elif device.trust > 0:
-            device.trust -= 1
-        else:
-            device.opener = device.first
-        device.fresh = self._none_fresh.copy()
-        device.started = 1
-        self._open.discard(index)
-        self.changed.add(index)
+        device.end_round()
 
     def _clear_output(self) -> None:
         self._indexes: list[int] = []

@@ -1,13 +1,12 @@
 """What the receiving end keeps on disk: models, frames that it has yet to write, and which readings it has had."""
 
+import json
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import orjson
 
 from gateway.errors import UserError
 from gateway.model import Model
@@ -75,12 +74,12 @@ class Inbox:
         self.database = database
         self.commit = database.commit
         self.client_id, filters = database.execute("SELECT * FROM session").fetchone()
-        self.filters: list[str] = orjson.loads(filters)  # what the broker's session may be subscribed to
+        self.filters: list[str] = json.loads(filters)  # what the broker's session may be subscribed to
         self._taken = ("", 0)  # the model and the last id of the frames that were last handed out to be written
 
     def record_filters(self, filters: list[str]) -> None:
         self.filters = filters
-        self.database.execute("UPDATE session SET filters = ?", [orjson.dumps(filters).decode()])
+        self.database.execute("UPDATE session SET filters = ?", [json.dumps(filters)])
         self.commit()
 
     def keep_model(self, model: Model) -> None:
@@ -100,7 +99,7 @@ class Inbox:
         rows = [(start - header.first, stop - header.first) for start, stop in fresh]
         self.database.execute(
             "INSERT INTO frames VALUES (NULL, ?, ?, ?, ?, ?)",
-            [model_key(header), gateway, sum(stop - start for start, stop in rows), orjson.dumps(rows).decode(), frame],
+            [model_key(header), gateway, sum(stop - start for start, stop in rows), json.dumps(rows), frame],
         )
 
     def next_model(self) -> str | None:
@@ -121,7 +120,7 @@ class Inbox:
         query = "SELECT id, gateway, readings, fresh, frame FROM frames WHERE model = ? AND id > ? ORDER BY id"
         with closing(self.database.execute(query, [key, self._taken[1] if key == self._taken[0] else 0])) as rows:
             for number, gateway, count, fresh, frame in rows:
-                kept.append(StoredFrame(number, gateway, orjson.loads(fresh), frame))
+                kept.append(StoredFrame(number, gateway, json.loads(fresh), frame))
                 if (readings := readings - count) <= 0:
                     break
         self._taken = key, kept[-1].id

@@ -16,9 +16,10 @@ from gateway.names import loose, split_tags
 from gateway.records import SECOND
 from gateway.survey import layout
 from gateway.survey.capture import Heard
-from gateway.wire.payloads.documents import TIME_KEYS, finder, load_json
+from gateway.wire.payloads.documents import load_json
 from gateway.wire.payloads.influx import parse_influx, tags_of
 from gateway.wire.payloads.parts import flatten
+from gateway.wire.payloads.paths import TIME_KEYS, finder
 from gateway.wire.payloads.positional import parse_numbers
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.payloads.times import parse_time

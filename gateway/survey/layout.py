@@ -9,8 +9,8 @@ from typing import Any
 from gateway.errors import BadMessageError
 from gateway.names import loose
 from gateway.records import SECOND
-from gateway.wire.payloads.documents import TIME_KEYS, finder
 from gateway.wire.payloads.parts import flatten, number
+from gateway.wire.payloads.paths import TIME_KEYS, finder
 from gateway.wire.payloads.times import parse_time
 
 # Keys as `loose` spells them, the likeliest first.

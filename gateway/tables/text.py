@@ -1,20 +1,19 @@
 """A text file as blocks of whole lines, so that memory stays flat whatever its size."""
 
-import codecs
 import gzip
 import io
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from gateway.errors import UserError
 
-_BLOCK = 1 << 23  # bytes
+_BLOCK = 1 << 23  # characters
 _START = 1 << 20
 _LONGEST_LINE = 1 << 20
 _MOST_LINES_IN_A_CELL = 1000
-# Among all code pages, a few letters in a file of numbers are too little to tell by. These can be told apart.
+_BYTE_ORDER_MARK = "\ufeff"
+# A few letters in a file of numbers cannot identify a code page: unrestricted, chardet takes "Temp °C" for Urdu.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
@@ -33,10 +32,12 @@ class TextFile:
                 if not self.encoding:
                     self.encoding = _encoding_of(file.read(_START))
                     file.seek(0)
-                text, size = io.BufferedReader(_Recoded(file, self.encoding)), _START if short_start else _BLOCK
-                while block := text.read(size):
-                    yield (block + self._rest_of_row(text, block)).removeprefix(codecs.BOM_UTF8), raw.tell() / total
-                    size = _BLOCK
+                size = _START if short_start else _BLOCK
+                with io.TextIOWrapper(file, self.encoding) as text:
+                    while block := text.read(size):
+                        rows = (block + self._rest_of_row(text, block)).removeprefix(_BYTE_ORDER_MARK)
+                        yield rows.encode(), raw.tell() / total
+                        size = _BLOCK
         except UnicodeError:
             raise UserError(
                 f"{self.path} is not text in {self.encoding}. Save it as CSV in UTF-8, "
@@ -45,39 +46,16 @@ class TextFile:
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise UserError(f"{self.path} is a damaged gzip file ({error}). Copy it again.") from None
 
-    def _rest_of_row(self, text: io.BufferedIOBase, block: bytes) -> bytes:
+    def _rest_of_row(self, text: io.TextIOBase, block: str) -> str:
         rest = text.readline(_LONGEST_LINE)
         if len(rest) == _LONGEST_LINE:
-            raise UserError(f"{self.path} has a line of over {_LONGEST_LINE:,} bytes. Give each reading a line.")
-        quotes = block.count(b'"') + rest.count(b'"') if b'"' in block or b'"' in rest else 0
+            raise UserError(f"{self.path} has a line of over {_LONGEST_LINE:,} characters. Give each reading a line.")
+        quotes = block.count('"') + rest.count('"') if '"' in block or '"' in rest else 0
         for _ in range(_MOST_LINES_IN_A_CELL):
             if quotes % 2 == 0 or not (line := text.readline(_LONGEST_LINE)):
                 break
-            rest, quotes = rest + line, quotes + line.count(b'"')
+            rest, quotes = rest + line, quotes + line.count('"')
         return rest
-
-
-class _Recoded(io.RawIOBase):
-    """A file as UTF-8 with line feeds. What is so already is not decoded, which would hold up the other threads."""
-
-    def __init__(self, file: io.BufferedIOBase, encoding: str) -> None:
-        self._file, self._utf8 = file, codecs.lookup(encoding).name.startswith("utf-8")
-        self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-        self._waiting = io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not (count := self._waiting.readinto(buffer)):
-            piece = self._file.read(len(buffer))
-            ended, between_characters = not piece, self._decoder.getstate() == (b"", 0)
-            if not (self._utf8 and between_characters and piece.isascii() and b"\r" not in piece):
-                piece = self._decoder.decode(piece, final=ended).encode()
-            if ended and not piece:
-                break
-            self._waiting = io.BytesIO(piece)
-        return count
 
 
 def _encoding_of(start: bytes) -> str:

@@ -12,6 +12,7 @@ from gateway.errors import UserError
 from gateway.records import EPOCH, SECOND, Ints
 from gateway.tables.numbers import NumberColumn, tidy
 from gateway.tables.runs import by_runs, repeats
+from gateway.wire.payloads.times import EPOCH_UNIT_BOUNDS, EPOCH_UNITS
 
 _DAY = 86_400 * SECOND
 _QUARTER = 900 * SECOND  # clocks change on a quarter of an hour
@@ -99,12 +100,12 @@ class TimeColumn:
     def _from_numbers(self, cells: pl.Series) -> tuple[pl.Series, pl.Series]:
         assert self._numbers
         values = self._numbers.read(cells)[0].to_numpy()
-        size = np.abs(values)
         with np.errstate(over="ignore"):
             if self._serial:
                 times = np.round((values - _SERIAL_EPOCH) * 86_400, 3) * SECOND  # days carry no more digits
             else:
-                times = values * np.select([size >= 1e17, size >= 1e14, size >= 1e11], [1e-3, 1, 1e3], self._unit)
+                units = np.array([self._unit, *EPOCH_UNITS[1:]])  # the header may name the unit of small numbers
+                times = values * units[np.digitize(np.abs(values), EPOCH_UNIT_BOUNDS)]
         whole = pl.Series(np.round(times)).cast(pl.Int64, strict=False)
         return whole, pl.repeat(bool(self._serial), len(cells), eager=True)
 

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 
 from gateway.wire.messages import Messages
-from gateway.wire.topics import TopicPattern
+from gateway.wire.topics import TopicCache, TopicPattern
 
 
 class Router:
@@ -13,7 +12,7 @@ class Router:
 
     def __init__(self, destinations: Sequence[Sequence[TopicPattern]]) -> None:
         self._destinations = destinations
-        self._known = lru_cache(100_000)(self._find)
+        self._known = TopicCache[int]()
 
     def split(self, messages: Messages) -> dict[int, Messages]:
         if len(self._destinations) == 1:
@@ -24,7 +23,7 @@ class Router:
         return parts
 
     def destination(self, topic: bytes) -> int:
-        return self._known(topic) if len(topic) <= 256 else self._find(topic)
+        return self._known[topic] if topic in self._known else self._known.remember(topic, self._find(topic))
 
     def _find(self, topic: bytes) -> int:
         text = topic.decode(errors="replace")

@@ -2,6 +2,7 @@
 
 import re
 from itertools import zip_longest
+from typing import TypeVar
 from urllib.parse import quote
 
 from gateway.errors import BadMessageError, UserError
@@ -62,6 +63,22 @@ def escaped(topic: str, characters: str) -> str:
 
 def _level(name: str) -> str:
     return _UNSAFE.sub(lambda match: quote(match[0], safe=""), name)
+
+
+_MOST_CACHED, _LONGEST_CACHED = 100_000, 256  # topics; bytes
+
+_Found = TypeVar("_Found")
+
+
+class TopicCache(dict[bytes, _Found]):
+    """What has been worked out for each topic. Publishers choose the topics, so it is bounded."""
+
+    def remember(self, topic: bytes, found: _Found) -> _Found:
+        if len(self) >= _MOST_CACHED:
+            self.clear()
+        if len(topic) <= _LONGEST_CACHED:
+            self[topic] = found
+        return found
 
 
 class TopicPattern:

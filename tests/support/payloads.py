@@ -12,7 +12,7 @@ from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
-from gateway.wire.payloads.sparkplug import Payload
+from gateway.wire.proto.sparkplug_pb2 import Payload
 from tests.support.data import START
 
 FOLDER = Path(__file__).parents[1] / "samples" / "payloads"

@@ -12,9 +12,7 @@ from hypothesis import given
 from hypothesis import settings as budget
 from hypothesis import strategies as st
 
-from gateway.errors import BadMessageError
 from gateway.records import SECOND
-from gateway.wire.payloads.times import parse_time, parse_times
 from tests.support.data import START
 from tests.support.payloads import ARRIVAL, FOLDER, JUNK, SAMPLES, batch, decoder_for, read, sample_messages
 
@@ -163,21 +161,28 @@ _NUMBERS = st.floats(-1e9, 1e9) | st.integers(-(2**70), 2**70)
 _CELLS = _NUMBERS | _NUMBERS | st.sampled_from([None, True, "1.5", [], float("nan")])
 _STAMPS = st.floats(-1, 1e15) | st.integers(0, 2 * 10**18) | st.sampled_from([None, True, "2026-03-10T08:00:00Z"])
 _PAIRS = st.lists(_CELLS, min_size=2, max_size=2)
+_BY_NAME = st.dictionaries(st.sampled_from("ab"), _CELLS)
 _DOCUMENTS = _PAIRS | st.fixed_dictionaries(
-    {}, optional={"ts": _STAMPS, "time": _STAMPS, "values": _PAIRS, "a": _CELLS, "b": _CELLS}
+    {}, optional={"ts": _STAMPS, "time": _STAMPS, "values": _PAIRS | _BY_NAME | _CELLS, "a": _CELLS, "b": _CELLS}
 )
 
 
-@given(st.lists(st.floats(0, 4e9) | st.integers(10**11, 10**13) | _STAMPS, max_size=3), st.sampled_from([1.7e9, 2e12]))
-def test_many_times_at_once_read_as_each_does_alone(odd, usual):
-    stamps = [usual + step / 7 for step in range(10)] + odd
-    try:
-        expected = [parse_time(stamp) for stamp in stamps]
-    except BadMessageError:
-        with pytest.raises(BadMessageError):
-            parse_times(stamps, None)
-    else:
-        assert parse_times(stamps, None).tolist() == expected
+@pytest.mark.parametrize(
+    ("payload", "values", "reasons"),
+    [
+        ('{"values": {}, "a": 1, "b": 2}', [], ["channels"]),
+        ('{"values": [], "a": 1, "b": 2}', [], ["channels"]),
+        ('{"values": {"a": 3, "b": 4}, "a": 1, "b": 2}', [[3, 4]], []),
+        ('{"values": "none", "a": 1, "b": 2}', [[1, 2]], []),
+        ('{"a": 1, "b": 2, "x": ' + "[" * 300 + "]" * 300 + "}", [], ["json"]),
+        ('{"a": 1, "b": 2, "x": ' + "9" * 5000 + "}", [], ["json"]),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+@pytest.mark.parametrize("known", [False, True])
+def test_a_payload_means_the_same_on_a_new_topic_and_on_a_known_one(known, payload, values, reasons):
+    readings, rejections = read([(TOPIC, "[0, 0]")] * known + [(TOPIC, payload)], ["a", "b"])
+    assert (readings.values[known:].tolist(), [each.reason for each in rejections]) == (values, reasons)
 
 
 @given(st.lists(_DOCUMENTS, min_size=1, max_size=3))
@@ -199,7 +204,7 @@ _LONE = _CELLS | st.fixed_dictionaries({}, optional={"ts": _STAMPS, "t": _STAMPS
 )
 def test_the_quick_way_reads_a_sensors_topic_as_the_general_way_does(sent, mapping):
     general, quick = (decoder_for(["a", "b"], topic="p/{device}/{channel}", mapping=mapping) for _ in range(2))
-    general._lone_value = None
+    general._shortcut = lambda _: None
     messages = [("p/d/b", "1"), *((f"p/d/{channel}", payload) for channel, payload in sent)]
     one, other = (decoder.decode(batch(messages), 0) for decoder in (general, quick))
     assert (one.rejections, one.identity.tolist()) == (other.rejections, other.identity.tolist())

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gateway.errors import UserError
-from gateway.records import SECOND
+from gateway.records import SECOND, pack_texts
+from gateway.wire.payloads.births import Birth, Births
 from gateway.wire.payloads.settings import PayloadSettings
 from tests.support.data import START
 from tests.support.payloads import DOUBLE, read, sparkplug
@@ -68,3 +69,14 @@ def test_the_subscription_always_takes_in_births_and_deaths():
     assert PayloadSettings(format="sparkplug", topic="spBv1.0/g/+/n/{device}").pattern.filter == "spBv1.0/g/+/n/#"
     with pytest.raises(UserError, match="births or deaths"):
         _ = PayloadSettings(format="sparkplug", topic="spBv1.0/g/DDATA/#").pattern
+
+
+def test_births_and_deaths_are_restored_from_their_stored_form():
+    stored = '["g/n/d", {"device": "d", "aliases": {"7": "flow"}, "types": {"flow": 10}, "session": null}]'
+    first, second = Births(), Births()
+    first.load({"json": pack_texts([stored])})
+    second.load(first.dump(everything=True))
+    assert second.living == {"g/n/d": Birth("d", {7: "flow"}, {"flow": 10}, None)}
+    first.record("g/n/d", None)
+    second.load(first.dump(everything=False))
+    assert second.living == {}

@@ -1,7 +1,8 @@
 """What Sparkplug births have declared. Data means nothing without it, so it survives a restart."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
 
 from gateway.records import Arrays, pack_texts, unpack_texts
 
@@ -12,6 +13,9 @@ class Birth:
     aliases: dict[int, str]
     types: dict[str, int]  # by name
     session: int | None  # a node's bdSeq
+
+
+_STORED = TypeAdapter(tuple[str, Birth | None])
 
 
 class Births:
@@ -31,12 +35,10 @@ class Births:
     def dump(self, everything: bool) -> Arrays:
         """All of them, or those changed since the last dump."""
         keys, self.changed = sorted(self.living if everything else self.changed), set()
-        entries = ((key, asdict(self.living[key]) if key in self.living else None) for key in keys)
-        return {"json": pack_texts([json.dumps(entry) for entry in entries])}
+        entries = [_STORED.dump_json((key, self.living.get(key))).decode() for key in keys]
+        return {"json": pack_texts(entries)} if entries else {}
 
     def load(self, arrays: Arrays) -> None:
-        for key, saved in map(json.loads, unpack_texts(arrays["json"])):
-            if saved:
-                saved["aliases"] = {int(alias): name for alias, name in saved["aliases"].items()}
-            self.record(key, Birth(**saved) if saved else None)
+        for entry in unpack_texts(arrays["json"]):
+            self.record(*_STORED.validate_json(entry))
         self.changed.clear()

@@ -7,7 +7,7 @@ from gateway.records import MAX_NAME
 
 
 class DeviceRegistry:
-    """A device whose name is `taken`, by one of another model, becomes `name (model)`: both have a state topic."""
+    """If another model's device has `taken` a name, this one is called `name (model)`, so each has its own topics."""
 
     def __init__(self, limit: int, model: str = "", taken: Callable[[str], bool] = lambda _: False) -> None:
         self._limit, self._model, self._taken = limit, model, taken

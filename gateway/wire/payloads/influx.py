@@ -57,7 +57,7 @@ def _tags(series: str) -> dict[str, str]:
 def _fields(pairs: str) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     try:
-        if '"' not in pairs and "\\" not in pairs:
+        if '"' not in pairs and "\\" not in pairs:  # splitting is several times as quick as `_FIELD`
             for pair in pairs.split(","):
                 key, _, value = pair.partition("=")
                 fields[key] = float(value) if value[-1].isdigit() else _typed(value)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from gateway.records import MAX_NAME, MAX_VALUE
 from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.documents import TIME_KEYS
 from gateway.wire.payloads.parts import flatten, number
+from gateway.wire.payloads.paths import TIME_KEYS
 from gateway.wire.payloads.reader import MessageReader
 from gateway.wire.payloads.settings import PayloadSettings
 

@@ -2,14 +2,15 @@
 
 from gateway.errors import BadMessageError
 from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.documents import JsonParser, quick_loader
+from gateway.wire.payloads.documents import JsonParser, load_json
 from gateway.wire.payloads.influx import parse_influx
 from gateway.wire.payloads.parts import Fields, Parser, flatten
 from gateway.wire.payloads.positional import BINARY, binary_parser, parse_numbers
 from gateway.wire.payloads.senml import parse_senml
 from gateway.wire.payloads.settings import PayloadSettings
+from gateway.wire.payloads.sparkplug import SparkplugParser
+from gateway.wire.topics import TopicCache
 
-_REMEMBERED_TOPICS = 100_000
 _MOST_PARTS = 10_000
 
 _Topic = tuple[str, str, str | None]  # as text, and the device and the channel that it names
@@ -19,11 +20,11 @@ class MessageReader:
     def __init__(self, settings: PayloadSettings, births: Births) -> None:
         self.pattern = settings.pattern
         self._parse = self._parser(settings, births)
-        self._topics: dict[bytes, _Topic] = {}
+        self._topics = TopicCache[_Topic]()
 
     def read(self, topic: bytes, payload: bytes) -> list[tuple[str, int | None, Fields | None]]:
-        """As `Part`, with every device named. A negative time is that long before the arrival."""
-        text, device, channel = self._topics.get(topic) or self._learn(topic)
+        """The message's parts, each with its device named. A negative time is that long before the arrival."""
+        text, device, channel = self._topics.get(topic) or self._topics.remember(topic, self._read_topic(topic))
         parts = self._parse(text, payload)
         if len(parts) > _MOST_PARTS:
             raise BadMessageError("size", f"the message holds more than {_MOST_PARTS:,} readings")
@@ -34,20 +35,12 @@ class MessageReader:
             named.append((device if name is None else name, time, fields))
         return named
 
-    def channel(self, topic: bytes) -> str | None:
-        return (self._topics.get(topic) or self._learn(topic))[2]
-
-    def _learn(self, topic: bytes) -> _Topic:
+    def _read_topic(self, topic: bytes) -> _Topic:
         try:
             text = topic.decode()
         except UnicodeDecodeError:
             raise BadMessageError("topic", "the topic is not UTF-8") from None
-        known = (text, "", None) if self.pattern.sparkplug else (text, *self.pattern.names(text))
-        if len(self._topics) >= _REMEMBERED_TOPICS:
-            self._topics.clear()
-        if len(topic) <= 256:
-            self._topics[topic] = known
-        return known
+        return (text, "", None) if self.pattern.sparkplug else (text, *self.pattern.names(text))
 
     def _parser(self, settings: PayloadSettings, births: Births) -> Parser:
         pattern, device_tag, in_topic = self.pattern, settings.mapping.device, self.pattern.has_device
@@ -57,13 +50,10 @@ class MessageReader:
             case "numbers":
                 return lambda _, payload: parse_numbers(payload)
             case "senml":
-                load = quick_loader()
-                return lambda _, payload: parse_senml(load(payload), in_topic)
+                return lambda _, payload: parse_senml(load_json(payload), in_topic)
             case "influx":
                 return lambda _, payload: parse_influx(payload, device_tag, in_topic)
             case "sparkplug":
-                from gateway.wire.payloads.sparkplug import SparkplugParser  # protobuf is loaded only when needed
-
                 return SparkplugParser(pattern, births, 2 * settings.max_devices).parse
         return JsonParser(settings.mapping, settings.zone, pattern.has_channel).parse
 

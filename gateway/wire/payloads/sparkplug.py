@@ -1,71 +1,20 @@
 """Sparkplug B: births declare names, types and aliases; data brings changes; a death ends it all."""
 
-from operator import itemgetter
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from gateway.errors import BadMessageError
 from gateway.wire.payloads.births import Birth, Births
 from gateway.wire.payloads.parts import Part, in_time_order
+from gateway.wire.payloads.times import END_OF_TIME
+from gateway.wire.proto.sparkplug_pb2 import MergedPayload, Payload, UnparsedPayload
 from gateway.wire.topics import TopicPattern
 
-# The fields of sparkplug_b.proto that are read: name, number and type. A list of a type is a repeated field.
-_SCHEMA: dict[str, list[tuple[str, int, str | list[str]]]] = {
-    "PropertyValue": [("int_value", 3, "uint32")],
-    "PropertySet": [("keys", 1, ["bytes"]), ("values", 2, ["PropertyValue"])],
-    "Metric": [
-        ("name", 1, "bytes"),
-        ("alias", 2, "uint64"),
-        ("timestamp", 3, "uint64"),
-        ("datatype", 4, "uint32"),
-        ("is_historical", 5, "bool"),
-        ("is_null", 7, "bool"),
-        ("properties", 9, "PropertySet"),
-        ("int_value", 10, "uint32"),
-        ("long_value", 11, "uint64"),
-        ("float_value", 12, "float"),
-        ("double_value", 13, "double"),
-        ("boolean_value", 14, "bool"),
-    ],
-    "Payload": [("timestamp", 1, "uint64"), ("metrics", 2, ["Metric"])],
-}
-# Protobuf merges the repeats of a field that is declared single. So read as `Merged`, all the metrics become one,
-# with a list for each field, and no Python object is made for each.
-_SCHEMA |= {
-    "Columns": [
-        (name, n, "bytes" if name in ("name", "properties") else [str(kind)]) for name, n, kind in _SCHEMA["Metric"]
-    ],
-    "Merged": [("timestamp", 1, "uint64"), ("metrics", 2, "Columns")],
-    "Counted": [("metrics", 2, ["bytes"])],
-}
 _SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}  # Int8 to Int64 travel as unsigned
 _NUMERIC = range(1, 12)  # the data types from Int8 to Boolean
 _GOOD = 192  # of the Quality property
-_END = 253_402_300_800_000  # ms; the year 9999
-
-
-def _message_classes() -> dict[str, Any]:
-    file = descriptor_pb2.FileDescriptorProto(name="sparkplug_b.proto", syntax="proto2")
-    for name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=name)
-        for field_name, number, kind in fields:
-            field = message.field.add(name=field_name, number=number)
-            field.label = field.LABEL_OPTIONAL if isinstance(kind, str) else field.LABEL_REPEATED
-            kind = kind if isinstance(kind, str) else kind[0]
-            if kind in _SCHEMA:
-                field.type, field.type_name = field.TYPE_MESSAGE, "." + kind
-            else:
-                field.type = getattr(field, "TYPE_" + kind.upper())
-            if name == "Metric" and field_name.endswith("_value"):
-                field.oneof_index = 0
-        if name == "Metric":
-            message.oneof_decl.add(name="value")
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
-
-
-Payload, _Merged, _Counted = itemgetter("Payload", "Merged", "Counted")(_message_classes())
+_END = END_OF_TIME // 1000  # Sparkplug counts milliseconds
 
 
 class SparkplugParser:
@@ -91,7 +40,7 @@ class SparkplugParser:
         session = next((each.long_value or each.int_value for each in message.metrics if each.name == b"bdSeq"), None)
         if kind == "DEATH" and birth and None not in (session, birth.session) and session != birth.session:
             return []  # the will of an earlier connection
-        deaths = self._bury(key, with_devices=key.count("/") == 1)
+        deaths = self._record_death(key)
         if kind == "DEATH":
             return deaths
         if len(self._births.living) >= self._most:
@@ -102,14 +51,14 @@ class SparkplugParser:
         self._births.record(key, birth)
         return deaths + _values(birth, message, born=True)
 
-    def _bury(self, key: str, with_devices: bool) -> list[Part]:
+    def _record_death(self, key: str) -> list[Part]:
         """A node's death or new birth is also the death of its devices."""
-        living, deaths = self._births.living, []
-        for each in [each for each in living if each.startswith(key + "/")] + [key] if with_devices else [key]:
-            if birth := living.get(each):
-                self._births.record(each, None)
-                deaths += [birth.device] if birth.device else []
-        return [(device, None, None) for device in deaths]
+        living, is_node = self._births.living, key.count("/") == 1
+        devices = [each for each in living if each.startswith(key + "/")] if is_node else []
+        dead = {each: living[each] for each in [*devices, key] if each in living}
+        for each in dead:
+            self._births.record(each, None)
+        return [(birth.device, None, None) for birth in dead.values() if birth.device]
 
     def _device(self, topic: str, key: str) -> str | None:
         try:
@@ -120,9 +69,9 @@ class SparkplugParser:
 
 
 def _plain_data(birth: Birth, payload: bytes) -> Part | None:
-    """The commonest data, in a third of the time: good floats by alias, all at one time. None for anything else."""
-    message = _Merged.FromString(payload)
-    merged, count = message.metrics, len(_Counted.FromString(payload).metrics)
+    """A shortcut, explained in sparkplug.proto, for good floats by alias at one time. None for any other data."""
+    message = MergedPayload.FromString(payload)
+    merged, count = message.metrics, len(UnparsedPayload.FromString(payload).metrics)
     # A slice makes a list in a fraction of the time that iterating takes.
     aliases, values, times = merged.alias[:], merged.double_value[:] or merged.float_value[:], merged.timestamp[:]
     if not len(aliases) == len(values) == count or (times and times != times[:1] * count):
@@ -134,7 +83,7 @@ def _plain_data(birth: Birth, payload: bytes) -> Part | None:
     return (birth.device, time * 1000 or None, fields) if birth.device and None not in fields and time < _END else None
 
 
-def _values(birth: Birth, message: Any, born: bool) -> list[Part]:
+def _values(birth: Birth, message: Payload, born: bool) -> list[Part]:
     if birth.device is None:
         return []
     groups: dict[int, dict[str, Any]] = {}

@@ -1,0 +1,1 @@
+"""Protobuf schemas, and the code that `make proto` generates from them."""
