@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BIOME := .venv/js/node_modules/.bin/biome
 # Debian and Homebrew keep the broker outside a user's PATH.
 export PATH := $(PATH):/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin
 
@@ -10,16 +11,17 @@ demo: .venv/.demo
 
 install: .venv/.dev
 
-lint: install
+lint: install $(BIOME)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIOME) lint --error-on-warnings
 
 test: programs lint
 	$(BIN)/pytest -n 3 -q
 
-# Real programs that the tests start on loopback.
+# Real programs that the tests start on loopback, and npm.
 programs:
 	@sh tests/install-programs.sh
 
@@ -35,6 +37,11 @@ proto:
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# The linter for the pages' JavaScript. Needs npm, which `make programs` installs.
+$(BIOME): Makefile | $(BIN)/pip
+	npm install --silent --no-save --prefix .venv/js @biomejs/biome@2.6.12
+	@touch $@
 
 .venv/.demo: pyproject.toml requirements.lock | $(BIN)/pip
 	$(BIN)/pip install -q -c requirements.lock -e '.[demo]'

@@ -1,9 +1,9 @@
 #!/bin/sh
-# Installs the programs that the tests need and the machine lacks.
+# Installs the programs that the tests and linters need and the machine lacks.
 set -eu
 
 missing=""
-for program in mosquitto git prometheus nats-server; do
+for program in mosquitto git prometheus nats-server npm; do
     command -v "$program" >/dev/null || missing="$missing $program"
 done
 command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null ||

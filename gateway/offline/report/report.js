@@ -8,7 +8,10 @@ function clock(times) {
   const steps = [1, 10, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, day, 2 * day, 7 * day, 14 * day, 30 * day, 91 * day];
   let step;
   return {
-    ticks: (low, high, count) => multiples(low, high, (step = steps.find((each) => each * count >= span) ?? span / count)),
+    ticks(low, high, count) {
+      step = steps.find((each) => each * count >= span) ?? span / count;
+      return multiples(low, high, step);
+    },
     label(seconds) {
       const text = new Date(1000 * seconds).toISOString();
       return step >= day || seconds % day === 0 ? text.slice(0, 10) : text.slice(11, step < 60 ? 19 : 16);

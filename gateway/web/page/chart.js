@@ -57,12 +57,12 @@ const MARKS = {
       const [left, top] = [x(each - 0.4), y(layer.y[at])];
       return svg("rect", { x: left, width: x(each + 0.4) - left, y: top, height: y(0) - top });
     }),
-  rule: (layer, x, y, box) => [
+  rule: (layer, _x, y, box) => [
     svg("path", { d: `M${box.left},${y(layer.y[0])}H${box.right}` }),
     svg("text", { x: box.left + 6, y: y(layer.y[0]) - 5 }, layer.text ?? ""),
   ],
   // Each span is {from, to, text}; an end that is null lies outside the chart.
-  spans: (layer, x, y, box) =>
+  spans: (layer, x, _y, box) =>
     layer.spans.flatMap(({ from, to, text }) => {
       const left = from === null ? box.left : Math.max(x(from), box.left);
       const right = to === null ? box.right : Math.min(x(to), box.right);

@@ -143,7 +143,10 @@ function showDetail(detail, watching) {
   if (!trace) return;
 
   const menu = $("#channel");
-  list(menu, "#channel-row", trace.channels, (name) => name, (node, name) => say(node, (node.value = name)));
+  list(menu, "#channel-row", trace.channels, (name) => name, (node, name) => {
+    node.value = name;
+    say(node, name);
+  });
   if (document.activeElement !== menu) menu.value = trace.channel;
   menu.onchange = () => (location.hash = link(detail.name, menu.value));
 
