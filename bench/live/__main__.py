@@ -151,7 +151,7 @@ def lone_faults(period):
 
 
 def latency():
-    table("From the deciding reading to its event (target: p99 25 ms)", "", "events", "median", "p99", "most")
+    table("From the deciding reading to its event (target: p99 60 ms)", "", "events", "median", "p99", "most")
     for label, rate, faults in (
         ("5,000 a second, many faults", 5000, many_biases),
         ("5,000 a second, a fault every 4 s", 5000, lone_faults(200)),

@@ -173,7 +173,7 @@ class Pumps:
         values = self._noise.standard_normal((*true["speed"].shape, len(CHANNELS))) + self._offsets
         at_rest = true["speed"] <= _CUT_OFF * _RATED_RPM
         for column, (channel, sensor) in enumerate(SENSORS.items()):
-            measured = np.round(true[channel] + sensor.noise * values[..., column], sensor.decimals)
+            measured = np.round(true[channel] + sensor.noise * values[..., column], sensor.decimals) + 0.0  # no -0
             values[..., column] = np.where(at_rest & sensor.zero_at_rest, 0, measured)
         return values.reshape(-1, len(CHANNELS))
 
