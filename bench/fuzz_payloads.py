@@ -14,7 +14,6 @@ import atheris
 
 with atheris.instrument_imports(include=["gateway.mqtt.packets", "gateway.wire", "gateway.engine"]):
     from gateway.detect.settings import DetectionSettings
-    from gateway.engine.pipeline import Pipeline
     from gateway.engine.runtime import Runtime
     from gateway.mqtt.packets import MalformedStreamError, Splitter
     from gateway.offline.synthetic import SensorArray
@@ -41,16 +40,17 @@ APART = b"\xff\xfe"  # between topics and payloads in an input
 def check(content):
     with suppress(MalformedStreamError):
         Splitter(True, 50).feed(content, Messages())
-    pipeline = Pipeline(0, DeviceRegistry(5), Runtime(MODEL, DetectionSettings()), ENCODER)
-    pipeline.open([ROUTES[int.from_bytes(content[:1]) % len(ROUTES)]])
+    runtime = Runtime(MODEL, DetectionSettings(), devices=DeviceRegistry(5))
+    runtime.open([ROUTES[int.from_bytes(content[:1]) % len(ROUTES)]], {})
     parts = content[1:].split(APART)
     for topic, payload in 2 * list(zip(parts[::2], parts[1::2], strict=False)):  # a known topic takes the quick way
-        pipeline.take([(Messages().append(topic, payload), START)])
-    pipeline.end_rounds(everything=True)
-    for change in pipeline.settle(START).changes:
-        change.event.published()
-    for frame in pipeline.frames(everything=True):
-        decode(frame.payload, MODEL)
+        runtime.receive([(0, Messages().append(topic, payload), START)])
+    runtime.retire()
+    runtime.settle(START)
+    for alarm in runtime.monitor.log.news:
+        (alarm.cleared or alarm.raised).published()
+    for frame, _ in runtime.framer.take(ENCODER, 5, everything=True):
+        decode(frame, MODEL)
 
 
 def main():

@@ -2,7 +2,7 @@
 
 import time
 
-from gateway.engine.pipeline import Scored
+from gateway.engine.framing import Scored
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
 from gateway.web.live import live_document
@@ -29,7 +29,7 @@ def measure(model, values, devices):
         fed.stats.count_scored(model, scored)
 
     reading, scrape = seconds(commit, 300) / ROWS, seconds(fed.scrape, 20)
-    page = seconds(lambda: live_document(fed.stats, "gateway", {}), 20)
+    page = seconds(lambda: live_document(fed.stats, fed.health, "gateway", {}), 20)
     print(
         f"{devices:6} devices: {reading * 1e6:.2f} µs a reading, scrape {scrape * 1e3:.0f} ms, page {page * 1e3:.1f} ms"
     )

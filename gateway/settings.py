@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, SecretStr, ValidationE
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from gateway.detect.settings import DetectionSettings
+from gateway.durations import DAY, parse_duration
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN
 from gateway.names import split_list
@@ -62,8 +63,8 @@ class Settings(DetectionSettings, TableSettings, PayloadSettings):
 
     models: Path = Field(Path("models"), description="The folder of models.")
     model: str | None = Field(None, description="NAME or NAME@vN. Needed if the folder has several names.")
-    learn: int | None = Field(
-        None, ge=50, le=100_000, description="With no model yet, fit one from this many readings."
+    learn: int | str | None = Field(
+        None, description="With no model yet, learn one for this long, such as 7d, or from this many readings."
     )
     channels: list[str] = Field([], description="The channels to fit, as a,b,c; otherwise every numeric one.")
     unit: dict[str, Annotated[str, Field(max_length=16)]] = Field(
@@ -102,6 +103,17 @@ class Settings(DetectionSettings, TableSettings, PayloadSettings):
                 f"write --{key} CHANNEL={value}, or in the file a table [{key}] with lines like T1 = {example}"
             )
         return dict(flag.rsplit("=", 1) for flag in given)
+
+    @field_validator("learn")
+    @classmethod
+    def _check_learn(cls, given: int | str | None) -> int | str | None:
+        if isinstance(given, str) and not given.strip().isdecimal():
+            if not 1 <= parse_duration(given) <= 366 * DAY:
+                raise ValueError("give a duration from 1s to 366d")
+            return given
+        if given is not None and not 50 <= int(given) <= 100_000:
+            raise ValueError("give 50 to 100000 readings, or a duration such as 7d")
+        return given and int(given)
 
     @field_validator("channels", mode="before")
     @classmethod

@@ -72,7 +72,7 @@ def _flag(name: str) -> Any:
     paths, default = Path in kinds, default_of(field)
     option = typer.Option(
         "--" + name.replace("_", "-"),
-        metavar="|".join(choices_of(field))
+        metavar="|".join(["DURATION", "NUMBER"] if name == "learn" else choices_of(field))
         or ("PATH" if paths else "NUMBER" if int in kinds or float in kinds else "TEXT"),
         help=f"{field.description}  [default: {default}]" if default else field.description,
         show_default=False,

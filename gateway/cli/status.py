@@ -38,12 +38,14 @@ def command(
         if everything or device["condition"] != "normal" or device["alarms"] or device["shelved_until"]:
             shelved = f", shelved until {device['shelved_until']}" if device["shelved_until"] else ""
             lines.append(f"{device['device']} ({device['model']}): {device['condition']}{shelved}")
-            lines += [f"  {each['time']}  {each['kind']}: {each['message']}" for each in device["alarms"]]
+            for alarm in device["alarms"]:
+                size = f" Now {now['text']}." if (now := device["sizes"].get(alarm["id"])) else ""
+                lines.append(f"  {alarm['time']}  {alarm['kind']}: {alarm['message']}{size}")
     print("\n".join(map(printable, lines)))
 
 
 def _model_lines(model: dict[str, Any]) -> list[str]:
-    state = "learning, {:,} of {:,} readings".format(*model["learning"]) if model["learning"] else "active"
+    state = f"learning, {model['progress']}" if model["learning"] else "active"
     lines = ["", f"{model['model']}: {state}{', stale' if model['stale'] else ''}"]
     if model["problem"]:
         lines.append(f"  {model['problem']}")

@@ -56,9 +56,9 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
         gateway = Gateway(settings)
         serving = pool.submit(gateway.serve, stop)
         try:
-            while not (gateway.stats.ready or serving.done() or stop.wait(0.02)):
+            while not (gateway.health.ready or serving.done() or stop.wait(0.02)):
                 pass
-            if gateway.stats.ready:
+            if gateway.health.ready:
                 faults: list[SensorFault] = []
                 fleet = SimulatedFleet(array_sampler(array, 2), _DEVICES, 1 / _RATE, wall_time(), faults, seed=2)
                 commentary = _Commentary(gateway, fleet, faults, url)

@@ -1,6 +1,8 @@
-"""Alarm events as they are published, and the ledger of the active ones."""
+"""Alarm events as they are published, and the log that owns every alarm from its raise to its clear."""
 
 import hashlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,6 +11,9 @@ from pydantic import TypeAdapter
 
 from gateway.detect.findings import Kind, Reason, Severity, Statistic
 from gateway.records import Arrays
+
+RECENT = 500  # cleared alarms that stay in memory, for the page and the metrics
+_MOST_ACTIONS = 20  # for one alarm; the latest are kept
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +28,7 @@ class Channel:
 class Event:
     """One change of one alarm. A number that is not known (NaN) is published as null."""
 
-    id: str = ""  # given by the ledger
+    id: str = ""  # given by the log
     state: Literal["raised", "cleared"] = "raised"
     device: str
     kind: Kind
@@ -38,46 +43,120 @@ class Event:
     reason: Reason | None = None
 
     def published(self) -> bytes:
-        return _Event.dump_json(self, exclude={"reason"} if self.reason is None else None)
+        return EventJson.dump_json(self, exclude={"reason"} if self.reason is None else None)
 
 
-_Event = TypeAdapter(Event)
-_Saved = TypeAdapter(tuple[dict[int, dict[str, Event]], dict[int, int]])
+@dataclass(frozen=True, slots=True)
+class Action:
+    """Something that a person did about a device's alarms."""
+
+    what: Literal["shelve", "unshelve", "rebaseline", "forget"]
+    user: str
+    time: int
+    channel: str | None = None  # if it applies to one alone
+    until: int = 0  # the end of a shelf
 
 
-class Ledger:
-    def __init__(self) -> None:
-        self.active: dict[int, dict[str, Event]] = {}  # by device and slot, oldest first
-        self.kinds: dict[int, set[Kind]] = {}  # of each device's active alarms, advisories aside
-        self._raises: dict[int, int] = {}
+@dataclass(frozen=True, slots=True)
+class Alarm:
+    """`began` and `ended` are by the gateway's clock. The events' own times may be those of replayed history."""
 
-    def open(self, device: int, slot: str, event: Event) -> Event:
-        # The id follows from the device's own history, so it is the same after a crash and a redelivery.
-        self._raises[device] = self._raises.get(device, 0) + 1
-        seed = f"{event.device}\0{slot}\0{event.time}\0{self._raises[device]}"
-        event = replace(event, id=hashlib.sha256(seed.encode()).hexdigest()[:16])
-        self.active.setdefault(device, {})[slot] = event
-        self._sum_up(device)
+    raised: Event
+    slot: str  # the detector's key for it, unique among the device's active alarms
+    number: int  # of the device's alarms, from 1
+    worse: bool = False  # it escalates another alarm
+    began: int | None = None  # None if it is older than the log
+    withheld: bool = False  # its raise has not been published, because the device is shelved
+    actions: tuple[Action, ...] = ()
+    cleared: Event | None = None
+    ended: int | None = None
+
+
+EventJson = TypeAdapter(Event)
+_Checkpoint = TypeAdapter(tuple[list[Alarm], dict[str, int]])
+
+
+class AlarmLog:
+    """Devices go by name. The service has one log for all its models, which `store/alarms.py` keeps on disk."""
+
+    def __init__(self, clock: Callable[[], int] = lambda: 0) -> None:
+        self.clock = clock
+        self.active: dict[str, dict[str, Alarm]] = {}  # by device and slot, oldest first
+        self.recent: deque[Alarm] = deque(maxlen=RECENT)  # cleared, oldest first
+        self.counts: dict[str, int] = {}  # by device, its alarms ever
+        self.shelves: dict[str, Action] = {}  # by device
+        self.raised: Counter[str] = Counter()  # by kind, in this run
+        # What has changed. Each is emptied by its one reader.
+        self.news: list[Alarm] = []  # raises and clears, for the alarm topic
+        self.changed: set[str] = set()  # devices, for their states
+        self.unsaved: dict[str, Alarm] = {}  # by id, for the disk
+        self.unsaved_devices: set[str] = set()
+
+    def of(self, device: str) -> list[Alarm]:
+        """The device's active alarms, oldest first."""
+        return list(self.active.get(device, {}).values())
+
+    def raise_alarm(self, slot: str, event: Event, worse: bool = False) -> Event | None:
+        """The event with its id, or None if the slot has an alarm already."""
+        device = event.device
+        if slot in self.active.get(device, {}):
+            return None
+        # The id follows from the device's own history, so a file and a live run of the same readings agree on it.
+        number = self.counts[device] = self.counts.get(device, 0) + 1
+        event = replace(event, id=hashlib.sha256(f"{device}\0{slot}\0{event.time}\0{number}".encode()).hexdigest()[:16])
+        shelf = (self.shelves[device],) if device in self.shelves else ()
+        self.news.append(self.put(Alarm(event, slot, number, worse, self.clock(), bool(shelf), shelf)))
+        self.raised[event.kind] += 1
         return event
 
-    def close(self, device: int, slot: str) -> Event:
-        """Takes an alarm off the ledger and returns its raise."""
-        raised = self.active[device].pop(slot)
-        self._sum_up(device)
-        if not self.active[device]:
-            del self.active[device]
-        return raised
+    def clear(self, alarm: Alarm, event: Event) -> None:
+        self.news.append(self.put(replace(alarm, cleared=event, ended=self.clock())))
 
-    def dump(self) -> Arrays:
-        return {"json": np.frombuffer(_Saved.dump_json((self.active, self._raises)), np.uint8)}
+    def note(self, device: str, action: Action) -> None:
+        """Records an action on the active alarms that it concerns. A shelf also applies to later ones."""
+        for alarm in self.of(device):
+            if action.channel is None or any(each.name == action.channel for each in alarm.raised.channels):
+                self.put(replace(alarm, actions=(*alarm.actions, action)[-_MOST_ACTIONS:]))
+        if action.what in ("shelve", "unshelve"):
+            self.shelves[device] = action
+            self._touch(device)
+
+    def end_shelves(self) -> None:
+        """Ends those whose time is up. What they withheld becomes news if it is still active."""
+        now = self.clock()
+        for device in [device for device, shelf in self.shelves.items() if shelf.until <= now]:
+            del self.shelves[device]
+            self._touch(device)
+            self.news += [self.put(replace(alarm, withheld=False)) for alarm in self.of(device) if alarm.withheld]
+
+    def put(self, alarm: Alarm) -> Alarm:
+        """Adds an alarm, or replaces the one in its slot."""
+        device = alarm.raised.device
+        slots = self.active.setdefault(device, {})
+        slots[alarm.slot] = self.unsaved[alarm.raised.id] = alarm
+        if alarm.cleared:
+            self.recent.append(slots.pop(alarm.slot))
+            if not slots:
+                del self.active[device]
+        self._touch(device)
+        return alarm
+
+    def ended(self, within: float = float("inf")) -> list[Alarm]:
+        """Alarms cleared in the last `within` µs, newest first. Other threads may call this."""
+        now = self.clock()
+        return [alarm for alarm in reversed(list(self.recent)) if abs(now - (alarm.ended or 0)) < within]
+
+    def dump(self, devices: Iterable[str]) -> Arrays:
+        """A checkpoint of some devices' active alarms, from which a replay can start."""
+        counts = {device: self.counts[device] for device in devices if device in self.counts}
+        alarms = [alarm for device in counts for alarm in self.of(device)]
+        return {"json": np.frombuffer(_Checkpoint.dump_json((alarms, counts)), np.uint8)}
 
     def load(self, arrays: Arrays) -> None:
-        self.active, self._raises = _Saved.validate_json(arrays["json"].tobytes())
-        self.kinds = {}
-        for device in self.active:
-            self._sum_up(device)
+        alarms, self.counts = _Checkpoint.validate_json(arrays["json"].tobytes())
+        for alarm in alarms:
+            self.put(alarm)
 
-    def _sum_up(self, device: int) -> None:
-        self.kinds[device] = {event.kind for event in self.active[device].values() if event.severity != "advisory"}
-        if not self.kinds[device]:
-            del self.kinds[device]
+    def _touch(self, device: str) -> None:
+        self.changed.add(device)
+        self.unsaved_devices.add(device)

@@ -1,28 +1,29 @@
-"""Watches every device of one model, and turns findings into alarm events."""
+"""Watches every device of one model, and turns the findings of its detection method into alarms in the log."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from gateway.detect import wording
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.method import Adaptive
-from gateway.detect.alarms import Channel, Event, Ledger
-from gateway.detect.findings import Finding, Kind, Method, Reason
+from gateway.detect.alarms import Alarm, AlarmLog, Channel, Event
+from gateway.detect.findings import Finding, Kind, Method, Reason, Size, Statistic, Suspect
+from gateway.detect.handover import Generation, Handover, at_rows
 from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings
 from gateway.detect.silence import Silence
-from gateway.detect.succession import Generation, Succession, at_rows
 from gateway.detect.textbook import Textbook
+from gateway.detect.unjudged import Unjudged
 from gateway.pca.projection import Pca
 from gateway.records import Arrays, Bools, Ints, Readings, nest, part, rfc3339
 from gateway.units import units_of
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
-_SILENT = "silent"  # its slot in the ledger
+_SILENT = "silent"  # the slot of that alarm, which no method knows of
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,50 +40,40 @@ def method_for(ref: str, pca: Pca, baseline: Mapping[str, object] | None, settin
 
 
 class Monitor:
-    def __init__(
-        self, ref: str, channels: Sequence[str], generation: Generation, gate: Gate, units: Mapping[str, str]
-    ) -> None:
-        self._units = units_of(channels, units)
-        self.ref, self._channels, self.gate = ref, channels, gate
-        self.methods = Succession(generation)
-        self._silence = Silence()
-        self._ledger = Ledger()
-        self._names: Sequence[str] = ()
-        self._changed: set[int] = set()
-        self._known = 0
+    """It starts with no model and a log of its own. `switch` gives it a model, and `align` the service's log."""
+
+    def __init__(self, ref: str, units: Mapping[str, str]) -> None:
+        self.ref, self.units = ref, units
+        self.log = AlarmLog()
+        self.gate = Gate(None, None, ())
+        self.methods = Handover(Generation("", Unjudged(0), None))
         self.forgotten: set[int] = set()  # until they report again
+        self._channels: Sequence[str] = ()
+        self._silence = Silence()
+        self._names: Sequence[str] = ()
+        self._index: dict[str, int] = {}  # of the devices that have been heard
+        self._changed: set[int] = set()
 
     def hear(self, names: Sequence[str], device: Ints, time: Ints) -> None:
-        """Notes that devices have reported. `observe` does this too."""
-        self._names = names
-        newest = int(device.max()) + 1
-        if newest > self._known:
-            self._changed.update(range(self._known, newest))
-            self._known = newest
+        """Notes that devices have just reported."""
+        self._meet(names, int(device.max()) + 1)
         if self.forgotten and (back := self.forgotten.intersection(device.tolist())):
             self.forgotten -= back
             self._changed |= back
         self._silence.hear(device, time)
 
-    def observe(self, readings: Readings, running: Bools | None) -> list[Change]:
-        """The alarms that these readings raise and clear, in order of row. `running` is the gate's verdict on them."""
-        self.hear(readings.names, readings.device, readings.time)
-        findings, pca = self._judge(readings, running), self.methods.current.pca
-        if not (findings and pca):
+    def observe(self, readings: Readings, running: Bools) -> list[Change]:
+        """Judges the `running` readings. Returns the alarms that they raise and clear, in order of row."""
+        self._meet(readings.names, int(readings.device.max()) + 1)
+        rows, pca = np.flatnonzero(running), self.methods.current.pca
+        findings = at_rows(self.methods.judge(readings.take(running)), rows) if len(rows) else []
+        if not findings:
             return []
-        changes, rows = [], [finding.row for finding in findings]
-        for finding, row, q in zip(findings, rows, pca.project(readings.values[rows]).q.tolist(), strict=True):
-            device, time = int(readings.device[row]), int(readings.time[row])
-            if finding.ended:
-                event = self._clear(device, finding.slot, finding.ended, time, q)
-            else:
-                channels = tuple(
-                    Channel(self._channels[s.channel], s.observed, s.expected, self._units[s.channel])
-                    for s in finding.suspects
-                )
-                message = wording.raised(self._names[device], finding.kind, channels, finding.worse)
-                event = self._raise(device, finding.slot, finding.kind, time, q, channels, message, finding)
-            changes.append(Change(row, device, event))
+        values = readings.values[[finding.row for finding in findings]]
+        changes = []
+        for finding, q in zip(findings, pca.project(values).q.tolist() if pca else [None] * len(values), strict=True):
+            device, time = int(readings.device[finding.row]), int(readings.time[finding.row])
+            changes += (self._clear if finding.ended else self._raise)(device, finding, time, q)
         return changes
 
     def tick(self, clock: float, now: int) -> list[Change]:
@@ -91,29 +82,45 @@ class Monitor:
         Call it about once a second, or after each chunk of a file with a clock that stands still.
         """
         fallen, back = self._silence.check(clock)
-        changes = [Change(-1, d, self._clear(d, _SILENT, "recovered", now, None)) for d in back.tolist()]
+        changes = []
+        for device in back.tolist():
+            changes += self._clear(device, Finding(-1, _SILENT, "silent", ended="recovered"), now)
         for device in fallen.tolist():
-            message = wording.silent(self._names[device], self._silence.quiet_for(device, clock))
-            changes.append(Change(-1, device, self._raise(device, _SILENT, "silent", now, None, (), message)))
+            text = wording.silent(self._names[device], self._silence.quiet_for(device, clock))
+            changes += self._raise(device, Finding(-1, _SILENT, "silent"), now, None, text)
         if self.methods.earlier:
             alarmed = {device for device, kinds in self.troubled().items() if kinds != {"silent"}}
             changes += self._write_off(self.methods.hand_over(alarmed), now)  # the old method's advisories
         return changes
 
-    @contextmanager
-    def past(self) -> Iterator[None]:
-        """Readings observed meanwhile were heard when they came, and do not show that a device is back."""
-        silence, forgotten, self._silence = self._silence, set(self.forgotten), Silence()
-        yield
-        self._silence, self.forgotten = silence, forgotten
+    def switch(self, ref: str, channels: Sequence[str], generation: Generation, gate: Gate, now: int) -> list[Change]:
+        """Goes on with another model or other settings. Channels may change only while there was no real model."""
+        gate.load(self.gate.dump())
+        old, self.methods = self.methods, Handover(generation)
+        self.ref, self._channels, self.gate = ref, channels, gate
+        self._changed.update(self._index.values())
+        if old.current.pca is None:
+            return self.align(self.log, now)
+        return self._write_off(self.methods.follow(old, len(self._index)), now)
 
-    def take_over(self, old: "Monitor", now: int) -> list[Change]:
-        """Continues from a monitor of the same channels, or from one that had no model."""
-        self._names, self._known, self._silence, self._ledger = old._names, old._known, old._silence, old._ledger
-        self.forgotten = old.forgotten
-        self.gate.load(old.gate.dump())
-        self._changed.update(range(self._known))
-        return self._write_off(self.methods.follow(old.methods, self._known), now)
+    def align(self, log: AlarmLog, now: int) -> list[Change]:
+        """Takes `log` as the truth, and has the methods watch for the end of its active alarms and no others.
+
+        An alarm whose end nothing could see, since its device is forgotten or its channels are gone, is cleared.
+        """
+        self.log, changes = log, []
+        columns = {name: at for at, name in enumerate(self._channels)}
+        for name, device in self._index.items():
+            findings = []
+            for alarm in log.of(name):
+                finding = _finding_of(alarm, columns)
+                if device in self.forgotten or (alarm.raised.channels and not finding.suspects):
+                    changes += self._clear(device, replace(finding, ended="rebaselined"), now)
+                elif alarm.slot != _SILENT:
+                    findings.append(finding)
+            self.methods.keeper(device).align(device, findings)
+            self._silence.align(device, _SILENT in log.active.get(name, {}))
+        return changes
 
     def rebaseline(self, device: int, channel: int | None, now: int) -> list[Change]:
         """Takes what the device, or one of its channels, does now as normal."""
@@ -122,7 +129,7 @@ class Monitor:
             self.methods.relearn(device)
             return self._write_off([device], now)
         ended = self.methods.keeper(device).accept(device, channel)
-        return [Change(-1, device, self._clear(device, each.slot, "rebaselined", now, None)) for each in ended]
+        return [each for end in ended for each in self._clear(device, replace(end, row=-1, ended="rebaselined"), now)]
 
     def forget(self, device: int, now: int) -> list[Change]:
         """Stops expecting a device. Call right after `tick`."""
@@ -132,21 +139,22 @@ class Monitor:
         self.methods.relearn(device)
         return self._write_off([device], now, keep=None)
 
-    def retire(self, now: int) -> list[Change]:
-        """Clears every alarm, since nothing will watch these devices with this model again."""
-        self._silence = Silence()
-        return self._write_off(list(self._ledger.active), now, keep=None)
-
     def alarms(self, device: int) -> list[Event]:
-        """The device's active alarms and advisories, oldest first."""
-        return list(self._ledger.active.get(device, {}).values())
+        """The raises of the device's active alarms and advisories, oldest first."""
+        return [alarm.raised for alarm in self._active(device)]
 
-    def troubled(self) -> Mapping[int, set[Kind]]:
+    def sizes(self, device: int) -> dict[str, Size]:
+        """By the alarm's id, for those that have one."""
+        by_slot = self.methods.keeper(device).sizes(device)
+        return {alarm.raised.id: by_slot[alarm.slot] for alarm in self._active(device) if alarm.slot in by_slot}
+
+    def troubled(self) -> dict[int, set[Kind]]:
         """The kinds of each device's active alarms, advisories aside."""
-        return self._ledger.kinds
+        devices = (self._index[name] for name in self.log.active if name in self._index)
+        return {device: kinds for device in devices if (kinds := self._kinds(device))}
 
     def condition(self, device: int) -> Condition:
-        kinds = self._ledger.kinds.get(device, set())
+        kinds = self._kinds(device)
         if "silent" in kinds:
             return "silent"
         if kinds:
@@ -157,7 +165,9 @@ class Monitor:
 
     def take_changed(self) -> set[int]:
         """The devices that are new, or whose condition or alarms may have changed, since the last call."""
-        changed, self._changed = self._changed, set()
+        own = self.log.changed & self._index.keys()
+        self.log.changed -= own
+        changed, self._changed = self._changed | {self._index[name] for name in own}, set()
         return changed | self.methods.take_changed() | self.gate.take_changed()
 
     def dump(self) -> Arrays:
@@ -166,65 +176,87 @@ class Monitor:
             methods=self.methods.dump(),
             gate=self.gate.dump(),
             silence=self._silence.dump(),
-            ledger=self._ledger.dump(),
+            alarms=self.log.dump(self._index),
         )
 
     def load(self, arrays: Arrays, names: Sequence[str]) -> None:
-        """Restores a dump made with the same model and settings, and with these devices."""
-        self._names, self._known, self._changed = names, len(names), set(range(len(names)))
+        """Returns to a dump made with the same model, settings and devices. The log is then one of its own."""
+        self._index = {}
+        self._meet(names, len(names))
         self.forgotten = set(arrays["forgotten"].tolist())
         self.methods.load(part(arrays, "methods"))
         self.gate.load(part(arrays, "gate"))
         self._silence.load(part(arrays, "silence"))
-        self._ledger.load(part(arrays, "ledger"))
+        log = AlarmLog()
+        log.load(part(arrays, "alarms"))
+        self.align(log, 0)
 
-    def _judge(self, readings: Readings, running: Bools | None) -> list[Finding]:
-        if running is None:
-            return self.methods.judge(readings)
-        rows = np.flatnonzero(running)
-        return at_rows(self.methods.judge(readings.take(rows)), rows) if len(rows) else []
+    def _meet(self, names: Sequence[str], devices: int) -> None:
+        self._names = names
+        for device in range(len(self._index), devices):
+            self._index[names[device]] = device
+            self._changed.add(device)
+
+    def _active(self, device: int) -> list[Alarm]:
+        return self.log.of(self._names[device]) if device < len(self._names) else []
+
+    def _kinds(self, device: int) -> set[Kind]:
+        return {event.kind for event in self.alarms(device) if event.severity != "advisory"}
 
     def _write_off(self, devices: Iterable[int], now: int, keep: str | None = _SILENT) -> list[Change]:
-        slots = [(device, slot) for device in devices for slot in self._ledger.active.get(device, {}) if slot != keep]
-        return [Change(-1, device, self._clear(device, slot, "rebaselined", now, None)) for device, slot in slots]
+        alarms = [(device, alarm) for device in devices for alarm in self._active(device) if alarm.slot != keep]
+        return [self._end(-1, device, alarm, "rebaselined", self._evidence(now)) for device, alarm in alarms]
 
-    def _raise(
-        self,
-        device: int,
-        slot: str,
-        kind: Kind,
-        time: int,
-        q: float | None,
-        channels: tuple[Channel, ...],
-        text: str,
-        finding: Finding | None = None,
-    ) -> Event:
-        self._changed.add(device)
-        pca = self.methods.current.pca
+    def _raise(self, device: int, finding: Finding, time: int, q: float | None, text: str = "") -> list[Change]:
+        name, units = self._names[device], units_of([self._channels[s.channel] for s in finding.suspects], self.units)
+        channels = tuple(
+            Channel(self._channels[suspect.channel], suspect.observed, suspect.expected, unit)
+            for suspect, unit in zip(finding.suspects, units, strict=True)
+        )
         event = Event(
-            device=self._names[device],
-            kind=kind,
-            severity="critical" if finding and finding.worse else wording.SEVERITY[kind],
-            statistic=finding.statistic if finding else None,
-            time=rfc3339(time),
-            model=self.ref,
-            q=q,
-            q_limit=pca.q_limit if pca else None,
+            device=name,
+            kind=finding.kind,
+            severity="critical" if finding.worse else wording.SEVERITY[finding.kind],
             channels=channels,
-            message=text,
+            message=text or wording.raised(name, finding.kind, channels, finding.worse),
+            **self._evidence(time, q, finding.statistic),
         )
-        return self._ledger.open(device, slot, event)
+        raised = self.log.raise_alarm(finding.slot, event, finding.worse)
+        return [Change(finding.row, device, raised)] if raised else []
 
-    def _clear(self, device: int, slot: str, reason: Reason, time: int, q: float | None) -> Event:
-        self._changed.add(device)
-        raised, pca = self._ledger.close(device, slot), self.methods.current.pca
-        return replace(
-            raised,
-            state="cleared",
-            reason=reason,
-            time=rfc3339(time),
-            message=wording.cleared(raised, reason),
-            model=self.ref,
-            q=q,
-            q_limit=pca.q_limit if pca else None,
-        )
+    def _clear(self, device: int, finding: Finding, time: int, q: float | None = None) -> list[Change]:
+        """Ends the alarm in the finding's slot, if there is one, together with its escalations."""
+        active = self._active(device)
+        ending = [alarm for alarm in active if alarm.slot == finding.slot]
+        if ending and not ending[0].worse:
+            ending += [alarm for alarm in active if alarm.worse and _fault_of(alarm) == _fault_of(ending[0])]
+        evidence = self._evidence(time, q, finding.statistic)
+        return [self._end(finding.row, device, alarm, finding.ended or "recovered", evidence) for alarm in ending]
+
+    def _end(self, row: int, device: int, alarm: Alarm, reason: Reason, evidence: dict[str, Any]) -> Change:
+        message = wording.cleared(alarm.raised, reason)
+        event = replace(alarm.raised, state="cleared", reason=reason, message=message, **evidence)
+        self.log.clear(alarm, event)
+        return Change(row, device, event)
+
+    def _evidence(self, time: int, q: float | None = None, statistic: Statistic | None = None) -> dict[str, Any]:
+        """The fields of an event that describe the moment, and not the fault."""
+        pca = self.methods.current.pca
+        if statistic and not math.isfinite(statistic.value + statistic.limit + (statistic.seconds or 0)):
+            statistic = None  # JSON cannot hold it
+        q_limit = pca.q_limit if pca else None
+        return {"time": rfc3339(time), "model": self.ref, "q": q, "q_limit": q_limit, "statistic": statistic}
+
+
+def _fault_of(alarm: Alarm) -> tuple[Kind, list[str]]:
+    return alarm.raised.kind, [channel.name for channel in alarm.raised.channels[:1]]
+
+
+def _finding_of(alarm: Alarm, columns: Mapping[str, int]) -> Finding:
+    event = alarm.raised
+    suspects = tuple(
+        Suspect(columns[each.name], *(math.nan if value is None else value for value in (each.observed, each.expected)))
+        for each in event.channels
+        if each.name in columns
+    )
+    return Finding(-1, alarm.slot, event.kind, suspects, statistic=event.statistic, worse=alarm.worse)

@@ -42,16 +42,24 @@ class Silence:
         self._last[device : device + 1] = self._usual[device : device + 1] = np.nan
         self._silent[device : device + 1] = False
 
+    def align(self, device: int, silent: bool) -> None:
+        """Says whether the device has a `silent` alarm, which then ends when it is next heard."""
+        self._grow(device + 1)
+        self._silent[device] = silent
+
     def quiet_for(self, device: int, clock: float) -> float:
         return clock - float(self._last[device])
+
+    def _grow(self, size: int) -> None:
+        self._last, self._usual = grown(self._last, size, np.nan), grown(self._usual, size, np.nan)
+        self._silent = grown(self._silent, size)
 
     def _note_heard(self, clock: float) -> Ints:
         device, time = (np.concatenate(column) for column in zip(*self._heard, strict=True))
         self._heard = []
         heard = np.flatnonzero(np.bincount(device))
         size = int(heard[-1]) + 1
-        self._last, self._usual = grown(self._last, size, np.nan), grown(self._usual, size, np.nan)
-        self._silent = grown(self._silent, size)
+        self._grow(size)
         # One long outage must not pass for the device's pace, or the next would go unnoticed.
         gap = np.minimum(clock - self._last[heard], _PERIODS * _patience(self._usual[heard]))
         if np.isnan(gap).any():

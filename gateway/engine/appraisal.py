@@ -1,12 +1,11 @@
 """Judging models, as opposed to devices: whether the active one is stale, and how a candidate compares."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from gateway.detect.monitor import Monitor
-from gateway.engine.stage import Scored
+from gateway.engine.framing import Scored
 from gateway.model import Model
 from gateway.records import Bools, Readings
 from gateway.wire.frames.codec import FrameEncoder
@@ -16,42 +15,8 @@ _WINDOWS = 2  # in a row, so that the last holds nothing from before the change
 _WHOLE_PROCESS = {"process", "residual", "distance"}  # alarms that may as well mean that the model no longer fits
 
 
-class Staleness:
-    """A model is stale when most readings are over its Q limit, which it was fitted to put one in a hundred over."""
-
-    def __init__(self) -> None:
-        self.window = 0  # readings in the last whole one
-        self.share = 0.0  # of those, over the limit
-        self._bad_in_a_row = self._count = self._over = 0
-
-    @property
-    def stale(self) -> bool:
-        return self._bad_in_a_row >= _WINDOWS
-
-    def add(self, over: Bools, devices: int) -> None:
-        self._count += len(over)
-        self._over += int(np.count_nonzero(over))
-        if self._count >= min(max(_LEAST_WINDOW, _PER_DEVICE * devices), _MOST_WINDOW):
-            self.window, self.share = self._count, self._over / self._count
-            self._bad_in_a_row = self._bad_in_a_row + 1 if self.share > 0.5 else 0
-            self._count = self._over = 0
-
-
-def faulty_devices(monitor: Monitor) -> list[int]:
-    """Those whose alarms point at a sensor."""
-    return [
-        device for device, kinds in monitor.troubled().items() if kinds != {"silent"} and not kinds & _WHOLE_PROCESS
-    ]
-
-
-def representative(scored: Scored, running: Bools | None, faulty: Collection[int]) -> Bools:
-    """The readings that say something about the model: of running devices with no faulty sensor."""
-    rows: Bools = ~np.isnan(scored.q) if running is None else ~np.isnan(scored.q) & running
-    return rows & ~np.isin(scored.readings.device, list(faulty)) if faulty else rows
-
-
 @dataclass(frozen=True)
-class Marks:
+class ShadowResult:
     model: str
     readings: int
     over_limit: float  # the share of readings with Q over the model's own limit
@@ -88,9 +53,41 @@ class Shadow:
             frame = encoder.encode(readings, projection.scores, 0, 0)
             totals += np.array([np.count_nonzero(projection.q > model.pca.q_limit), errors.sum(), len(frame)])
 
-    def marks(self) -> list[Marks]:
+    def results(self) -> list[ShadowResult]:
         means = (self._totals / self._count).tolist() if self._count else []
         return [
-            Marks(model.ref, self._count, over, squared**0.5, size)
+            ShadowResult(model.ref, self._count, over, squared**0.5, size)
             for (model, _), (over, squared, size) in zip(self._contenders, means, strict=False)
         ]
+
+
+class Appraisal:
+    """A model is stale when most readings are over its Q limit, which it was fitted to put one in a hundred over."""
+
+    def __init__(self) -> None:
+        self.shadow: Shadow | None = None
+        self.window = 0  # readings in the last whole one
+        self.share = 0.0  # of those, over the limit
+        self._bad_in_a_row = self._count = self._over = 0
+
+    @property
+    def stale(self) -> bool:
+        return self._bad_in_a_row >= _WINDOWS
+
+    def add(self, scored: Scored, running: Bools, model: Model, monitor: Monitor) -> None:
+        """Only the readings of running devices with no faulty sensor say something about the model."""
+        rows = running & ~np.isnan(scored.q) & ~np.isin(scored.readings.device, faulty_devices(monitor))
+        self._count += int(np.count_nonzero(rows))
+        self._over += int(np.count_nonzero(scored.q[rows] > model.pca.q_limit))
+        if self._count >= min(max(_LEAST_WINDOW, _PER_DEVICE * len(scored.readings.names)), _MOST_WINDOW):
+            self.window, self.share = self._count, self._over / self._count
+            self._bad_in_a_row = self._bad_in_a_row + 1 if self.share > 0.5 else 0
+            self._count = self._over = 0
+        if self.shadow:
+            self.shadow.add(scored.readings.take(rows))
+
+
+def faulty_devices(monitor: Monitor) -> list[int]:
+    """Those whose alarms point at a sensor."""
+    troubled = monitor.troubled().items()
+    return [device for device, kinds in troubled if kinds != {"silent"} and not kinds & _WHOLE_PROCESS]

@@ -14,9 +14,8 @@ from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Contents, Decoder, Rejection
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
-from gateway.wire.routing import Router
 
-Batch = tuple[Messages, int]  # and when they arrived
+Batch = tuple[int, Messages, int]  # the number of a route, its messages, and when they arrived
 
 
 class Ingest:
@@ -27,23 +26,25 @@ class Ingest:
         self._stored: dict[str, Join | Births | Deduplicator]
         self._stored = {"join": self._join, "births": self._births, "repeats": self._deduplicator}
         self._decoders: list[Decoder] = []
-        self._router = Router([])
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
         self._decoders = [Decoder(route, self._channels, self._devices, self._births) for route in routes]
-        self._router = Router([[route.pattern] for route in routes])
         self._join.rule = next((route.join for route in routes if route.join), JoinRule())
+
+    def change_channels(self, channels: Sequence[str], columns: list[int]) -> None:
+        """`columns` gives each one's place among the old, or -1. Call `open` afterwards."""
+        self._channels = channels
+        self._join.change_channels(columns)
 
     def take(self, batches: Iterable[Batch]) -> tuple[list[Readings], list[Rejection]]:
         parts, rejections = [], []
-        for messages, now in batches:
-            for route, own in self._router.split(messages).items():
-                decoded = self._decoders[route].decode(own, now)
-                rejections += decoded.rejections
-                if own and own.flags[0] & UNORDERED:
-                    decoded = _by_time(decoded)
-                if len(readings := self._admit(decoded)):
-                    parts.append(readings)
+        for route, messages, now in batches:
+            decoded = self._decoders[route].decode(messages, now)
+            rejections += decoded.rejections
+            if messages and messages.flags[0] & UNORDERED:
+                decoded = _by_time(decoded)
+            if len(readings := self._admit(decoded)):
+                parts.append(readings)
         return parts, rejections
 
     def end_rounds(self, clock: float | None) -> Readings:

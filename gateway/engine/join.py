@@ -100,7 +100,7 @@ class _Device:
 class Join:
     def __init__(self, width: int, rule: JoinRule) -> None:
         self._width, self.rule = width, rule
-        self._devices: dict[int, _Device] = defaultdict(lambda: _Device(width))
+        self._devices: dict[int, _Device] = defaultdict(lambda: _Device(self._width))
         self._open: set[int] = set()  # the devices with a round in progress
         self._changed: set[int] = set()  # those whose state differs from the last dump
         self._clear_output()
@@ -166,6 +166,15 @@ class Join:
         young = np.abs(time[:, None] - times) < self.rule.max_age * SECOND
         values = usable(np.where(fresh | young, values, np.nan), self.rule.missing)
         return Readings(names, device, time, values, ~fresh & ~np.isnan(values))
+
+    def change_channels(self, columns: list[int]) -> None:
+        """`columns` gives each new channel's place among the old, or -1. Held values carry over."""
+        self._width = len(columns)
+        for device in self._devices.values():
+            device.values = array("d", [device.values[at] if at >= 0 else np.nan for at in columns])
+            device.times = array("q", [device.times[at] if at >= 0 else _NEVER for at in columns])
+            device.fresh = bytearray(at >= 0 and device.fresh[at] for at in columns)
+            device.first = device.opener = device.trust = 0
 
     def dump(self, everything: bool) -> Arrays:
         """The state of every device, or of those changed since the last dump. Call it right after `take`."""

@@ -1,20 +1,47 @@
-"""A monitor with its model. Every reading, live or from a file, is judged by the one and projected by the other."""
+"""One model at work, from its first message on, whether it is being learned or is scoring.
 
-import json
-from collections.abc import Mapping, Sequence
+`process` judges readings, and is all that a file needs. The service calls `receive` with messages, `settle` before
+each commit, and its `framer`. The whole state follows from a `dump` and the journal entries that `settle` has returned
+since, so the service recovers from a crash without writing every device's state at each commit.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
-from gateway.detect.monitor import Change, Monitor, method_for
+from gateway.detect.alarms import AlarmLog
+from gateway.detect.monitor import Change, Monitor
 from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings
-from gateway.detect.succession import Generation
+from gateway.engine.appraisal import Appraisal
+from gateway.engine.backlog import Backlog, Kept, as_batches
+from gateway.engine.census import ChannelCensus
+from gateway.engine.clocks import Clocks
+from gateway.engine.framing import Framer, Scored
+from gateway.engine.generations import gate_for, generation_for, parse_label
+from gateway.engine.ingest import Batch, Ingest
+from gateway.engine.sample import Sample
+from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
 from gateway.pca.projection import Projection
-from gateway.records import Bools, Readings
+from gateway.provisional import is_provisional
+from gateway.records import Arrays, Bools, Readings, nest, pack_texts, part, unpack_texts
+from gateway.wire.messages import Messages
+from gateway.wire.payloads.decoder import Rejection
+from gateway.wire.payloads.devices import DeviceRegistry
+from gateway.wire.payloads.settings import PayloadSettings
+
+EVERY_CHANNEL, FORGET = -1, -2  # orders, besides the number of a channel to rebaseline
+_SKIMMED = 50  # messages of each batch in which to look for channels that a provisional model lacks
+
+
+class Stage(Enum):
+    LISTENING = auto()  # no model: messages wait in the backlog, and only silence is noticed
+    SAMPLING = auto()  # a provisional model: readings go upstream, and into the sample
+    SCORING = auto()
 
 
 @dataclass(frozen=True)
@@ -32,42 +59,217 @@ class Outcome:
         return self.model.pca.project(self.readings.values)
 
 
-def running_condition(model: Model, settings: DetectionSettings) -> tuple[str | None, float | None]:
-    """The rule and the time to settle: those of the settings, or else what the model was fitted with."""
-    origin = model.fitted_on
-    return settings.running or origin.running, origin.settle if settings.settle is None else settings.settle
-
-
 class Runtime:
-    def __init__(self, model: Model, settings: DetectionSettings, units: Mapping[str, str] | None = None) -> None:
-        self.model, self.settings = model, settings
-        label = json.dumps([model.stored().decode(), settings.model_dump_json()])
-        generation = Generation(label, method_for(model.ref, model.pca, model.baseline, settings), model.pca)
-        self.monitor = Monitor(model.ref, model.channels, generation, self.new_gate(), units or {})
+    model: Model  # from the end of the stage LISTENING
 
-    def process(self, readings: Readings) -> Outcome:
-        """Both steps at once, for one reading or more. Neither depends on the other, or on how a stream is cut."""
-        running = self.monitor.gate.running(readings)
-        changes = self.monitor.observe(readings, running)
-        return Outcome(self.model, readings, np.ones(len(readings), bool) if running is None else running, changes)
+    def __init__(
+        self,
+        model: Model | None,
+        settings: DetectionSettings,
+        units: Mapping[str, str] | None = None,
+        *,
+        name: str = "",
+        stream: int = 0,
+        devices: DeviceRegistry | None = None,
+        learn: int | str | None = None,
+    ) -> None:
+        """The keywords are for the service. `name` stands for the model until there is a real one."""
+        self.name, self.settings, self._learn = name, settings, learn
+        self.stage = Stage.LISTENING
+        self.clock = 0.0  # seconds spent listening
+        self.devices = DeviceRegistry(0) if devices is None else devices
+        self.ingest, self.clocks = Ingest((), self.devices), Clocks()
+        self.monitor, self.appraisal, self.framer = Monitor(name, units or {}), Appraisal(), Framer(stream)
+        self.backlog, self.census = Backlog(), ChannelCensus(())
+        self.sample: Sample | None = None
+        self.orders: list[tuple[int, int]] = []  # an operator's, by device; `settle` journals them and carries them out
+        self._routes: Sequence[PayloadSettings] = ()
+        self._unsettled: list[Outcome] = []
+        self._heard: list[tuple[int, int]] = []  # the device and the time of what has gone into the backlog
+        self._caught_up = False  # whether the unsettled readings are the backlog's
+        self._named = 0  # devices whose names are in the journal or the dump
+        if model and is_provisional(model):
+            raise UserError(f"{model.ref} only forwards readings while a model is learned. Wait for that, or fit one.")
+        if model:
+            self.switch(model, settings, 0)
+
+    def process(self, readings: Readings, fresh: bool = True) -> Outcome:
+        """Judges one reading or more. The alarms do not depend on how a stream is cut into calls.
+
+        Readings that have waited are not `fresh`, and do not show that their device is still reporting.
+        """
+        if fresh:
+            self.monitor.hear(readings.names, readings.device, readings.time)
+        gated = self.monitor.gate.running(readings)
+        running = np.ones(len(readings), bool) if gated is None else gated
+        return Outcome(self.model, readings, running, self.monitor.observe(readings, running))
 
     def new_gate(self) -> Gate:
-        return Gate(*running_condition(self.model, self.settings), self.model.channels)
+        return gate_for(self.model, self.settings)
+
+    def new_sample(self) -> Sample:
+        return Sample(len(self.channels), self._learn or 1)
+
+    @property
+    def channels(self) -> list[str]:
+        return [] if self.stage is Stage.LISTENING else self.model.channels
+
+    def open(self, routes: Sequence[PayloadSettings], units: Mapping[str, str]) -> None:
+        """Says how messages are to be read."""
+        self._routes, self.census, self.monitor.units = routes, ChannelCensus(routes), units
+        if self.stage is Stage.LISTENING:
+            self.census.skim(as_batches(self.backlog.kept, routes))
+        else:
+            self.ingest.open(routes)
+
+    def receive(self, batches: Sequence[Batch]) -> list[Rejection]:
+        if self.stage is Stage.LISTENING:
+            return [rejection for batch in batches for rejection in self._keep(*batch)]
+        if self.stage is Stage.SAMPLING:
+            self.census.skim(batches, _SKIMMED)
+        parts, rejections = self.ingest.take(batches)
+        self._judge(parts)
+        return rejections
+
+    def settle(self, now: int) -> tuple[Arrays, Scored | None]:
+        """Does what can wait for a commit. Returns the journal's entry, which may be empty, and the scores."""
+        if self.stage is not Stage.LISTENING:
+            self._judge([self.ingest.end_rounds(self.clock)])
+        return self._close_entry(now)
+
+    def catch_up(self) -> list[Rejection]:
+        """Scores the backlog, now that there is a model. Call it between two calls of `settle`, with nothing else."""
+        parts, rejections = self.ingest.take(as_batches(self.backlog.kept, self._routes))
+        self._judge(parts, fresh=False)
+        self._caught_up, self.backlog = bool(self.backlog.kept), Backlog()
+        return rejections
+
+    def switch(self, model: Model, settings: DetectionSettings, now: int) -> list[Change]:
+        """Goes on with another model or other settings. Settle and frame everything first, and dump afterwards."""
+        if self.channels and (model.ref, model.hash, settings) == (self.model.ref, self.model.hash, self.settings):
+            return []
+        provisional, known = is_provisional(model), self.channels
+        generation, gate = generation_for(model, settings), gate_for(model, settings)
+        changes = self.monitor.switch(self.name if provisional else model.ref, model.channels, generation, gate, now)
+        self.model, self.settings, self.appraisal = model, settings, Appraisal()
+        self.stage = Stage.SAMPLING if provisional else Stage.SCORING
+        if model.channels != known:
+            columns = [known.index(name) if name in known else -1 for name in model.channels]
+            self.ingest.change_channels(model.channels, columns)
+            self.ingest.open(self._routes)
+            if self.sample:
+                self.sample.change_channels(columns)
+        if provisional:
+            self.sample = self.sample or self.new_sample()
+        elif self.sample:
+            changes += [change for later in self.sample.later for change in self.process(later, False).changes]
+            self.sample = None
+        return changes
+
+    def retire(self) -> None:
+        """Scores what waits in the join, and clears every alarm, since nothing will watch these devices again."""
+        if self.stage is not Stage.LISTENING:
+            self._judge([self.ingest.end_rounds(None)])
+        self.backlog.dropped += len(self.backlog.kept)
+        self.orders += [(device, FORGET) for device in range(len(self.devices.names))]
 
     @property
     def lineage(self) -> list[str]:
-        """The models and settings that still watch a device, oldest first and ending with this engine's."""
-        return [generation.label for generation in (*self.monitor.methods.earlier, self.monitor.methods.current)]
+        """The models and settings that still watch a device, oldest first and ending with the present ones."""
+        methods = self.monitor.methods
+        return [generation.label for generation in (*methods.earlier, methods.current) if generation.label]
 
-    @classmethod
-    def of_lineage(cls, lineage: Sequence[str]) -> Self:
-        """A blank engine that can load the dump of the one with this lineage."""
-        *earlier, engine = (
-            cls(
-                Model.parse(model.encode(), "A model in the state folder"),
-                DetectionSettings.model_validate_json(settings),
-            )
-            for model, settings in map(json.loads, lineage)
-        )
-        engine.monitor.methods.earlier = [each.monitor.methods.current for each in earlier]
-        return engine
+    def dump(self) -> Arrays:
+        """Call when everything is settled and framed."""
+        own = {"names": pack_texts(self.devices.names), "clock": np.array(self.clock)}
+        parts = nest(monitor=self.monitor.dump(), sample=self.sample.dump() if self.sample else {})
+        decoding = {} if self.stage is Stage.LISTENING else self.ingest.dump()
+        return own | parts | decoding | self.backlog.dump() | {"scored": np.array(self.framer.scored)}
+
+    def recover(self, lineage: Sequence[str], dump: Arrays) -> None:
+        """Takes a blank runtime to the state of a dump. Then `replay` the entries after it, and `resume`."""
+        if lineage:
+            self.switch(*parse_label(lineage[-1]), 0)
+            self.monitor.methods.earlier = [generation_for(*parse_label(label)) for label in lineage[:-1]]
+            self.ingest.load(dump)
+            self.framer.scored = int(dump["scored"])
+        self.devices.restore(unpack_texts(dump["names"]))
+        self._named, self.clock = len(self.devices.names), float(dump["clock"])
+        self.monitor.load(part(dump, "monitor"), self.devices.names)
+        self.backlog.load(dump)
+        if self.sample:
+            self.sample.load(part(dump, "sample"), self.devices.names)
+
+    def replay(self, entry: Arrays) -> None:
+        """Repeats a journal entry. Its alarms go to the monitor's own log, since the service's has them already."""
+        if "names" in entry:
+            self.devices.restore(unpack_texts(entry["names"]))
+        self.clock, now = entry["clocks"].tolist()
+        self.orders = [(device, order) for device, order in entry.get("orders", np.zeros(0)).tolist()]
+        self._heard = [(device, time) for device, time in entry.get("heard", np.zeros(0)).tolist()]
+        self.backlog = Backlog() if "caught_up" in entry else self.backlog
+        self.backlog.load(entry)
+        self.ingest.load(entry)
+        if "values" in entry:
+            self._judge([Readings.of_arrays(entry, self.devices.names)], fresh="caught_up" not in entry)
+        self._close_entry(int(now))
+
+    def resume(self, log: AlarmLog, now: int) -> None:
+        """Goes live. Where a replay has come to other alarms than the log has, the log is right."""
+        self.monitor.align(log, now)
+        self.clocks = Clocks()  # the replayed readings were counted in their own run
+
+    def _keep(self, route: int, messages: Messages, arrival: int) -> Iterable[Rejection]:
+        for topic, payload, flags, packet_id in messages.rows():
+            try:
+                heard = self.census.read(route, topic, payload, flags, arrival)
+                self._heard += [(self.devices.index(name), time) for name, time in heard]
+            except BadMessageError as error:
+                yield Rejection(topic, error.reason, str(error))
+            else:
+                self.backlog.add(Kept(arrival, flags, packet_id, topic, payload))
+
+    def _judge(self, parts: list[Readings], fresh: bool = True) -> None:
+        if any(map(len, parts)):
+            self._unsettled.append(self.process(Readings.concatenate(parts), fresh))
+
+    def _close_entry(self, now: int) -> tuple[Arrays, Scored | None]:
+        entry, scored = self.ingest.news() | self.backlog.news(), self._score(now)
+        if scored:
+            entry |= scored.readings.arrays()
+            if self.stage is Stage.SAMPLING:  # the history must know whose these are, as the real model's may differ
+                entry["channels"] = pack_texts(self.model.channels)
+        if self._caught_up:
+            entry["caught_up"], self._caught_up = np.array(True), False
+        if self._heard:
+            entry["heard"], self._heard = np.array(self._heard, np.int64), []
+            self.monitor.hear(self.devices.names, entry["heard"][:, 0], entry["heard"][:, 1])
+        changes = self.monitor.tick(self.clock, now)
+        for device, order in self.orders:
+            if order == FORGET:
+                self.monitor.forget(device, now)
+            else:
+                self.monitor.rebaseline(device, None if order == EVERY_CHANNEL else order, now)
+        if self.orders:
+            entry["orders"], self.orders = np.array(self.orders), []
+        if names := self.devices.names[self._named :]:
+            entry["names"], self._named = pack_texts(names), len(self.devices.names)
+        if entry or changes:
+            entry["clocks"] = np.array([self.clock, now], np.float64)
+        return entry, scored
+
+    def _score(self, now: int) -> Scored | None:
+        """Projects all the batches since the last commit at once, which costs less than one at a time."""
+        if not self._unsettled:
+            return None
+        readings = Readings.concatenate([each.readings for each in self._unsettled])
+        running, self._unsettled = np.concatenate([each.running for each in self._unsettled]), []
+        projection = self.model.pca.project(readings.values)
+        scored = Scored(readings, projection.scores, projection.q, projection.t2)
+        self.clocks.count(readings, now)
+        self.framer.add(scored)
+        if self.sample:
+            self.sample.add(readings, running, self.clock)
+        else:
+            self.appraisal.add(scored, running, self.model, self.monitor)
+        return scored

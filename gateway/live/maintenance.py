@@ -2,17 +2,15 @@
 
 import fnmatch
 import logging
-from dataclasses import asdict
 
-from gateway.engine.pipeline import Pipeline
-from gateway.engine.stage import EVERY_CHANNEL, FORGET, Stage
+from gateway.detect.alarms import Action, AlarmLog
+from gateway.engine.runtime import EVERY_CHANNEL, FORGET, Runtime, Stage
 from gateway.errors import UserError
-from gateway.live.announcer import Announcer
-from gateway.live.fleet import Fleet
+from gateway.live.checkup import Checkup
+from gateway.live.runtimes import Runtimes
 from gateway.names import listed
 from gateway.records import SECOND, rfc3339
 from gateway.store.requests import Desk, Reply, Request
-from gateway.web.stats import Stats
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +18,8 @@ _LOOK_EVERY = 0.4  # seconds
 
 
 class Maintenance:
-    def __init__(self, desk: Desk, fleet: Fleet, announcer: Announcer, stats: Stats) -> None:
-        self._desk, self._fleet, self._announcer, self._stats = desk, fleet, announcer, stats
+    def __init__(self, desk: Desk, runtimes: Runtimes, alarms: AlarmLog, checkup: Checkup) -> None:
+        self._desk, self._runtimes, self._alarms, self._checkup = desk, runtimes, alarms, checkup
         self._replies: list[tuple[str, Reply]] = []
         self._look_at = 0.0
 
@@ -43,59 +41,44 @@ class Maintenance:
 
     def _carry_out(self, request: Request, now: int) -> Reply:
         if request.action == "status":
-            stats = self._stats
-            status = {
-                "condition": stats.condition,
-                "message": stats.message,
-                "losses": stats.losses,
-                "upstream_problem": next((each.link.problem for each in self._announcer.senders[1:]), None),
-                "outbox": {"alarms": stats.outbox_alarms, "frames": stats.outbox_frames},
-            }
-            return Reply(
-                done=True,
-                status=status | {"models": list(map(asdict, stats.models)), "devices": self._announcer.states()},
-            )
-        found = self._find(request.device)
+            return Reply(done=True, status=self._checkup.status())
+        found, action = self._find(request.device), Action(request.action, request.user, now, request.channel)
         if request.action == "shelve":
             until = (now + round(request.seconds * SECOND)) // SECOND * SECOND
-            for stage, device in found:
-                self._announcer.shelf.shelve(stage.devices.names[device], until)
+            action = Action("shelve" if request.seconds else "unshelve", request.user, now, until=until)
             outcome = (
                 f"alarms are shelved until {rfc3339(until)}" if request.seconds else "alarms are no longer shelved"
             )
-        elif request.action == "forget":
-            for stage, device in found:
-                stage.orders.append((device, FORGET))
-            outcome = "forgotten"
         else:
             # All are checked before any is changed.
-            orders = [_rebaseline_order(stage, device, request.channel) for stage, device in found]
-            for (stage, device), order in zip(found, orders, strict=True):
-                stage.orders.append((device, order))
-            whole = "a new baseline is being learned from the next readings"
+            orders = [(runtime, device, _order(request, name, runtime)) for name, (runtime, device) in found.items()]
+            for runtime, device, order in orders:
+                runtime.orders.append((device, order))
+            whole = (
+                "forgotten" if request.action == "forget" else "a new baseline is being learned from the next readings"
+            )
             outcome = f"the latest readings of {request.channel} are its baseline" if request.channel else whole
-        text = f"{listed(stage.devices.names[device] for stage, device in found)}: {outcome}."
+        for name in found:
+            self._alarms.note(name, action)
         log.warning("Maintenance by %r on %r (%d matching): %r", request.user, request.device, len(found), outcome)
-        return Reply(done=True, text=text)
+        return Reply(done=True, text=f"{listed(found)}: {outcome}.")
 
-    def _find(self, wanted: str) -> list[tuple[Stage, int]]:
+    def _find(self, wanted: str) -> dict[str, tuple[Runtime, int]]:
         """The device of that name, or else those that it matches as a pattern."""
-        devices = {
-            name: (stage, at) for stage in self._fleet.stages.values() for at, name in enumerate(stage.devices.names)
-        }
+        devices = {name: (each, at) for each in self._runtimes.values() for at, name in enumerate(each.devices.names)}
         names = [wanted] if wanted in devices else fnmatch.filter(devices, wanted)
         if not names:
             raise UserError(f"The gateway has not heard of a device {wanted!r}. `pca-gateway status --all` lists them.")
-        return [devices[name] for name in names]
+        return {name: devices[name] for name in names}
 
 
-def _rebaseline_order(stage: Stage, device: int, channel: str | None) -> int:
-    name = stage.devices.names[device]
-    if not isinstance(stage, Pipeline):
+def _order(request: Request, name: str, runtime: Runtime) -> int:
+    if request.action == "forget":
+        return FORGET
+    if runtime.stage is not Stage.SCORING:
         raise UserError(f"{name} has no baseline yet, as its model is still being learned.")
-    if stage.engine.settings.method == "textbook":
+    if runtime.settings.method == "textbook":
         raise UserError("The textbook method has no baselines. Fit and promote a new version of the model instead.")
-    channels = stage.engine.model.channels
-    if channel is not None and channel not in channels:
-        raise UserError(f"{name} has no channel {channel!r}. It has {listed(channels)}.")
-    return channels.index(channel) if channel else EVERY_CHANNEL
+    if request.channel is not None and request.channel not in runtime.channels:
+        raise UserError(f"{name} has no channel {request.channel!r}. It has {listed(runtime.channels)}.")
+    return runtime.channels.index(request.channel) if request.channel else EVERY_CHANNEL

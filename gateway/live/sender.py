@@ -52,7 +52,7 @@ class Sender:
         self.lanes, self._on_connect = lanes, on_connect
         self.refusals = self.frames_sent = self.frame_bytes_sent = self.readings_sent = 0
         self._connection: Connection | None = None
-        self._newest: dict[str, bytes] = {}  # by retained topic; nothing older is ever sent again
+        self.newest: dict[str, bytes] = {}  # by retained topic; nothing older is ever sent again
         self._retained: dict[str, bytes] = {}  # those of them that wait
         self._flying: dict[int, _Parcel] = {}  # by packet id, oldest first
         self._pieces: deque[_Parcel] = deque()  # of the frame being sent
@@ -67,7 +67,7 @@ class Sender:
         self._credit, self._credited_at, self._credited_frames = 0.0, 0.0, 0
 
     def retain(self, topic: str, payload: bytes) -> None:
-        self._retained[topic] = self._newest[topic] = payload
+        self._retained[topic] = self.newest[topic] = payload
 
     @property
     def idle(self) -> bool:
@@ -195,7 +195,7 @@ class Sender:
         for parcel in reversed([*self._refused.values(), *self._flying.values()]):
             parcel.row = None  # its row will be sent anew, and must be removed only once
             if parcel.retain:
-                self._retained[parcel.topic] = self._newest[parcel.topic]
+                self._retained[parcel.topic] = self.newest[parcel.topic]
         self._refused, self._drained, self._cursors = {}, {}, dict.fromkeys(self.lanes, 0)
         self._pieces.clear()
 

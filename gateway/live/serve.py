@@ -5,22 +5,30 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from importlib.metadata import version
 
 from gateway.errors import UserError
-from gateway.live.announcer import session_for
+from gateway.health import Health
 from gateway.live.plan import plans_of
+from gateway.live.publisher import session_for
 from gateway.live.service import Service
+from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link
+from gateway.mqtt.retained import read_retained
 from gateway.settings import Settings
 from gateway.store.database import DamagedStateError, DiskError
-from gateway.store.state import State, locked, start_afresh
+from gateway.store.migration import migrate
+from gateway.store.state import StateFolder, locked, start_afresh
 from gateway.web.board import Board
 from gateway.web.server import WebServer
 from gateway.web.stats import Stats
+from gateway.wire import topics
 
 log = logging.getLogger(__name__)
+
+_UPSTREAM_WAIT = 15.0  # seconds
 
 
 class Gateway:
@@ -32,12 +40,13 @@ class Gateway:
         upstream = Endpoint.of(settings, upstream=True) if settings.upstream else None
         self._upstream = upstream if upstream and not upstream.leads_to(self._local) else None
         self._quota = round(settings.outbox_mb * 1e6)
-        self.stats = Stats(version("pca-gateway"), time.monotonic())
+        self.stats = Stats(version("pca-gateway"))
+        self.health = Health()
         self.url: str | None = None
 
     def serve(self, stop: threading.Event) -> None:
         folder = self._settings.state
-        with locked(folder), WebServer(self._settings, self.stats) as web:
+        with locked(folder), WebServer(self._settings, self.stats, self.health) as web:
             self.url = web.url
             log.info("pca-gateway %s. Live page: %s/", self.stats.version, web.url)
 
@@ -51,7 +60,6 @@ class Gateway:
                     self._run(should_stop)
                 except DamagedStateError as error:
                     aside = start_afresh(folder, self._quota)
-                    self.stats.board = Board()
                     log.error(
                         "The state in %s is damaged (%s) and was moved to %s. Unsent messages that could be read are "
                         "kept; baselines and active alarms start afresh. Check the disk.",
@@ -72,9 +80,30 @@ class Gateway:
             # Never strict: alarms must go on locally whatever is wrong upstream.
             links.append(Link(self._upstream, session_for(settings, stats, "-up"), strict=False))
         try:
-            with closing(State(settings.state, self._quota, round(settings.history_mb * 1e6))) as state:
-                Service(settings, self._plans, links, state, stats).run(should_stop)
+            migrate(settings.state, partial(self._retained_states, should_stop))
+            with closing(StateFolder(settings.state, self._quota, round(settings.history_mb * 1e6))) as state:
+                stats.board = Board(state.alarms)
+                Service(settings, self._plans, links, state, stats, self.health).run(should_stop)
         finally:
             for link in links:
                 if link.connection:
                     link.connection.abandon("failed")  # with no goodbye, the broker publishes the will
+
+    def _retained_states(self, should_stop: Callable[[], bool], devices: list[str]) -> list[bytes]:
+        """For a migration. It waits for the local broker, as the service would have to, but not long for upstream."""
+
+        def waiting() -> bool:
+            if should_stop():
+                raise SystemExit(0)  # the next start migrates
+            self.health.message, self.health.heartbeat = "Reading the devices' retained states.", time.monotonic()
+            return True
+
+        session = Session(f"pca-gateway-{self._settings.id}-upgrade", persistent=False)
+        wanted = [topics.prefix(self._settings.id) + topics.state(device) for device in devices]
+        states, deadline = read_retained(Link(self._local, session), wanted, waiting), time.monotonic() + _UPSTREAM_WAIT
+        if self._upstream:
+            link = Link(self._upstream, session, strict=False)
+            states += read_retained(
+                link, wanted, lambda: waiting() and not link.problem and time.monotonic() < deadline
+            )
+        return states

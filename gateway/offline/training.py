@@ -12,14 +12,17 @@ from gateway.fitting import Training
 from gateway.names import listed
 from gateway.records import EPOCH, Readings, rfc3339
 from gateway.settings import Settings
-from gateway.store.history import read_history
+from gateway.store.history import read_history, running_condition_in
 from gateway.tables.read import Table
 
 
 def read_training(data: Path, name: str, settings: Settings) -> tuple[Training, list[str]]:
     """Also gives notes on what was left out. A folder is a gateway's state."""
+    running, settle = settings.running, settings.settle
     if data.is_dir():
         readings, channels = _history(data, name, settings.channels)
+        rule, seconds = running_condition_in(data, name)
+        running, settle = running or rule, seconds if settle is None else settle
         span = f"{rfc3339(int(readings.time.min()))} to {rfc3339(int(readings.time.max()))}"
         source, timed, notes = "the gateway's history", True, [f"The history has {len(readings):,} readings, {span}."]
     else:
@@ -27,7 +30,7 @@ def read_training(data: Path, name: str, settings: Settings) -> tuple[Training, 
         readings = table.whole()
         readings, channels = readings.take(table.time_order(readings)), table.channels
         source, timed, notes = data.name, table.timed, table.notes
-    return Training(readings, channels, source, timed, settings.running, settings.settle), notes
+    return Training(readings, channels, source, timed, running, settle), notes
 
 
 def within(

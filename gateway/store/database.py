@@ -7,9 +7,15 @@ from pathlib import Path
 
 from gateway.errors import UserError
 
-FORMAT_VERSION = 1  # of the database, its journal entries and the snapshot together
+FORMAT_VERSION = 2  # of the database, its journal entries and the snapshot together
 DATABASE, SNAPSHOT = "gateway.db", "snapshot.npz"
 
+ALARM_TABLES = """
+-- `cleared` numbers the alarms in the order of their clears, and is null while one is active.
+CREATE TABLE alarms (id TEXT PRIMARY KEY, device BLOB NOT NULL, cleared INTEGER, json BLOB NOT NULL);
+CREATE INDEX alarms_by_clear ON alarms (cleared);
+CREATE TABLE devices (name BLOB PRIMARY KEY, alarms INTEGER NOT NULL, shelf BLOB NOT NULL);
+"""
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE notes (id INTEGER PRIMARY KEY CHECK (id = 1), json TEXT NOT NULL);
@@ -22,6 +28,7 @@ CREATE TABLE outbox (
     checksum INTEGER NOT NULL, topic BLOB NOT NULL, payload BLOB NOT NULL
 );
 CREATE INDEX outbox_by_lane ON outbox (lane, id, size, readings);
+{ALARM_TABLES}
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """

@@ -1,17 +1,19 @@
 """The readings that the journal still holds, for fitting. It can be read while the gateway runs."""
 
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from gateway.engine.generations import parse_label, running_condition
 from gateway.errors import UserError
 from gateway.names import listed
 from gateway.records import Readings, part, unpack_texts
 from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskError, translated
-from gateway.store.journal import decode_entry, entry_key, unpack_listings
+from gateway.store.journal import Listing, decode_entry, entry_key, unpack_listings
 
 
 def read_history(
@@ -39,10 +41,7 @@ def _read(
     entries = database.execute("SELECT position, entry FROM journal ORDER BY position DESC")
     (size,) = database.execute("SELECT total(length(entry)) FROM journal").fetchone()
     with np.load(folder / SNAPSHOT) as snapshot:
-        listings = {each.name: each for each in unpack_listings(snapshot) if each.channels}
-        if name not in listings and len(listings) != 1:
-            raise UserError(f"{folder} has no history of {name}. It has: {listed(listings)}.")
-        listing = listings.get(name) or next(iter(listings.values()))
+        listing = _listing(snapshot, folder, name)
         key, covered = entry_key(listing.stream), int(snapshot["position"])
         names = unpack_texts(snapshot[f"{key}.names"])
     wanted = int(min(newest, size / (8 * len(listing.channels))))
@@ -55,15 +54,37 @@ def _read(
         own = part(entry, key)
         if "names" in own and position > covered:
             later_names[:0] = unpack_texts(own["names"])
-        own = own or part(entry, entry_key(listing.stream, replayed=False))
+        own = own or part(entry, f"{key}-past")  # where format version 1 put the readings that it had learned from
         if "values" in own and wanted:
             readings = Readings.of_arrays(own, names).take(slice(-wanted, None))
+            if "channels" in own:
+                readings = _with_channels(readings, unpack_texts(own["channels"]), listing.channels)
             stack.put_before(readings.take(~np.isin(readings.device, list(without))))
             wanted -= len(readings)
     if not len(readings := stack.readings(names + later_names)):
         whose = "from devices with sound sensors" if without else "yet"
         raise UserError(f"{folder} holds no readings of {listing.name} {whose}.")
     return readings.take(readings.device < len(readings.names)), listing.channels
+
+
+def running_condition_in(folder: Path, name: str) -> tuple[str | None, float | None]:
+    """The rule and the time to settle with which the gateway judged the history that `read_history` has given."""
+    with np.load(folder / SNAPSHOT) as snapshot:
+        return running_condition(*parse_label(_listing(snapshot, folder, name).lineage[-1]))
+
+
+def _listing(snapshot: Mapping[str, Any], folder: Path, name: str) -> Listing:
+    listings = {each.name: each for each in unpack_listings(snapshot) if each.channels}
+    if name not in listings and len(listings) != 1:
+        raise UserError(f"{folder} has no history of {name}. It has: {listed(listings)}.")
+    return listings.get(name) or next(iter(listings.values()))
+
+
+def _with_channels(readings: Readings, own: list[str], wanted: list[str]) -> Readings:
+    """Readings from the time of a provisional model, in the channels of a later one."""
+    chosen = readings.columns([own.index(name) if name in own else 0 for name in wanted])
+    chosen.values[:, [name not in own for name in wanted]] = np.nan
+    return chosen
 
 
 class _Stack:

@@ -24,7 +24,7 @@ _MOST_ENTRIES = 3600
 
 
 class Listing(NamedTuple):
-    """One model's stage in a snapshot. While it is being learned, it has no lineage and no channels."""
+    """One model's runtime in a snapshot. While it is only listening, it has no lineage and no channels."""
 
     name: str
     stream: int
@@ -40,9 +40,9 @@ def unpack_listings(snapshot: Mapping[str, Any]) -> list[Listing]:
     return [Listing(*json.loads(text)) for text in unpack_texts(snapshot["listings"])]
 
 
-def entry_key(stream: int, replayed: bool = True) -> str:
-    """Under which a stage's arrays are nested. What is not to be replayed is kept as history alone."""
-    return f"{stream}" if replayed else f"{stream}-past"
+def entry_key(stream: int) -> str:
+    """Under which a runtime's arrays are nested."""
+    return str(stream)
 
 
 class Journal:

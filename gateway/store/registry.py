@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN, Model
 from gateway.names import listed
+from gateway.provisional import SUFFIX, is_provisional, provisional_name
 from gateway.store.files import replacing
 
 _VERSION = re.compile(r"v([1-9][0-9]{0,8})")
@@ -24,7 +25,8 @@ class Registry:
         self.folder = folder
 
     def names(self) -> list[str]:
-        folders = {path.parent.name for path in self.folder.glob("*/v*.json")}
+        """Without those of provisional models, which only serve to decode frames."""
+        folders = {path.parent.name for path in self.folder.glob("*/v*.json") if not path.parent.name.endswith(SUFFIX)}
         return sorted(name for name in folders if re.fullmatch(NAME_PATTERN, name) and self.versions(name))
 
     def versions(self, name: str) -> list[int]:
@@ -58,6 +60,8 @@ class Registry:
 
     def add(self, model: Model) -> Path:
         path = self._home(model.name) / f"v{model.version}.json"
+        if model.name.endswith(SUFFIX) and not is_provisional(model):
+            raise UserError(f"Names that end in {SUFFIX} are the gateway's own. Choose another.")
         if path.exists():
             raise UserError(f"{path} already exists, and a model is never rewritten. Fit again.")
         with replacing(path) as file:
@@ -87,7 +91,7 @@ class Registry:
         names = self.names()
         if not names:
             raise UserError(
-                f"There is no model in {self.folder}. Make one: pca-gateway fit DATA --name NAME; or add --learn N."
+                f"There is no model in {self.folder}. Make one: pca-gateway fit DATA --name NAME; or add --learn 7d."
             )
         if len(names) > 1:
             raise UserError(f"{self.folder} has several models ({', '.join(names)}). Choose one with --model.")
@@ -95,6 +99,11 @@ class Registry:
 
     def _existing(self, name: str) -> list[int]:
         versions = self.versions(name)
+        if not versions and self.versions(provisional_name(name)):
+            raise UserError(
+                f"The model {name} has not finished learning. Let `run --learn` go on, or fit it from what has come so "
+                f"far: pca-gateway fit STATE_FOLDER --name {name}"
+            )
         if not versions:
             raise UserError(
                 f"There is no model named {name} in {self.folder} (it has: {listed(self.names())}). "

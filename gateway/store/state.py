@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gateway.detect.alarms import Event
 from gateway.errors import UserError
+from gateway.store.alarms import mark_saved, read_devices, read_log, write_log
 from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskError, connect, translated
 from gateway.store.journal import Journal
 from gateway.store.outbox import Lane, Outbox
@@ -36,8 +36,6 @@ class Notes(BaseModel):
     """Small facts, rewritten whole when one changes."""
 
     framed: dict[int, int] = {}  # by stream, the readings that are in frames
-    shelves: dict[str, int] = {}  # by device, until when
-    withheld: dict[str, Event] = {}  # by id, the active alarms that a shelf keeps back
     departed: list[str] = []  # devices whose retained state a broker may still hold
     filters: list[str] = []  # that the broker's session may hold
     session: str | None = None  # the broker and client id at which there should be one
@@ -45,7 +43,7 @@ class Notes(BaseModel):
     losses: Losses = Field(default_factory=Losses)
 
 
-class State:
+class StateFolder:
     def __init__(self, folder: Path, quota: int, history: int = 0) -> None:
         """`quota` is for unsent frames and `history` for past readings, both in bytes."""
         self._folder, self._quota, self._history = folder, quota, history
@@ -55,23 +53,23 @@ class State:
             with translated():
                 self._saved_notes = b"".join(text for (text,) in self._database.execute("SELECT json FROM notes"))
                 self.notes = Notes.model_validate_json(self._saved_notes or "{}")
-                self.outbox = Outbox(self._database)
+                self.outbox, self.alarms = Outbox(self._database), read_log(self._database)
                 # Published models by topic: the current one, and those that waiting frames may need.
                 self.models = _read_models(self._database) if self.outbox.rows[Lane.FRAMES] else {}
-        except (DamagedStateError, ValidationError, UnicodeDecodeError, TypeError) as error:
+        except (DamagedStateError, ValueError, TypeError, AttributeError) as error:
             self.close()
             raise DamagedStateError(str(error).partition("\n")[0]) from error
         self._saved_models: dict[str, bytes] | None = None
         self.journal = Journal(self._database, folder / SNAPSHOT)
         self._cramped = False  # the disk has less free space than the reserve
 
-    def commit(self, hurry: bool = False) -> None:
+    def commit(self, checkpoint: bool = True) -> None:
         """Makes every change so far durable. After a DiskError they are still pending, for another try.
 
-        In a `hurry`, SQLite leaves its checkpoint, which takes several times as long, to a later commit.
+        SQLite's `checkpoint` takes several times as long as the rest, and can be left to a later commit.
         """
         with translated():
-            self._database.execute(f"PRAGMA wal_autocheckpoint = {0 if hurry else _CHECKPOINT_PAGES}")
+            self._database.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES if checkpoint else 0}")
             if self.journal.dirty or self.outbox.dirty:
                 self.notes.losses.outbox_full += self.outbox.shed(self._room_for_frames())
             notes = self.notes.model_dump_json().encode()
@@ -80,12 +78,14 @@ class State:
                     self.outbox.write()
                 if self.journal.dirty:
                     self.journal.write(0 if self._cramped else self._history)
+                write_log(self._database, self.alarms)
                 if notes != self._saved_notes:
                     self._database.execute("REPLACE INTO notes VALUES (1, ?)", (notes.decode(),))
                 if self.models != self._saved_models:
                     self._database.execute("DELETE FROM models")
                     self._database.executemany("INSERT INTO models VALUES (?, ?)", self.models.items())
         self._saved_notes, self._saved_models = notes, dict(self.models)
+        mark_saved(self.alarms)
         self.outbox.committed()
         self.journal.committed()
 
@@ -141,12 +141,14 @@ def start_afresh(folder: Path, quota: int) -> Path:
     for name in (SNAPSHOT, DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm"):
         with suppress(FileNotFoundError):
             (folder / name).rename(aside / name)
-    with closing(State(folder, quota)) as state, closing(sqlite3.connect(aside / DATABASE)) as damaged:
+    with closing(StateFolder(folder, quota)) as state, closing(sqlite3.connect(aside / DATABASE)) as damaged:
         damaged.text_factory = bytes
         with suppress(sqlite3.DatabaseError, ValidationError, UnicodeDecodeError):
             for (text,) in damaged.execute("SELECT json FROM notes"):
-                state.notes = Notes(**Notes.model_validate_json(text).model_dump(exclude={"framed", "withheld"}))
+                state.notes = Notes(**Notes.model_validate_json(text).model_dump(exclude={"framed"}))
             state.models = _read_models(damaged)
+        with suppress(sqlite3.DatabaseError, ValueError, TypeError, AttributeError):
+            read_devices(damaged, state.alarms)
         state.notes.losses.state_damaged += 1
         state.outbox.salvage(damaged, Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS)
         state.commit()

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from gateway.web.board import HOLD, Alarm, Board, Device
+from gateway.detect.alarms import Alarm
+from gateway.web.board import HOLD, Board, Device
 from gateway.web.traces import Trace
 
 # For each device.
@@ -45,8 +46,8 @@ def device_metrics(board: Board, prefix: str, most: int, listening: bool) -> Ite
         for name, (text, *labels) in _FAMILIES.items()
     }
     cleared: dict[str, list[Alarm]] = defaultdict(list)
-    for alarm in board.ended(HOLD):
-        cleared[alarm.event.device].append(alarm)
+    for alarm in board.log.ended(HOLD):
+        cleared[alarm.raised.device].append(alarm)
     for device in kept:
         alarms = [*reversed(device.alarms), *cleared[device.name]]
         samples = list(_state(device, alarms))
@@ -66,10 +67,10 @@ def _state(device: Device, alarms: list[Alarm]) -> Iterator[_Sample]:
         yield "shelved", 1
     series: dict[tuple[str, str, str], bool] = {}
     # Active ones first, and of those the advisories last, so that the cap takes what matters least.
-    for alarm in sorted(alarms, key=lambda each: (each.clear is not None, each.event.severity == "advisory")):
-        event = alarm.event
+    for alarm in sorted(alarms, key=lambda each: (each.cleared is not None, each.raised.severity == "advisory")):
+        event = alarm.raised
         series.setdefault(
-            (event.kind, event.severity, event.channels[0].name if event.channels else ""), not alarm.clear
+            (event.kind, event.severity, event.channels[0].name if event.channels else ""), not alarm.cleared
         )
     for labels, active in list(series.items())[:_MOST_ALARMS]:
         yield "alarm", active, *labels
@@ -86,7 +87,7 @@ def _measures(trace: Trace, alarms: list[Alarm], current: bool) -> Iterator[_Sam
     for at, score in enumerate(trace.scores[:_MOST_SCORES].tolist()):
         yield "score", score, str(at + 1)
     channels = trace.model.channels
-    named = dict.fromkeys(each.name for alarm in alarms for each in alarm.event.channels if each.name in channels)
+    named = dict.fromkeys(each.name for alarm in alarms for each in alarm.raised.channels if each.name in channels)
     if named:
         expected = trace.expected()[0]
         for name in list(named)[:_MOST_SUSPECTS]:

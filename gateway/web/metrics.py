@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from gateway.detect.findings import Kind
+from gateway.health import Health
 from gateway.web.device_metrics import device_metrics
 from gateway.web.stats import Histogram, ModelStatus, Stats
 
@@ -14,12 +15,12 @@ PREFIX = "pca_gateway_"
 
 
 class GatewayCollector(Collector):
-    def __init__(self, stats: Stats, most_devices: int) -> None:
-        self._stats, self._most_devices = stats, most_devices
+    def __init__(self, stats: Stats, health: Health, most_devices: int) -> None:
+        self._stats, self._health, self._most_devices = stats, health, most_devices
 
     def collect(self) -> Iterator[Metric]:
-        stats = self._stats
-        ready, (condition, _) = stats.ready and stats.alive, stats.verdict
+        stats, health = self._stats, self._health
+        ready, (condition, _) = health.ready and health.alive, health.verdict
         yield _family("info", "The program's version.", {stats.version: 1}, "version")
         yield _family("ready", "1 while subscribed and able to store readings.", ready)
         yield _family("scoring", "1 while readings are being scored.", condition == "scoring")
@@ -40,7 +41,7 @@ class GatewayCollector(Collector):
         yield _histogram("reading_delay_seconds", "From a reading's own time to its commit.", stats.delays)
 
         # From zero, since `increase` cannot see the step with which a series begins.
-        raised = dict.fromkeys(get_args(Kind), 0) | dict(stats.raised)
+        raised = dict.fromkeys(get_args(Kind), 0) | dict(stats.board.log.raised)
         yield _family("alarms_raised_total", "Alarms and advisories raised.", raised, "kind")
         yield _family("devices", "Devices in each condition.", stats.devices, "condition")
         yield from device_metrics(stats.board, PREFIX, self._most_devices, ready)

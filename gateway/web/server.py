@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollecto
 from prometheus_client.exposition import gzip_accepted
 
 from gateway.errors import UserError
+from gateway.health import Health
 from gateway.settings import Settings
 from gateway.web import PAGE_FOLDER
 from gateway.web.live import live_document
@@ -29,10 +30,10 @@ _WORTH_COMPRESSING = 1000  # bytes
 class WebServer(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, settings: Settings, stats: Stats) -> None:
-        self.id, self.stats, address = settings.id, stats, settings.http
+    def __init__(self, settings: Settings, stats: Stats, health: Health) -> None:
+        self.id, self.stats, self.health, address = settings.id, stats, health, settings.http
         registry = CollectorRegistry()
-        registry.register(GatewayCollector(stats, settings.metrics_devices))
+        registry.register(GatewayCollector(stats, health, settings.metrics_devices))
         ProcessCollector(registry=registry)
         try:
             url = urlsplit(f"//{address}")
@@ -66,17 +67,17 @@ class _Handler(MetricsHandler):
             self.close_connection = True  # a scraper that gives up is not worth a traceback
 
     def do_GET(self) -> None:  # noqa: N802
-        stats = self.server.stats
-        (_, message), (path, _, query) = stats.verdict, self.path.partition("?")
+        stats, health = self.server.stats, self.server.health
+        (_, message), (path, _, query) = health.verdict, self.path.partition("?")
         match path:
             case "/metrics":
                 super().do_GET()
             case "/healthz":
-                self._answer(stats.alive, "Alive." if stats.alive else message)
+                self._answer(health.alive, "Alive." if health.alive else message)
             case "/readyz":
-                self._answer(stats.alive and stats.ready, message)
+                self._answer(health.alive and health.ready, message)
             case "/live.json":
-                self._send(live_document(stats, self.server.id, dict(parse_qsl(query))), "application/json")
+                self._send(live_document(stats, health, self.server.id, dict(parse_qsl(query))), "application/json")
             case _ if path in _PAGE:
                 name, content_type = _PAGE[path]
                 self._send((PAGE_FOLDER / name).read_bytes(), content_type)

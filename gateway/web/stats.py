@@ -3,16 +3,17 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
-from gateway.engine.appraisal import Marks
-from gateway.engine.stage import Scored
+from gateway.detect.alarms import AlarmLog
+from gateway.durations import DAY, HOUR, MINUTE
+from gateway.engine.appraisal import ShadowResult
+from gateway.engine.framing import Scored
 from gateway.model import Model
 from gateway.records import SECOND, Floats
 from gateway.web.board import Board
-
-_STUCK = 60  # seconds without a heartbeat
 
 
 class Histogram:
@@ -39,15 +40,28 @@ class BrokerStats:
 @dataclass(frozen=True)
 class ModelStatus:
     model: str  # NAME@vN, or NAME while it is being learned
-    learning: tuple[int, int] | None = None  # readings so far, and needed
+    learning: tuple[int, int] | None = None  # so far, and needed
+    learning_in: Literal["readings", "seconds"] = "readings"
     stale: bool = False
     candidate: str | None = None
     problem: str | None = None
-    shadow: list[Marks] = field(default_factory=list)  # the active model's, then the candidate's
+    shadow: list[ShadowResult] = field(default_factory=list)  # the active model's, then the candidate's
 
     @property
     def name(self) -> str:
         return self.model.partition("@")[0]
+
+    @property
+    def progress(self) -> str | None:
+        """Such as "2.5 of 7 days"."""
+        if not self.learning:
+            return None
+        done, needed = self.learning
+        if self.learning_in == "readings":
+            return f"{done:,} of {needed:,} readings"
+        units = ((DAY, "days"), (HOUR, "hours"), (MINUTE, "minutes"))
+        size, unit = next((each for each in units if needed >= 2 * each[0]), (1, "seconds"))
+        return f"{10 * done // size / 10:g} of {needed / size:.4g} {unit}"
 
     @property
     def published(self) -> dict[str, object]:
@@ -65,16 +79,13 @@ class ModelStatus:
 @dataclass
 class Stats:
     version: str
-    heartbeat: float  # the monotonic time at which the service last updated these
-    ready: bool = False
-    condition: str = "starting"
-    message: str = "Starting."
 
     messages: int = 0
     payload_bytes: int = 0
     scored_bytes: int = 0  # `payload_bytes` when `scored` last rose
     rejected: Counter[str] = field(default_factory=Counter)  # by reason
     scored: int = 0
+    judged: bool = False  # whether any of those had a real model
     repeated: int = 0
     odd_times: dict[str, int] = field(default_factory=dict)  # by kind
     last_scored: float | None = None  # epoch seconds
@@ -82,9 +93,7 @@ class Stats:
     delays: Histogram = field(default_factory=lambda: Histogram(0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600))
     models: list[ModelStatus] = field(default_factory=list)
 
-    raised: Counter[str] = field(default_factory=Counter)  # by kind
-    devices: dict[str, int] = field(default_factory=dict)  # by condition
-    board: Board = field(default_factory=Board)
+    board: Board = field(default_factory=lambda: Board(AlarmLog()))
 
     readings_sent: int = 0
     frames_sent: int = 0
@@ -96,24 +105,23 @@ class Stats:
     brokers: dict[str, BrokerStats] = field(default_factory=dict)  # "local" and "upstream"
 
     @property
-    def alive(self) -> bool:
-        return time.monotonic() - self.heartbeat < _STUCK
-
-    @property
-    def verdict(self) -> tuple[str, str]:
-        """The condition and its message. A service that has hung cannot say so itself."""
-        return (self.condition, self.message) if self.alive else ("stuck", "The service has stopped making progress.")
+    def devices(self) -> dict[str, int]:
+        """By condition."""
+        return dict(self.board.census)
 
     @property
     def bytes_replaced(self) -> int:
         """The payload bytes of the readings whose scores have been sent. A backlog has saved nothing yet."""
         return round(self.scored_bytes * self.readings_sent / self.scored) if self.scored else 0
 
-    def count_scored(self, model: Model, scored: Scored | None) -> None:
-        """Call at each commit for each active model, with or without readings."""
-        self.board.record(model, scored)
+    def count_scored(self, model: Model | None, scored: Scored | None) -> None:
+        """Call at each commit for each runtime, with or without readings. `model` is None while it is being learned."""
+        if model:
+            self.board.record(model, scored)
         if scored:
             self.scored += len(scored.readings)
             self.scored_bytes, self.last_scored = self.payload_bytes, time.time()
-            self.q_ratios.add(scored.q / model.pca.q_limit)
             self.delays.add(self.last_scored - scored.readings.time / SECOND)
+        if model and scored:
+            self.judged = True
+            self.q_ratios.add(scored.q / model.pca.q_limit)

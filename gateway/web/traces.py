@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gateway.engine.stage import Scored
+from gateway.engine.framing import Scored
 from gateway.model import Model
 from gateway.records import Floats, Ints, grown
 

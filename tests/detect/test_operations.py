@@ -13,7 +13,7 @@ from gateway.engine.runtime import Runtime
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
 from gateway.offline.synthetic import SensorArray
-from gateway.records import SECOND, Readings, numbered_channels
+from gateway.records import SECOND, Readings, numbered_channels, pack_texts
 from tests.support.data import START, fitted, readings_of
 
 
@@ -36,12 +36,11 @@ class Plant:
         return described(events)
 
     def promote(self, model):
-        old, self.engine = self.engine, Runtime(model, DetectionSettings())
-        return described(self.engine.monitor.take_over(old.monitor, START))
+        return described(self.engine.switch(model, DetectionSettings(), START))
 
     def restart(self):
-        arrays, self.engine = copy.deepcopy(self.engine.monitor.dump()), Runtime.of_lineage(self.engine.lineage)
-        self.engine.monitor.load(arrays, ["sim01", "sim02"])
+        old, self.engine = self.engine, Runtime(None, DetectionSettings())
+        self.engine.recover(old.lineage, copy.deepcopy(old.dump()) | {"names": pack_texts(["sim01", "sim02"])})
 
 
 def described(changes):

@@ -76,6 +76,7 @@ def test_an_alarm_does_not_wait_and_late_subscribers_see_the_state(broker, start
         "q_limit",
         "channels",
         "message",
+        "statistic",
     }
     suspect = alarm["channels"][0]
     assert (suspect["name"], suspect["observed"] - suspect["expected"]) == ("ch05", pytest.approx(3, abs=1.2))

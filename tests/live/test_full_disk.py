@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 import pytest
 
 from gateway.store.outbox import Lane
-from gateway.store.state import State, start_afresh
+from gateway.store.state import StateFolder, start_afresh
 from tests.support.outcome import assert_undisturbed, eventful
 from tests.support.service import messages_of
 
@@ -53,13 +53,13 @@ def test_a_disk_that_is_full_at_start_gives_a_clear_message(card, broker, start_
 
 
 def test_unsent_alarms_outlive_damage_when_there_is_no_room_to_copy_the_frames(card):
-    with closing(State(card, 1 << 30)) as state:
+    with closing(StateFolder(card, 1 << 30)) as state:
         for _ in range(3):
             state.outbox.add(Lane.FRAMES, "scores", bytes(1 << 20), 1)
         state.outbox.add(Lane.UPSTREAM_ALARMS, "alarms/p7", b"raised")
         state.commit()
     (card / "filler").write_bytes(bytes(3 << 20))
     start_afresh(card, 1 << 30)
-    with closing(State(card, 1 << 30)) as state:
+    with closing(StateFolder(card, 1 << 30)) as state:
         assert state.outbox.next_after(Lane.UPSTREAM_ALARMS, 0).payload == b"raised"
         assert state.notes.losses.state_damaged == 1

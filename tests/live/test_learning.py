@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from gateway.engine.learner import Learner
+from gateway.engine.runtime import Runtime
+from gateway.live.manager import ModelManager
 from gateway.live.plan import plans_of
-from gateway.live.steward import Steward
 from gateway.settings import Settings
 from gateway.store.registry import Registry
-from gateway.wire.messages import Messages
 from gateway.wire.payloads.devices import DeviceRegistry
 from tests.support.data import START, readings_of
 from tests.support.mqtt import until
+from tests.support.payloads import batch
 from tests.support.service import messages_of
 
 
@@ -33,16 +33,14 @@ def test_a_first_fit_that_fails_is_a_condition_of_its_own(broker, start_service,
 
 def test_after_a_start_on_an_idle_machine_the_newest_readings_are_learned(tmp_path, array):
     (plan,) = plans_of(Settings(models=tmp_path / "models", learn=100))
-    steward, learner, messages = Steward(plan), Learner(1, DeviceRegistry(10), plan.name), Messages()
+    manager, runtime = ModelManager(plan, None), Runtime(None, plan.settings.detection, devices=DeviceRegistry(10))
     readings = readings_of(array.sample(200))
     readings.values[:100] = 0
-    for topic, payload in messages_of(readings):
-        messages.append(topic.encode(), payload)
-    learner.open(plan.routes)
-    learner.take([(messages, START)])
+    manager.update(runtime, START)
+    runtime.receive([(0, batch(messages_of(readings)), START)])
     hours = iter(range(0, 10**9, 3600))
-    engine = until(lambda: steward.poll(learner, next(hours)))
-    assert engine.model.fitted_on.start == "2026-03-10T08:01:40Z"
+    model = until(lambda: manager.poll(runtime, next(hours)) or manager.successor)
+    assert model.fitted_on.start == "2026-03-10T08:01:40Z"
 
 
 def test_kept_readings_that_the_next_run_cannot_score_are_counted(broker, start_service, tmp_path, model):
@@ -62,13 +60,11 @@ def test_channels_that_can_never_be_fitted_are_refused_at_the_start(broker, star
     assert "--channels" in service.log
 
 
-def test_what_a_full_learner_dropped_is_not_counted_again_in_a_replay(monkeypatch):
-    monkeypatch.setattr("gateway.engine.learner.MOST_BYTES", 1000)
-    first, second, messages = Learner(1, DeviceRegistry(10), "pump"), Learner(1, DeviceRegistry(10), "pump"), Messages()
-    for _ in range(20):
-        messages.append(b"sensors/p7/readings", b"[1, 2, 3]")
-    first.open([Settings()])
-    first.take([(messages, START)])
-    second.replay(first.settle(START).entry)
-    assert first.dropped
-    assert (second.kept, second.dropped) == (first.kept, 0)
+def test_what_a_full_backlog_dropped_is_not_counted_again_in_a_replay(monkeypatch):
+    monkeypatch.setattr("gateway.engine.backlog.FULL", 500)
+    first, second = (Runtime(None, Settings().detection, devices=DeviceRegistry(10)) for _ in range(2))
+    first.open([Settings()], {})
+    first.receive([(0, batch([("sensors/p7/readings", "[1, 2, 3]")] * 20), START)])
+    second.replay(first.settle(START)[0])
+    assert first.backlog.dropped
+    assert (second.backlog.kept, second.backlog.dropped) == (first.backlog.kept, 0)

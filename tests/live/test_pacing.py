@@ -9,7 +9,7 @@ from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link, wait
 from gateway.settings import Settings
 from gateway.store.outbox import Lane
-from gateway.store.state import State
+from gateway.store.state import StateFolder
 from tests.support.mqtt import until
 
 
@@ -55,7 +55,7 @@ def test_a_steady_stream_commits_by_the_clock():
 
 def test_a_backlog_is_paced_and_new_frames_are_not(broker, tmp_path):
     link = Link(Endpoint.of(Settings(broker=broker.url)), Session("paced"))
-    with closing(State(tmp_path, 1 << 20)) as state:
+    with closing(StateFolder(tmp_path, 1 << 20)) as state:
         sender = Sender(link, state.outbox, [Lane.FRAMES], "pca/x/", 10, lambda *_: None)
 
         def add(frames):

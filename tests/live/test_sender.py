@@ -9,7 +9,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.live.sender import Sender
 from gateway.store.outbox import Lane
-from gateway.store.state import State
+from gateway.store.state import StateFolder
 
 
 class Scripted:
@@ -31,7 +31,7 @@ class Scripted:
 
 @pytest.fixture
 def state(tmp_path):
-    with closing(State(tmp_path, 1 << 20)) as state:
+    with closing(StateFolder(tmp_path, 1 << 20)) as state:
         yield state
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from gateway.store.outbox import Lane
-from gateway.store.state import State
+from gateway.store.state import StateFolder
 from tests.support.mqtt import free_port
 from tests.support.outcome import Heard, assert_same_events, assert_undisturbed, eventful, undisturbed_events
 from tests.support.proxy import Proxy
@@ -121,7 +121,7 @@ def test_at_the_quota_the_oldest_scores_go_and_alarms_never_do(start_broker, sta
 def test_a_backlog_of_more_frames_than_packet_ids_arrives_in_order(start_broker, start_service, tmp_path):
     count = 66_000
     (tmp_path / "state").mkdir()
-    with closing(State(tmp_path / "state", 1 << 30)) as state:
+    with closing(StateFolder(tmp_path / "state", 1 << 30)) as state:
         for number in range(count):
             state.outbox.add(Lane.FRAMES, "scores", b"%d" % number, 1)
         state.commit()

@@ -8,7 +8,7 @@ import pytest
 from gateway.records import Readings, nest, pack_texts
 from gateway.store.history import read_history
 from gateway.store.journal import Listing, entry_key, pack_listings
-from gateway.store.state import State
+from gateway.store.state import StateFolder
 from tests.support.data import readings_of
 
 
@@ -20,7 +20,7 @@ def test_the_newest_readings_come_back_in_order_without_the_unwanted_devices(tmp
     held[30:60:2, 4] = True
     every = Readings(plain.names, plain.device, plain.time, plain.values, held)
     channels, key = [f"c{at}" for at in range(16)], entry_key(7)
-    with closing(State(tmp_path, 1 << 20)) as state:
+    with closing(StateFolder(tmp_path, 1 << 20)) as state:
         listings = pack_listings([Listing("pump", 7, ["v1"], channels)])
         state.journal.write_snapshot(nest(**{key: {"names": pack_texts(plain.names)}}) | listings)
         for source, start in ((plain, 0), (every, 30), (plain, 60)):

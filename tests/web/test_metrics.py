@@ -48,21 +48,21 @@ def test_only_a_device_that_is_still_expected_to_report_keeps_its_q(model, array
     fed = FedStats(model, 3)
     fed.commit(array.sample(3))
     fed.alarm("sim02", "silent", condition="silent")
-    fed.board.update("sim03", model.ref, "stopped", [])
+    fed.show("sim03", "stopped")
     fed.now += 600
     for name in ("q_ratio", "q_peak_ratio", "t2_ratio", "t2_peak_ratio", "score"):
         assert list(fed.series(f"device_{name}")) == ["sim01"]
     assert fed.series("device_reading_age_seconds") == dict.fromkeys(fed.names, 600)
-    fed.stats.ready = False
+    fed.health.ready = False
     assert fed.series("device_q_ratio") == {}
 
 
 def test_the_q_of_a_machine_at_rest_shows_neither_then_nor_after_its_start(model, array):
     fed = FedStats(model, 1)
     fed.commit(array.sample(10) * 0 - 99)
-    fed.board.update("sim01", model.ref, "stopped", [])
+    fed.show("sim01", "stopped")
     assert fed.series("device_q_peak_ratio") == {}
-    fed.board.update("sim01", model.ref, "normal", [])
+    fed.show("sim01", "normal")
     fed.commit(array.sample(10))
     assert fed.series("device_q_peak_ratio")["sim01"] < 3
 
@@ -108,7 +108,7 @@ def test_readings_with_no_q_or_an_absurd_one_do_not_spoil_the_series(model, arra
 
 def test_a_device_with_no_model_has_a_condition_and_nothing_else(model):
     fed = FedStats(model, 0)
-    fed.board.update("new", "", "learning", [])
+    fed.show("new", "learning", "")
     assert fed.series("device_condition", by="condition") == {"learning": 1}
     assert fed.series("device_reading_age_seconds") == {}
 
@@ -116,7 +116,7 @@ def test_a_device_with_no_model_has_a_condition_and_nothing_else(model):
 def test_a_new_version_replaces_the_traces_of_its_own_model_only(model, array):
     pumps, fans = FedStats(model, 1), FedStats(fitted(array.sample(500), "fan"), 0)
     fans.stats, fans.names = pumps.stats, ["fan1"]
-    pumps.board.update("fan1", "fan@v1", "normal", [])
+    pumps.show("fan1", "normal", "fan@v1")
     pumps.commit(array.sample(1))
     fans.commit(array.sample(1))
     pumps.stats.count_scored(fitted(array.sample(500), version=2), None)
@@ -129,7 +129,7 @@ def test_a_new_version_replaces_the_traces_of_its_own_model_only(model, array):
 def test_a_service_that_has_hung_does_not_claim_to_be_scoring(model):
     fed = FedStats(model, 1)
     assert fed.series("scoring") == {None: 1}
-    fed.stats.heartbeat -= 61
+    fed.health.heartbeat -= 61
     assert fed.series("scoring") == fed.series("ready") == {None: 0}
 
 

@@ -28,7 +28,7 @@ def fleet(model, array):
     """A thousand healthy devices, and the real server in front of them."""
     fed = FedStats(model, 1000)
     fed.commit(array.sample(1000))
-    with WebServer(Settings(http="127.0.0.1:0"), fed.stats) as web:
+    with WebServer(Settings(http="127.0.0.1:0"), fed.stats, fed.health) as web:
         fed.url = web.url
         yield fed
 
@@ -79,11 +79,17 @@ def test_any_of_a_thousand_devices_can_be_found_on_a_phone(page, fleet):
     assert not page.errors
 
 
+def test_an_alarm_shows_its_current_size(page, fleet):
+    fleet.alarm("sim07", size="9.6 °C above expected, rising 0.8 a day")
+    page.goto(fleet.url)
+    expect(page.locator("#active a")).to_contain_text("Now 9.6 °C above expected, rising 0.8 a day.")
+
+
 def test_nothing_is_green_while_nothing_is_scored(page, fleet):
     page.goto(fleet.url)
     expect(page.locator("#devices [data-tone=good]")).to_have_count(50)
-    fleet.stats.condition, fleet.stats.message = "disconnected", "The broker refuses the password."
-    fleet.board.update("new", "", "learning", [])
+    fleet.health.condition, fleet.health.message = "disconnected", "The broker refuses the password."
+    fleet.show("new", "learning", "")
     expect(page.locator("#notices")).to_have_text("The broker refuses the password.")
     expect(page.locator("[data-tone=good]")).to_have_count(0)
     expect(page.locator("#detail .note")).to_have_text("nothing scored yet")
@@ -95,6 +101,6 @@ def test_the_document_stays_small_when_a_whole_fleet_is_in_alarm(model, array):
     fed.commit(array.sample(10_000))
     for name in fed.names:
         fed.alarm(name)
-    document = live_document(fed.stats, "gateway", {})
+    document = live_document(fed.stats, fed.health, "gateway", {})
     assert json.loads(document)["active_count"] == 10_000
     assert len(document) < 20_000

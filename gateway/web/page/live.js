@@ -100,7 +100,7 @@ function showAlarm(node, alarm) {
   const advisory = alarm.severity === "advisory";
   node.href = link(alarm.device, alarm.channel);
   node.dataset.tone = alarm.reason || alarm.shelved ? "idle" : advisory ? "info" : "bad";
-  say($(".message", node), alarm.message);
+  say($(".message", node), alarm.size ? `${alarm.message} Now ${alarm.size}.` : alarm.message);
   const when = alarm.reason
     ? `${ENDINGS[alarm.reason] ?? alarm.reason} ${duration(-alarm.ended)} ago`
     : alarm.began === null ? `since ${new Date(alarm.time).toLocaleString()}` : `for ${duration(-alarm.began)}`;

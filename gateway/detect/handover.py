@@ -1,7 +1,7 @@
 """Passing devices from one model, or one set of settings, to the next, without a gap or a false event.
 
-The method that was watching a device goes on doing so while the new one learns it unheard. The device changes
-hands once it has been learned and has no alarm. So an alarm is always cleared by the method that raised it.
+The method that was watching a device goes on doing so while the new one learns it, with its findings ignored. The
+device changes hands once it has been learned and has no alarm. So a fault is never learned as normal.
 """
 
 from collections.abc import Collection
@@ -19,17 +19,19 @@ _MOST_EARLIER = 3  # a device that stays silent or in alarm must not keep every 
 
 @dataclass(frozen=True)
 class Generation:
-    label: str  # enough for its owner to make it again
+    label: str  # the model and the settings as JSON, from which a restart makes it again
     method: Method
-    pca: Pca | None  # None if there is no model yet
+    pca: Pca | None  # None while the model is being learned
 
 
-class Succession:
+class Handover:
     def __init__(self, current: Generation) -> None:
         self.current = current
         self.earlier: list[Generation] = []  # oldest first
-        self._keeper: Ints = np.zeros(0, np.int64)  # each device's index into `earlier`
-        self._spoiled: set[int] = set()  # devices in which the new method found something
+        self._keeper: Ints = np.zeros(
+            0, np.int64
+        )  # for each device, the index into `earlier` of the method that watches it
+        self._suspect: set[int] = set()  # devices in which the new method found a fault while learning them
 
     def judge(self, readings: Readings) -> list[Finding]:
         findings = self.current.method.judge(readings)
@@ -37,7 +39,7 @@ class Succession:
             return findings
         self._keeper = grown(self._keeper, len(readings.names), _CURRENT)
         keeper = self._keeper[readings.device]
-        self._spoiled.update(int(readings.device[each.row]) for each in findings if keeper[each.row] != _CURRENT)
+        self._suspect.update(int(readings.device[each.row]) for each in findings if keeper[each.row] != _CURRENT)
         findings = [each for each in findings if keeper[each.row] == _CURRENT]
         for index, generation in enumerate(self.earlier):
             rows = np.flatnonzero(keeper == index)
@@ -51,18 +53,16 @@ class Succession:
             return []
         method, moved = self.current.method, []
         for device in np.flatnonzero(self._keeper != _CURRENT).tolist():
-            if device in alarmed or device in self._spoiled:
+            if device in alarmed or device in self._suspect:
                 method.relearn(device)  # a fault must not be learned as normal
             elif not method.learning(device):
                 moved.append(device)
-        self._keeper[moved], self._spoiled = _CURRENT, set()
+        self._keeper[moved], self._suspect = _CURRENT, set()
         self._forget_idle()
         return moved
 
-    def follow(self, old: "Succession", devices: int) -> list[int]:
+    def follow(self, old: "Handover", devices: int) -> list[int]:
         """Begins to take over `old`'s devices. Returns those that had to change hands at once."""
-        if old.current.pca is None:
-            return []
         self.earlier = [*old.earlier, old.current]
         keeper = grown(old._keeper, devices, _CURRENT)[:devices]
         self._keeper = np.where(keeper == _CURRENT, len(old.earlier), keeper)

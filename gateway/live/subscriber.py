@@ -18,7 +18,7 @@ _LOG_EVERY = 60  # seconds, for each reason
 _BROKER_DROPS = topics.BROKER_DROPS.encode()
 
 
-class Intake:
+class Subscriber:
     def __init__(self, link: Link, notes: Notes, stats: Stats, reorder: float) -> None:
         self._link, self._filters, self._notes, self._stats = link, link.filters, notes, stats
         self.topics = " and ".join(link.filters)

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.deduplicator import REMEMBERED, Deduplicator
-from gateway.engine.pipeline import Pipeline
 from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
@@ -28,14 +27,18 @@ NOW = START // 10**6
 
 class Stream:
     def __init__(self, model, limit=100):
-        self.pipeline = Pipeline(
-            1, DeviceRegistry(limit), Runtime(model, DetectionSettings()), FrameEncoder(model, "json")
-        )
-        self.pipeline.open([PayloadSettings()])
+        self.runtime = Runtime(model, DetectionSettings(), stream=1, devices=DeviceRegistry(limit))
+        self.runtime.open([PayloadSettings()], {})
 
-    def feed(self, messages, flags=0):
-        self.reasons = [rejection.reason for rejection in self.pipeline.take([(batch(messages, flags), START)])]
-        return self.pipeline.settle(START)
+    def feed(self, messages, flags=0, route=0):
+        """Returns the journal's entry. The events that came of the messages are left in `events`."""
+        self.reasons = [each.reason for each in self.runtime.receive([(route, batch(messages, flags), START)])]
+        entry, log = self.runtime.settle(START)[0], self.runtime.monitor.log
+        self.events, log.news = [alarm.cleared or alarm.raised for alarm in log.news], []
+        return entry
+
+    def frames(self):
+        return [frame for frame, _ in self.runtime.framer.take(FrameEncoder(self.runtime.model, "json"), 4, True)]
 
 
 def reading(ts, value=1.0, device="p7"):
@@ -46,25 +49,26 @@ def test_only_a_reading_equal_in_device_time_and_values_is_a_repeat(model):
     stream = Stream(model)
     stream.feed([reading(0, 0), reading(1), reading(1, 2.0), reading(2), reading(1, device="p8"), reading(1)])
     stream.feed([reading(2), reading(3), reading(4, None), reading(4, None)])
-    assert (stream.pipeline.scored, stream.pipeline.ingest.repeated) == (7, 3)
+    assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (7, 3)
 
 
 def test_one_model_takes_whole_readings_and_a_topic_for_each_sensor_together(model):
     stream = Stream(model)
-    stream.pipeline.open([PayloadSettings(), PayloadSettings(topic="apart/{device}/{channel}")])
+    stream.runtime.open([PayloadSettings(), PayloadSettings(topic="apart/{device}/{channel}")], {})
     apart = [(f"apart/p8/{channel}", json.dumps({"ts": 1, "value": 1}).encode()) for channel in model.channels]
-    for messages in ([reading(1), apart[0]], [reading(2), apart[1]]):
-        stream.pipeline.take([(batch(messages), START)])
-    stream.feed(apart[2:])
-    stream.feed([reading(2), *apart])
-    assert (stream.pipeline.scored, stream.pipeline.ingest.repeated) == (3, 17)
+    for number in (1, 2):
+        stream.runtime.receive([(0, batch([reading(number)]), START), (1, batch([apart[number - 1]]), START)])
+    stream.feed(apart[2:], route=1)
+    stream.feed([reading(2)])
+    stream.feed(apart, route=1)
+    assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (3, 17)
 
 
 def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
     stream = Stream(model)
     for flags, count in ((0, 2), (0, 2), (REDELIVERED, 3)):
         stream.feed([reading(None)] * count, flags)
-    assert (stream.pipeline.scored, stream.pipeline.ingest.repeated) == (5, 2)
+    assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (5, 2)
 
 
 def admitted(deduplicator, devices, times):
@@ -100,15 +104,15 @@ def test_a_reading_with_an_odd_time_is_scored_and_counted_once(model, stamp, kin
     stream = Stream(model)
     stream.feed([reading(NOW - 1), reading(NOW - 99, device="p8"), reading(NOW)])
     stream.feed([reading(stamp), reading(NOW - 98, device="p8"), reading(stamp + 1)])
-    assert +stream.pipeline.clocks.counts == {kind: 1}
-    assert stream.pipeline.scored == 6
+    assert +stream.runtime.clocks.counts == {kind: 1}
+    assert stream.runtime.framer.scored == 6
 
 
 def test_devices_past_the_limits_are_refused_and_known_ones_go_on(model):
     stream = Stream(model, limit=2)
     stream.feed([reading(1, device=name) for name in ("a", "x" * 129, "", "b", "c")] + [reading(2, device="a")])
     assert stream.reasons == ["device_name", "device_name", "device_limit"]
-    assert stream.pipeline.scored == 3
+    assert stream.runtime.framer.scored == 3
 
 
 def test_absurd_values_poison_neither_state_nor_output(model, array):
@@ -116,34 +120,36 @@ def test_absurd_values_poison_neither_state_nor_output(model, array):
     healthy = messages_of(eventful(array, 390, devices=1))
     stream.feed(healthy[:50])
     absurd = [reading(NOW + 50, value, "sim01") for value in (1e308, -1e308, 10**400, float("nan"), 9e29)]
-    changes = stream.feed(absurd + healthy[50:]).changes
-    outputs = [frame.payload for frame in stream.pipeline.frames(True)] + [c.event.published() for c in changes]
+    stream.feed(absurd + healthy[50:])
+    outputs = stream.frames() + [event.published() for event in stream.events]
     for output in outputs:
         json.loads(output, parse_constant=pytest.fail)
-    assert stream.pipeline.engine.monitor.condition(0) == "normal"
+    assert stream.runtime.monitor.condition(0) == "normal"
 
 
 @settings(max_examples=15)
 @given(st.lists(st.integers(0, 1600), min_size=3, max_size=8).map(sorted), st.integers(0, 2))
-def test_a_dump_and_the_journal_restore_the_pipeline(model, cuts, dump_after):
+def test_a_dump_and_the_journal_restore_the_runtime(model, cuts, dump_after):
     sensors = SensorArray(0)
     messages = messages_of(eventful(sensors, 2200))
     parts = [messages[a:b] for a, b in zip([0, *cuts], cuts, strict=False)]
     live, journal = Stream(model), []
     for number, part in enumerate(parts):
-        live.pipeline.clock += 0.5
-        journal.append(live.feed(part).entry)
+        live.runtime.clock += 0.5
+        journal.append(live.feed(part))
         if number <= dump_after + 1 < len(parts) - 1 or number <= dump_after:
-            live.pipeline.frames(True)
+            live.frames()
         if number == dump_after:
-            dump, journal = copy.deepcopy(live.pipeline.dump()), []
+            dump, journal = copy.deepcopy(live.runtime.dump()), []
 
-    restored = Stream(model)
-    restored.pipeline.load(dump)
-    restored.pipeline.framed = live.pipeline.framed
+    restored = Stream(None)
+    restored.runtime.recover(live.runtime.lineage, dump)
+    restored.runtime.framer.framed = live.runtime.framer.framed
     for entry in filter(None, journal):
-        restored.pipeline.replay(entry)
+        restored.runtime.replay(entry)
     rest = messages[cuts[0] :]  # beginning with repeats
-    events = [[change.event for change in stream.feed(rest).changes] for stream in (live, restored)]
-    assert events[0] == events[1] != []
-    assert restored.pipeline.frames(True) == live.pipeline.frames(True)
+    restored.runtime.resume(copy.deepcopy(live.runtime.monitor.log), START)
+    for stream in (live, restored):
+        stream.feed(rest)
+    assert live.events == restored.events != []
+    assert restored.frames() == live.frames()

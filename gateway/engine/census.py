@@ -1,0 +1,71 @@
+"""Finds out which channels the devices send, and counts their readings, before a model says what to look for."""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from gateway.engine.ingest import Batch
+from gateway.errors import BadMessageError
+from gateway.records import MAX_CHANNELS
+from gateway.wire.messages import RETAINED
+from gateway.wire.payloads.decoder import refuse_unread
+from gateway.wire.payloads.named import NamedReader
+from gateway.wire.payloads.settings import PayloadSettings
+
+_MOST_NAMES = 8 * MAX_CHANNELS  # a payload may use ever new keys
+
+
+class ChannelCensus:
+    def __init__(self, routes: Sequence[PayloadSettings]) -> None:
+        self._routes, self._readers = routes, [NamedReader(route) for route in routes]
+        self.readings = 0  # near enough: the join decides in the end
+        self.latest: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=32))  # by channel, a few values
+        self._rows = 0
+        self._counts: Counter[str] = Counter()  # by channel, the rows that have it
+        self._senders: dict[str, set[str]] = defaultdict(set)  # by channel, the devices that send it
+        self._rounds: dict[str, set[str]] = {}  # by device, its channels since its last reading began
+
+    def read(self, route: int, topic: bytes, payload: bytes, flags: int, arrival: int) -> list[tuple[str, int]]:
+        """The device and the time of each row in a message that has a value."""
+        refuse_unread(flags, self._routes[route])
+        heard = []
+        for device, time, values in list(self._readers[route].read(topic, payload, arrival)):
+            if good := {name: value for name, value in values.items() if not math.isnan(value)}:
+                heard.append((device, time))
+                self._count_channels(device, good)
+                if not flags & RETAINED:
+                    self._count_reading(device, set(values))
+        return heard
+
+    def skim(self, batches: Iterable[Batch], most: int | None = None) -> None:
+        """Reads up to `most` messages of each batch, and passes over bad ones."""
+        for route, messages, arrival in batches:
+            for topic, payload, flags, _ in islice(messages.rows(), most):
+                with suppress(BadMessageError):
+                    self.read(route, topic, payload, flags, arrival)
+
+    def channels(self, devices: int) -> list[str]:
+        """Those that most of the `devices` send; and unless values arrive apart, most messages too."""
+        joined = any(route.join for route in self._routes)
+        common = (name for name in self._counts if 2 * len(self._senders[name]) >= devices)
+        return [name for name in common if joined or 2 * self._counts[name] > self._rows]
+
+    def _count_channels(self, device: str, values: dict[str, float]) -> None:
+        self._rows += 1
+        for name, value in values.items():
+            if name in self._counts or len(self._counts) < _MOST_NAMES:
+                self._counts[name] += 1
+                self.latest[name].append(value)
+                if len(self._senders[name]) < self._routes[0].max_devices:
+                    self._senders[name].add(device)
+
+    def _count_reading(self, device: str, names: set[str]) -> None:
+        """A device's next reading begins when it sends a channel again."""
+        seen = self._rounds.get(device)
+        if seen is not None and seen.isdisjoint(names) and len(seen) <= MAX_CHANNELS:
+            seen |= names
+        elif seen is not None or len(self._rounds) < self._routes[0].max_devices:
+            self._rounds[device] = names
+            self.readings += 1

@@ -1,0 +1,23 @@
+"""The service's own condition. The service sets it, and the status topic and the HTTP port report it."""
+
+import time
+from dataclasses import dataclass, field
+
+_STUCK = 60  # seconds without a heartbeat
+
+
+@dataclass
+class Health:
+    condition: str = "starting"
+    message: str = "Starting."
+    ready: bool = False  # subscribed, and able to store readings
+    heartbeat: float = field(default_factory=time.monotonic)  # when the service last set these
+
+    @property
+    def alive(self) -> bool:
+        return time.monotonic() - self.heartbeat < _STUCK
+
+    @property
+    def verdict(self) -> tuple[str, str]:
+        """The condition and its message. A service that has hung cannot say so itself."""
+        return (self.condition, self.message) if self.alive else ("stuck", "The service has stopped making progress.")

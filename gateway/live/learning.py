@@ -1,0 +1,163 @@
+"""The models that the service makes by itself, and adds to the registry: the first, and candidates after it.
+
+`--learn N` fits the first from the messages in the backlog, which it then scores. A duration cannot keep them all,
+so a provisional model forwards them, and the fit is of a sample. So is that of an N which outgrows the backlog.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gateway.clock import wall_time
+from gateway.counters import only_rises
+from gateway.detect.running import Gate, channel_of
+from gateway.engine.backlog import Kept, as_batches
+from gateway.engine.generations import running_condition
+from gateway.engine.ingest import Ingest
+from gateway.engine.runtime import Runtime, Stage
+from gateway.errors import UserError
+from gateway.fitting import Training, fit_model
+from gateway.live.plan import Plan
+from gateway.model import Model
+from gateway.names import listed
+from gateway.pca.fit import Components, Scale
+from gateway.provisional import provisional_model, provisional_name
+from gateway.records import MAX_CHANNELS, Readings, numbered_channels
+from gateway.store.history import read_history
+from gateway.store.registry import Registry
+from gateway.wire.payloads.devices import DeviceRegistry
+
+log = logging.getLogger(__name__)
+
+_AGREED_AFTER = 10.0  # seconds for which the same channels must have been the common ones
+
+
+class Learning:
+    def __init__(self, plan: Plan) -> None:
+        """Refuses now what would otherwise fail after hours of listening."""
+        self._plan, self._settings, settings = plan, plan.settings, plan.settings
+        if plan.ref != plan.name:
+            raise UserError(f"There is no {plan.ref}, and --learn makes a first version. Give --model {plan.name}.")
+        if settings.channels and not 2 <= len(set(settings.channels)) == len(settings.channels) <= MAX_CHANNELS:
+            raise UserError(f"--channels must name 2 to {MAX_CHANNELS} channels, each once, as in a,b,c.")
+        if settings.running:
+            Gate(settings.running, settings.settle, settings.channels or [channel_of(settings.running)])
+        settings.models.mkdir(parents=True, exist_ok=True)
+        if not os.access(settings.models, os.W_OK):
+            raise UserError(f"--learn must write its model to {settings.models}. Make that folder writable.")
+        self._wanted = settings.learn if isinstance(settings.learn, int) else 0  # readings; 0 for a duration
+        self._needed = self._wanted  # in the backlog, where those of stopped machines count too
+        self._newest = False  # whether to fit the backlog's newest readings, since its first have failed
+        self._channels: list[str] = []
+        self._channels_since = 0.0
+        self._logged = -1  # tenths of the way
+
+    def progress(self, runtime: Runtime) -> tuple[int, int]:
+        """So far and needed, in readings or in seconds."""
+        if runtime.sample or not self._wanted:
+            sample = runtime.sample or runtime.new_sample()
+            return int(min(sample.progress, sample.goal)), int(sample.goal)
+        return min(runtime.census.readings, self._needed), self._needed
+
+    def due_fit(self, runtime: Runtime) -> Callable[[], None] | None:
+        """The work of fitting the model, if enough has been gathered."""
+        done, needed = self.progress(runtime)
+        if 10 * done // needed != self._logged:
+            self._logged = 10 * done // needed
+            log.info("Learning %s: %d of %d %s.", self._plan.name, done, needed, "readings" if self._wanted else "s")
+        if done < needed:
+            return None
+        if runtime.sample:
+            return partial(self._fit, runtime.channels, *runtime.sample.readings(list(runtime.devices.names)))
+        self._needed = runtime.census.readings
+        return partial(self._fit_backlog, self._common_channels(runtime), list(runtime.backlog.kept))
+
+    def failed(self, runtime: Runtime) -> None:
+        """The same readings would fail again."""
+        self._newest = True
+        if runtime.sample:
+            runtime.sample.extend()
+
+    def provisional(self, runtime: Runtime) -> Model | None:
+        """A model to forward with, if the runtime needs a first one, or one with more channels."""
+        channels, full, settings = self._common_channels(runtime), runtime.backlog.full, self._settings
+        if channels != self._channels or not runtime.census.readings:
+            self._channels, self._channels_since = channels, runtime.clock
+        patient = (
+            self._wanted and runtime.stage is Stage.LISTENING
+        ) or runtime.clock < self._channels_since + _AGREED_AFTER
+        if (channels and channels == runtime.channels) or (patient and not full):
+            return None
+        _check_count(channels)
+        Gate(settings.running, settings.settle, channels)
+        registry, name = Registry(settings.models), provisional_name(self._plan.name)
+        seen = {channel: list(runtime.census.latest.get(channel, ())) for channel in channels}
+        # Only packed frames carry what the scores leave out.
+        scores = 1 if settings.encoding == "packed" else len(channels) - 1
+        registry.add(model := provisional_model(name, registry.next_version(name), seen, scores, wall_time()))
+        return model
+
+    def _common_channels(self, runtime: Runtime) -> list[str]:
+        found = runtime.census.channels(len(runtime.devices.names))
+        return self._settings.channels or list(dict.fromkeys([*runtime.channels, *found]))
+
+    def _fit_backlog(self, channels: list[str], messages: Sequence[Kept]) -> None:
+        _check_count(channels)
+        settings, wanted, routes = self._settings, self._wanted, self._plan.routes
+        ingest = Ingest(channels, DeviceRegistry(settings.max_devices))
+        ingest.open(routes)
+        readings = Readings.concatenate([*ingest.take(as_batches(messages, routes))[0], ingest.end_rounds(None)])
+        if not len(readings):
+            raise UserError(f"No reading has the channels {listed(channels)}. Check --channels.")
+        running = Gate(settings.running, settings.settle, channels).running(readings)
+        counted = np.arange(len(readings)) if running is None else np.flatnonzero(running)
+        if len(counted) < 0.95 * wanted:  # the census only estimates, so the last few must not be waited for
+            self._needed += max(wanted - len(counted), len(readings) // 10)
+            return
+        if len(counted) > wanted:
+            readings = readings.take(slice(counted[-wanted], None) if self._newest else slice(counted[wanted - 1] + 1))
+        self._fit(channels, readings)
+
+    def _fit(self, channels: list[str], readings: Readings, period: float | None = None) -> None:
+        settings, unfit = self._settings, []
+        training = Training(readings, channels, "live readings", True, settings.running, settings.settle, period)
+        if not settings.channels and channels != numbered_channels(len(channels)):  # values by position stay whole
+            order, columns = np.arange(len(readings)), dict(zip(channels, readings.values.T, strict=True))
+            unfit = [name for name, each in columns.items() if only_rises(readings.device, each, order)]
+            keep = [at for at, name in enumerate(channels) if name not in unfit]
+            training = replace(training, readings=readings.columns(keep), channels=[channels[at] for at in keep])
+        model = _add(self._plan, training)
+        left_out = f" Left out as counters: {listed(unfit)}." if unfit else ""
+        log.info(
+            "Learned %s from %d readings of %s.%s", model.ref, model.fitted_on.rows, listed(model.channels), left_out
+        )
+
+
+def refit(plan: Plan, active: Model, rows: int, faulty: Collection[int]) -> None:
+    """Fits a candidate on the newest `rows` of the history, without the `faulty` devices."""
+    readings, channels = read_history(plan.settings.state, plan.name, newest=rows, without=faulty)
+    training = Training(readings, channels, "recent readings", True, *running_condition(active, plan.settings))
+    model = _add(plan, training, active.pca.k, active.fitted_on.scale)
+    log.warning(
+        "Fitted the candidate %s on %d recent readings. If they were normal: pca-gateway models promote %s v%d",
+        *(model.ref, model.fitted_on.rows, model.name, model.version),
+    )
+
+
+def _check_count(channels: list[str]) -> None:
+    if not 2 <= len(channels) <= MAX_CHANNELS:
+        raise UserError(
+            f"A model takes 2 to {MAX_CHANNELS} channels, and most readings have {len(channels)}: {listed(channels)}. "
+            "Check --topic and --format with `pca-gateway inspect`, or name them with --channels."
+        )
+
+
+def _add(plan: Plan, training: Training, components: Components = None, scale: Scale = "noise") -> Model:
+    registry = Registry(plan.settings.models)
+    model = fit_model(training, plan.name, registry.next_version(plan.name), wall_time(), components, None, scale).model
+    registry.add(model)
+    return model

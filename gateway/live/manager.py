@@ -1,0 +1,163 @@
+"""Decides which model a runtime is to use: the learned one, a promoted one, or still the old. Also tries candidates."""
+
+import logging
+from concurrent.futures import Future
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from gateway.background import in_background
+from gateway.engine.appraisal import Shadow, faulty_devices
+from gateway.engine.runtime import Runtime, Stage
+from gateway.errors import UserError
+from gateway.live.learning import Learning, refit
+from gateway.live.plan import Plan, encoder_for
+from gateway.memory import give_back
+from gateway.model import Model
+from gateway.provisional import is_provisional
+from gateway.store.registry import Registry
+from gateway.web.stats import ModelStatus
+from gateway.wire.frames.bounds import channel_bounds, described
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY, _RETRY_AFTER = 1.0, 600.0  # seconds
+_CANDIDATE_KEEPS = timedelta(days=7)  # before a stale model gets another
+
+
+class ModelManager:
+    def __init__(self, plan: Plan, recovered: Runtime | None) -> None:
+        """`recovered` is the last run's runtime of this name."""
+        self._plan, self._settings, self._registry = plan, plan.settings, Registry(plan.settings.models)
+        self._problem: str | None = None
+        self._seen: object = None  # the registry's files when last read
+        self._look_at = self._compare_at = self._retry_at = 0.0
+        self._fit: Future[None] | None = None
+        self._candidate: Model | None = None
+        self._learning = Learning(plan) if plan.settings.learn and not self._registry.versions(plan.name) else None
+        self._opened = False
+        self.successor = None if self._learning else self._first(recovered)  # waits for the next `update`
+
+    def suits(self, runtime: Runtime) -> bool:
+        """Whether a runtime of the last run can go on, with its devices and alarms."""
+        if self.successor is None:
+            return runtime.stage is not Stage.SCORING
+        return runtime.stage is not Stage.SCORING or runtime.channels == self.successor.channels
+
+    def update(self, runtime: Runtime, now: int) -> None:
+        """Gives the runtime its `successor`, and at first the settings of this run."""
+        model, self.successor = self.successor, None
+        if not self._opened:
+            runtime.open(self._plan.routes, self._settings.unit)
+            model, self._opened = model or (runtime.model if runtime.channels else None), True
+        if model:
+            runtime.switch(model, self._settings.detection, now)
+            bounds = (
+                f" Values upstream are within: {described(model.channels, encoder_for(model, self._settings).bounds)}."
+            )
+            doing = "Forwarding" if is_provisional(model) else "Scoring"
+            log.info("%s with %s.%s", doing, model.ref, bounds if self._settings.encoding == "packed" else "")
+            self._seen = self._candidate = None
+            self._problem = None if is_provisional(model) else self._problem
+            self._learning = self._learning if is_provisional(model) else None
+
+    def poll(self, runtime: Runtime, now: float) -> None:
+        """Starts and finishes fits, and looks for changes in the registry. It may set `successor`."""
+        if now < self._look_at or self.successor:
+            return
+        self._look_at = now + _LOOK_EVERY
+        self._finish_fit(runtime, now)
+        try:
+            if (files := self._registry.files(self._plan.name)) != self._seen and files:
+                self._seen = files
+                self._follow(runtime)
+            if not self._learning:
+                self._appraise(runtime, now)
+            elif not self.successor:
+                if not (self._fit or files or now < self._retry_at) and (fit := self._learning.due_fit(runtime)):
+                    self._fit = in_background(fit)
+                self.successor = self._learning.provisional(runtime)
+        except (UserError, OSError) as error:
+            self._report(f"{error} {runtime.model.ref} goes on running." if runtime.channels else str(error))
+
+    def status(self, runtime: Runtime) -> ModelStatus:
+        appraisal = runtime.appraisal
+        return ModelStatus(
+            model=runtime.monitor.ref,
+            learning=self._learning.progress(runtime) if self._learning else None,
+            learning_in="seconds" if isinstance(self._settings.learn, str) else "readings",
+            stale=appraisal.stale,
+            candidate=self._candidate.ref if self._candidate else None,
+            problem=self._problem,
+            shadow=appraisal.shadow.results() if appraisal.shadow else [],
+        )
+
+    def _first(self, recovered: Runtime | None) -> Model:
+        name = self._plan.name
+        running = recovered.model if recovered and recovered.stage is Stage.SCORING else None
+        if self._settings.learn and not running:
+            log.info("The model %s exists, so there is nothing to learn. For a new one, give another --model.", name)
+        try:
+            return self._load(self._plan.ref)
+        except UserError as error:
+            if not running or self._plan.ref != name or not self._registry.versions(name):
+                raise
+            self._check(running)  # a mistake in the settings is still an error
+            self._report(f"{error} {running.ref} goes on running.")
+            return running
+
+    def _follow(self, runtime: Runtime) -> None:
+        """Takes up the active version. The newest runs in shadow, if it is later than that."""
+        model = self._load(self._plan.ref)
+        if runtime.stage is Stage.SCORING and model.channels != runtime.channels:
+            raise UserError(f"{model.ref} has other channels. Restart the gateway to use it, or roll it back.")
+        self._problem, newest = None, self._registry.versions(model.name)[-1]
+        if runtime.stage is not Stage.SCORING or (model.ref, model.hash) != (runtime.model.ref, runtime.model.hash):
+            self.successor = model
+        elif not self._candidate or self._candidate.version != newest:
+            self._candidate = runtime.appraisal.shadow = None
+            if newest > model.version and (newer := self._load(f"{model.name}@v{newest}")).channels == model.channels:
+                log.info("%s runs in shadow beside %s. `pca-gateway status` compares them.", newer.ref, model.ref)
+                self._candidate = newer
+                runtime.appraisal.shadow = Shadow(
+                    [(each, encoder_for(each, self._settings)) for each in (model, newer)]
+                )
+
+    def _appraise(self, runtime: Runtime, now: float) -> None:
+        appraisal, model = runtime.appraisal, runtime.model
+        if appraisal.shadow and now >= self._compare_at:
+            self._compare_at = now + self._settings.flush
+            appraisal.shadow.compare()
+        if not appraisal.stale or self._fit or self.successor or now < self._retry_at:
+            return
+        made = self._candidate and datetime.fromisoformat(self._candidate.fitted_on.created)
+        if not made or datetime.now(UTC) - made > _CANDIDATE_KEEPS:
+            log.warning(
+                "%s is stale: %.0f%% of recent readings are over its Q limit.", model.ref, 100 * appraisal.share
+            )
+            self._retry_at, faulty = now + _RETRY_AFTER, faulty_devices(runtime.monitor)
+            self._fit = in_background(partial(refit, self._plan, model, appraisal.window, faulty))
+
+    def _finish_fit(self, runtime: Runtime, now: float) -> None:
+        if not self._fit or not self._fit.done():
+            return
+        error, self._fit = self._fit.exception(), None
+        give_back()
+        if error:  # of any kind: whatever the data did to the fit, it would do again after a restart
+            self._report(f"Could not fit {self._plan.name}: {str(error).rstrip('.')}. Trying again later.")
+            self._retry_at = now + _RETRY_AFTER
+            if self._learning and not isinstance(error, OSError):
+                self._learning.failed(runtime)
+
+    def _load(self, ref: str) -> Model:
+        self._check(model := self._registry.load(ref))
+        return model
+
+    def _check(self, model: Model) -> None:
+        """Raises UserError if the settings do not suit the model."""
+        channel_bounds(model, self._settings.bound, self._settings.bound_sd)
+        Runtime(model, self._settings.detection)
+
+    def _report(self, problem: str) -> None:
+        if problem != self._problem:
+            log.error("%s", problem)
+        self._problem = problem
