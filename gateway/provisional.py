@@ -11,11 +11,13 @@ import numpy as np
 from gateway.model import FittedOn, Model
 from gateway.pca.projection import Pca
 from gateway.records import rfc3339
+from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
 
 SUFFIX = ".provisional"
 _SOURCE = "the first readings, for forwarding only"
-# Residual standard deviations, as shares of a channel's size. The default bound is five of them.
-_COARSEST, _FINEST = 2e-4, 1e-7
+# Bounds, as shares of a channel's size and of its spread.
+_FINEST, _CONSTANT, _COARSEST = 1e-6, 1e-3, 1e-2
+_OF_SPREAD = 0.1
 
 
 def provisional_name(name: str) -> str:
@@ -34,7 +36,10 @@ def provisional_model(name: str, version: int, seen: Mapping[str, Sequence[float
     spread = np.array([np.median(np.abs(column - centre)) for column, centre in zip(columns, mean, strict=True)])
     size = np.maximum(np.abs(mean), spread)
     size[size < 1e-30] = 1.0
-    residual_sd = size * np.where(spread > 0, np.clip(spread / size, _FINEST, _COARSEST), _COARSEST)
+    # A small spread may be the noise of a machine at rest, so it is no reason to be finer than for a constant. But a
+    # channel that only ever moves that little, as mains frequency does, must not come out flat.
+    share = np.maximum(_OF_SPREAD * spread / size, np.minimum(spread / size, _CONSTANT)).clip(_FINEST, _COARSEST)
+    residual_sd = size * np.where(spread > 0, share, _CONSTANT) / DEFAULT_BOUND_SD
     pca = Pca(mean, residual_sd, np.eye(scores, len(mean)), np.ones(len(mean)), spread, residual_sd, 1.0, 1.0)
     origin = FittedOn(
         source=_SOURCE,

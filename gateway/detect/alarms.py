@@ -141,6 +141,12 @@ class AlarmLog:
         self._touch(device)
         return alarm
 
+    def move(self, device: str, slots: list[str]) -> None:
+        """Puts the device's active alarms, oldest first, in these slots."""
+        if slots != list(self.active.get(device, ())):
+            for alarm, slot in zip(self.active.pop(device).values(), slots, strict=True):
+                self.put(replace(alarm, slot=slot))
+
     def ended(self, within: float = float("inf")) -> list[Alarm]:
         """Alarms cleared in the last `within` µs, newest first. Other threads may call this."""
         now = self.clock()

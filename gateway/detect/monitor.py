@@ -24,6 +24,7 @@ from gateway.units import units_of
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
 _SILENT = "silent"  # the slot of that alarm, which no method knows of
+_TEXTBOOK_SLOTS = ("residual", "distance", "missing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,20 +107,22 @@ class Monitor:
     def align(self, log: AlarmLog, now: int) -> list[Change]:
         """Takes `log` as the truth, and has the methods watch for the end of its active alarms and no others.
 
-        An alarm whose end nothing could see, since its device is forgotten or its channels are gone, is cleared.
+        An alarm whose end nothing could see is cleared: its device is forgotten, its channels are gone, or it is of
+        the textbook method and the device now has the other, or the reverse.
         """
         self.log, changes = log, []
         columns = {name: at for at, name in enumerate(self._channels)}
         for name, device in self._index.items():
-            findings = []
+            method = self.methods.keeper(device)
             for alarm in log.of(name):
                 finding = _finding_of(alarm, columns)
-                if device in self.forgotten or (alarm.raised.channels and not finding.suspects):
-                    changes += self._clear(device, replace(finding, ended="rebaselined"), now)
-                elif alarm.slot != _SILENT:
-                    findings.append(finding)
-            self.methods.keeper(device).align(device, findings)
-            self._silence.align(device, _SILENT in log.active.get(name, {}))
+                foreign = alarm.slot != _SILENT and isinstance(method, Textbook) != (alarm.slot in _TEXTBOOK_SLOTS)
+                if device in self.forgotten or foreign or (alarm.raised.channels and not finding.suspects):
+                    changes += self._clear(device, replace(finding, slot=alarm.slot, ended="rebaselined"), now)
+            findings = [_finding_of(alarm, columns) for alarm in log.of(name)]
+            log.move(name, [finding.slot for finding in findings])
+            method.align(device, [finding for finding in findings if finding.slot != _SILENT])
+            self._silence.align(device, any(finding.slot == _SILENT for finding in findings))
         return changes
 
     def rebaseline(self, device: int, channel: int | None, now: int) -> list[Change]:
@@ -259,4 +262,8 @@ def _finding_of(alarm: Alarm, columns: Mapping[str, int]) -> Finding:
         for each in event.channels
         if each.name in columns
     )
-    return Finding(-1, alarm.slot, event.kind, suspects, statistic=event.statistic, worse=alarm.worse)
+    slot, (kind, _, number) = alarm.slot, alarm.slot.partition(":")
+    # These alarms outlive a provisional model, and their slots number a channel, which the next model may move.
+    if kind in ("stuck", "missing") and number and suspects and number not in [str(each.channel) for each in suspects]:
+        slot = f"{kind}:{suspects[0].channel}"
+    return Finding(-1, slot, event.kind, suspects, statistic=event.statistic, worse=alarm.worse)

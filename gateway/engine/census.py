@@ -8,7 +8,7 @@ from itertools import islice
 
 from gateway.engine.ingest import Batch
 from gateway.errors import BadMessageError
-from gateway.records import MAX_CHANNELS
+from gateway.records import MAX_CHANNELS, numbered_channels
 from gateway.wire.messages import RETAINED
 from gateway.wire.payloads.decoder import refuse_unread
 from gateway.wire.payloads.named import NamedReader
@@ -23,6 +23,7 @@ class ChannelCensus:
         self.readings = 0  # near enough: the join decides in the end
         self.latest: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=32))  # by channel, a few values
         self._rows = 0
+        self._lengths: Counter[int] = Counter()  # of the rows whose values are numbered
         self._counts: Counter[str] = Counter()  # by channel, the rows that have it
         self._senders: dict[str, set[str]] = defaultdict(set)  # by channel, the devices that send it
         self._rounds: dict[str, set[str]] = {}  # by device, its channels since its last reading began
@@ -34,6 +35,8 @@ class ChannelCensus:
         for device, time, values in list(self._readers[route].read(topic, payload, arrival)):
             if good := {name: value for name, value in values.items() if not math.isnan(value)}:
                 heard.append((device, time))
+                if "ch01" in values and list(values) == numbered_channels(len(values)):
+                    self._lengths[len(values)] += 1
                 self._count_channels(device, good)
                 if not flags & RETAINED:
                     self._count_reading(device, set(values))
@@ -51,6 +54,10 @@ class ChannelCensus:
         joined = any(route.join for route in self._routes)
         common = (name for name in self._counts if 2 * len(self._senders[name]) >= devices)
         return [name for name in common if joined or 2 * self._counts[name] > self._rows]
+
+    def positions(self) -> list[str]:
+        """The channels of the list of values that most messages are, if they are."""
+        return next((numbered_channels(n) for n, rows in self._lengths.items() if 2 * rows > self._rows), [])
 
     def _count_channels(self, device: str, values: dict[str, float]) -> None:
         self._rows += 1

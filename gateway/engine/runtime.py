@@ -77,6 +77,7 @@ class Runtime:
         self.name, self.settings, self._learn = name, settings, learn
         self.stage = Stage.LISTENING
         self.clock = 0.0  # seconds spent listening
+        self.fed = False  # whether it has had a reading in this run
         self.devices = DeviceRegistry(0) if devices is None else devices
         self.ingest, self.clocks = Ingest((), self.devices), Clocks()
         self.monitor, self.appraisal, self.framer = Monitor(name, units or {}), Appraisal(), Framer(stream)
@@ -217,7 +218,7 @@ class Runtime:
     def resume(self, log: AlarmLog, now: int) -> None:
         """Goes live. Where a replay has come to other alarms than the log has, the log is right."""
         self.monitor.align(log, now)
-        self.clocks = Clocks()  # the replayed readings were counted in their own run
+        self.clocks, self.fed = Clocks(), False  # the replayed readings were counted in their own run
 
     def _keep(self, route: int, messages: Messages, arrival: int) -> Iterable[Rejection]:
         for topic, payload, flags, packet_id in messages.rows():
@@ -268,6 +269,7 @@ class Runtime:
         scored = Scored(readings, projection.scores, projection.q, projection.t2)
         self.clocks.count(readings, now)
         self.framer.add(scored)
+        self.fed = True
         if self.sample:
             self.sample.add(readings, running, self.clock)
         else:

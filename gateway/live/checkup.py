@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pydantic_core import to_jsonable_python
 
 from gateway.detect.states import device_state
+from gateway.engine.runtime import Stage
 from gateway.health import Health
 from gateway.live.runtimes import Runtimes
 from gateway.live.sender import Sender
@@ -105,7 +106,7 @@ class Checkup:
             return "disconnected", link.problem or f"Connecting to {link.endpoint}."
         reporting = stats.devices["silent"] < sum(stats.devices.values())
         learning = [f"{each.model} has {each.progress}" for each in stats.models if each.learning]
-        if stats.judged and reporting:
+        if reporting and any(each.fed and each.stage is Stage.SCORING for each in self._runtimes.values()):
             return "scoring", "Scoring readings."
         if problem := next((each.problem for each in stats.models if each.learning and each.problem), None):
             return "cannot_learn", problem

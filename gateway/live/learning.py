@@ -7,13 +7,12 @@ so a provisional model forwards them, and the fit is of a sample. So is that of 
 import logging
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from gateway.clock import wall_time
-from gateway.counters import only_rises
+from gateway.counters import fit_for_a_model
 from gateway.detect.running import Gate, channel_of
 from gateway.engine.backlog import Kept, as_batches
 from gateway.engine.generations import running_condition
@@ -26,7 +25,7 @@ from gateway.model import Model
 from gateway.names import listed
 from gateway.pca.fit import Components, Scale
 from gateway.provisional import provisional_model, provisional_name
-from gateway.records import MAX_CHANNELS, Readings, numbered_channels
+from gateway.records import MAX_CHANNELS, Readings
 from gateway.store.history import read_history
 from gateway.store.registry import Registry
 from gateway.wire.payloads.devices import DeviceRegistry
@@ -34,6 +33,7 @@ from gateway.wire.payloads.devices import DeviceRegistry
 log = logging.getLogger(__name__)
 
 _AGREED_AFTER = 10.0  # seconds for which the same channels must have been the common ones
+_READINGS_TO_ADD = 20
 
 
 class Learning:
@@ -53,7 +53,7 @@ class Learning:
         self._needed = self._wanted  # in the backlog, where those of stopped machines count too
         self._newest = False  # whether to fit the backlog's newest readings, since its first have failed
         self._channels: list[str] = []
-        self._channels_since = 0.0
+        self._agreed_at = 0.0  # by the runtime's clock
         self._logged = -1  # tenths of the way
 
     def progress(self, runtime: Runtime) -> tuple[int, int]:
@@ -85,12 +85,12 @@ class Learning:
     def provisional(self, runtime: Runtime) -> Model | None:
         """A model to forward with, if the runtime needs a first one, or one with more channels."""
         channels, full, settings = self._common_channels(runtime), runtime.backlog.full, self._settings
+        if not settings.channels and {*channels} < {*(positions := runtime.census.positions())}:
+            channels = positions  # a list is refused unless the model has all its places, even one that is null
         if channels != self._channels or not runtime.census.readings:
-            self._channels, self._channels_since = channels, runtime.clock
-        patient = (
-            self._wanted and runtime.stage is Stage.LISTENING
-        ) or runtime.clock < self._channels_since + _AGREED_AFTER
-        if (channels and channels == runtime.channels) or (patient and not full):
+            self._channels, self._agreed_at = channels, runtime.clock + _AGREED_AFTER
+        may_wait = self._wanted and runtime.stage is Stage.LISTENING
+        if not full and (channels == runtime.channels or may_wait or runtime.clock < self._agreed_at):
             return None
         _check_count(channels)
         Gate(settings.running, settings.settle, channels)
@@ -102,7 +102,9 @@ class Learning:
         return model
 
     def _common_channels(self, runtime: Runtime) -> list[str]:
-        found = runtime.census.channels(len(runtime.devices.names))
+        # A few readings must do for a start, but are too few to tell a new channel from a rare field.
+        enough = not runtime.channels or runtime.census.readings >= _READINGS_TO_ADD
+        found = runtime.census.channels(len(runtime.devices.names)) if enough else []
         return self._settings.channels or list(dict.fromkeys([*runtime.channels, *found]))
 
     def _fit_backlog(self, channels: list[str], messages: Sequence[Kept]) -> None:
@@ -123,18 +125,14 @@ class Learning:
         self._fit(channels, readings)
 
     def _fit(self, channels: list[str], readings: Readings, period: float | None = None) -> None:
-        settings, unfit = self._settings, []
-        training = Training(readings, channels, "live readings", True, settings.running, settings.settle, period)
-        if not settings.channels and channels != numbered_channels(len(channels)):  # values by position stay whole
-            order, columns = np.arange(len(readings)), dict(zip(channels, readings.values.T, strict=True))
-            unfit = [name for name, each in columns.items() if only_rises(readings.device, each, order)]
-            keep = [at for at, name in enumerate(channels) if name not in unfit]
-            training = replace(training, readings=readings.columns(keep), channels=[channels[at] for at in keep])
+        settings = self._settings
+        kept = channels if settings.channels else fit_for_a_model(readings, channels)
+        if kept != channels:
+            log.info("Left out, as counters or for having no values: %s.", listed(c for c in channels if c not in kept))
+            readings = readings.columns([channels.index(name) for name in kept])
+        training = Training(readings, kept, "live readings", True, settings.running, settings.settle, period)
         model = _add(self._plan, training)
-        left_out = f" Left out as counters: {listed(unfit)}." if unfit else ""
-        log.info(
-            "Learned %s from %d readings of %s.%s", model.ref, model.fitted_on.rows, listed(model.channels), left_out
-        )
+        log.info("Learned %s from %d readings of %s.", model.ref, model.fitted_on.rows, listed(kept))
 
 
 def refit(plan: Plan, active: Model, rows: int, faulty: Collection[int]) -> None:

@@ -51,18 +51,18 @@ class ModelManager:
             model, self._opened = model or (runtime.model if runtime.channels else None), True
         if model:
             runtime.switch(model, self._settings.detection, now)
-            bounds = (
-                f" Values upstream are within: {described(model.channels, encoder_for(model, self._settings).bounds)}."
-            )
+            within = described(model.channels, encoder_for(model, self._settings).bounds)
+            bounds = f" Values upstream are within: {within}." if self._settings.encoding == "packed" else ""
             doing = "Forwarding" if is_provisional(model) else "Scoring"
-            log.info("%s with %s.%s", doing, model.ref, bounds if self._settings.encoding == "packed" else "")
+            log.info("%s with %s.%s", doing, model.ref, bounds)
             self._seen = self._candidate = None
             self._problem = None if is_provisional(model) else self._problem
             self._learning = self._learning if is_provisional(model) else None
 
     def poll(self, runtime: Runtime, now: float) -> None:
         """Starts and finishes fits, and looks for changes in the registry. It may set `successor`."""
-        if now < self._look_at or self.successor:
+        urgent = runtime.backlog.full and not self._problem
+        if (now < self._look_at and not urgent) or self.successor:
             return
         self._look_at = now + _LOOK_EVERY
         self._finish_fit(runtime, now)

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from gateway.counters import fit_for_a_model
+from gateway.engine.generations import running_condition
 from gateway.errors import UserError
 from gateway.fitting import Training
 from gateway.names import listed
+from gateway.provisional import is_provisional
 from gateway.records import EPOCH, Readings, rfc3339
 from gateway.settings import Settings
-from gateway.store.history import read_history, running_condition_in
+from gateway.store.history import model_in, read_history
 from gateway.tables.read import Table
 
 
@@ -21,7 +24,7 @@ def read_training(data: Path, name: str, settings: Settings) -> tuple[Training, 
     running, settle = settings.running, settings.settle
     if data.is_dir():
         readings, channels = _history(data, name, settings.channels)
-        rule, seconds = running_condition_in(data, name)
+        rule, seconds = running_condition(*model_in(data, name))
         running, settle = running or rule, seconds if settle is None else settle
         span = f"{rfc3339(int(readings.time.min()))} to {rfc3339(int(readings.time.max()))}"
         source, timed, notes = "the gateway's history", True, [f"The history has {len(readings):,} readings, {span}."]
@@ -62,6 +65,8 @@ def within(
 
 def _history(folder: Path, name: str, chosen: list[str]) -> tuple[Readings, list[str]]:
     readings, channels = read_history(folder, name)
+    if not chosen and is_provisional(model_in(folder, name)[0]):
+        chosen = fit_for_a_model(readings, channels)
     if not chosen:
         return readings, channels
     if unknown := [each for each in chosen if each not in channels]:

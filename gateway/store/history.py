@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gateway.engine.generations import parse_label, running_condition
+from gateway.detect.settings import DetectionSettings
+from gateway.engine.generations import parse_label
 from gateway.errors import UserError
+from gateway.model import Model
 from gateway.names import listed
 from gateway.records import Readings, part, unpack_texts
 from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskError, translated
@@ -67,10 +69,10 @@ def _read(
     return readings.take(readings.device < len(readings.names)), listing.channels
 
 
-def running_condition_in(folder: Path, name: str) -> tuple[str | None, float | None]:
-    """The rule and the time to settle with which the gateway judged the history that `read_history` has given."""
+def model_in(folder: Path, name: str) -> tuple[Model, DetectionSettings]:
+    """With which the gateway last judged the history that `read_history` has given."""
     with np.load(folder / SNAPSHOT) as snapshot:
-        return running_condition(*parse_label(_listing(snapshot, folder, name).lineage[-1]))
+        return parse_label(_listing(snapshot, folder, name).lineage[-1])
 
 
 def _listing(snapshot: Mapping[str, Any], folder: Path, name: str) -> Listing:

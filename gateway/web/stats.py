@@ -85,7 +85,6 @@ class Stats:
     scored_bytes: int = 0  # `payload_bytes` when `scored` last rose
     rejected: Counter[str] = field(default_factory=Counter)  # by reason
     scored: int = 0
-    judged: bool = False  # whether any of those had a real model
     repeated: int = 0
     odd_times: dict[str, int] = field(default_factory=dict)  # by kind
     last_scored: float | None = None  # epoch seconds
@@ -123,5 +122,4 @@ class Stats:
             self.scored_bytes, self.last_scored = self.payload_bytes, time.time()
             self.delays.add(self.last_scored - scored.readings.time / SECOND)
         if model and scored:
-            self.judged = True
             self.q_ratios.add(scored.q / model.pca.q_limit)

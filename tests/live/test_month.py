@@ -1,193 +1,105 @@
-"""A month in the life of a fleet, compressed: the story of docs/fleet.md, through the real commands and a broker."""
+"""The weeks of docs/fleet.md, compressed. Each begins with a gateway of its own."""
 
 import json
 
 import numpy as np
 import pytest
 
-from gateway.offline.synthetic import SensorArray
-from gateway.records import SECOND, numbered_channels, rfc3339
-from gateway.store.registry import Registry
-from gateway.wire.frames.codec import decode, read_header
-from tests.support.command import run_command
-from tests.support.data import START
-
-CONFIG = """
-learn = 2400
-flush = 0.3
-
-[[route]]
-topic = "plant/feed/{device}"
-model = "feed"
-running = "speed > 500"
-settle = 1000
-
-[[route]]
-topic = "plant/cooling/{device}"
-model = "cooling"
-
-[[route]]
-topic = "plant/booster/{device}"
-model = "booster"
-"""
-CHANNELS = ["speed", *numbered_channels(8)[1:]]
-PERIOD = 300  # seconds; a week is about 2,000 readings of each pump
+from gateway.records import rfc3339
+from tests.support.plant import CHANNELS, Site
 
 
-class Plant:
-    """Three types of pump, each pump with offsets of its own."""
+@pytest.fixture
+def site(tmp_path, broker, start_service):
+    """The models exist, and every pump is being watched."""
+    site = Site(tmp_path, broker, start_service, fitted=True)
+    site.run(800)
+    site.service.reaches("devices", 9, condition="normal")
+    return site
 
-    def __init__(self, client):
-        self._client, self._random = client, np.random.default_rng(7)
-        self._types = {kind: SensorArray(seed, 8) for seed, kind in enumerate(("feed", "cooling", "booster"), 1)}
-        self.offsets, self.off = {}, set()
-        self.step, self.warmth, self.sent = 0, 0.0, {}
-        for kind in self._types:
-            for number in (1, 2, 3):
-                self.install(f"{kind}-{number}")
 
-    def install(self, pump):
-        self.offsets[pump] = self._random.normal(0, 0.3, 8) + np.eye(8)[0] * 1000
+def test_learning_shows_its_progress_and_survives_a_crash(tmp_path, broker, start_service):
+    site = Site(tmp_path, broker, start_service, fitted=False)
+    site.send(400)
+    site.service.until(lambda: site.status("booster").get("learned") == 0.5)
+    assert site.state("feed-1")["condition"] == site.client.latest("pca/gateway/status")["condition"] == "learning"
+    site.crash()
+    assert "feed: learning, 1,200 of 2,400 readings" in site.command("status")
+    site.run(1200)
+    assert [site.registry.load(name).channels for name in site.registry.names()] == [CHANNELS] * 3  # no counter
+    site.service.reaches("devices", 9, condition="normal")
+    assert site.alarms() == []
+    site.assert_all_came_upstream()
 
-    @property
-    def now(self):
-        return START + self.step * PERIOD * SECOND
 
-    def run(self, steps, season=0.0):
-        """The cooling pumps feel the weather, by day and night; `season` is how much warmer it gets meanwhile."""
-        messages = []
-        for _ in range(steps):
-            self.warmth += season / steps
-            weather = (self.warmth + 0.4 * np.sin(self.step * PERIOD / 86_400 * 2 * np.pi)) * np.resize([1, -1, 0.5], 8)
-            for pump, offset in self.offsets.items():
-                kind = pump.partition("-")[0]
-                values = (self._types[kind].sample(1)[0] + offset + (kind == "cooling") * weather) * (
-                    pump not in self.off
-                )
-                self.sent[pump, self.now] = values
-                reading = {"ts": self.now // SECOND, "hours": self.step / 12} | dict(zip(CHANNELS, values, strict=True))
-                messages.append((f"plant/{kind}/{pump}", json.dumps(reading)))
-            self.step += 1
-        self._client.publish_all(messages)
+def test_a_pump_stops_and_starts_and_a_new_one_joins_with_no_alarm(site):
+    site.plant.off.add("feed-2")
+    site.plant.install("booster-4")
+    site.run(100)
+    site.service.until(
+        lambda: [site.state(p).get("condition") for p in ("feed-2", "booster-4")] == ["stopped", "learning"]
+    )
+    site.plant.off.clear()
+    site.run(700)
+    site.service.reaches("devices", 10, condition="normal")
+    assert site.alarms() == []
+    site.assert_all_came_upstream()
+
+
+def test_a_failed_sensor_is_replaced_by_one_with_another_offset(site):
+    offsets = site.plant.offsets
+    offsets["feed-1"][4] += 3
+    site.run(100)
+    assert site.alarms() == [("feed-1", "bias")]
+    assert "feed-1 (feed@v1): alarm" in site.command("status")
+    site.command("shelve", "feed-1", "--for", "8h")
+    whole = offsets["feed-1"].copy()
+    offsets["feed-1"][6] = np.nan  # unplugged during the work
+    site.crash()
+    site.run(100)
+    assert ("feed-1", "missing") not in site.alarms()
+    offsets["feed-1"] = whole - 5 * np.eye(8)[4]
+    site.run(100)
+    site.command("rebaseline", "feed-1", "--channel", "ch05")
+    site.crash()
+    site.command("shelve", "feed-1", "--for", "0")
+    site.run(300)
+    assert site.state("feed-1")["condition"] == "normal"
+    assert [pump for pump, _ in site.alarms()] == ["feed-1"] * 2
+    site.assert_all_came_upstream()
 
 
 @pytest.mark.timeout(400)
-def test_a_month(broker, start_service, tmp_path):
-    (tmp_path / "gateway.toml").write_text(CONFIG)
-    (tmp_path / "models").mkdir()
-    client, plant = broker.client("pca/#"), Plant(broker.client())
-    service = start_service("--broker", broker.url, "--config", "gateway.toml")
-
-    def command(*arguments, **options):
-        return run_command(*arguments, cwd=tmp_path, **options)
-
-    def state(pump):
-        return client.latest(f"pca/gateway/state/{pump}")
-
-    def status(name):
-        models = client.latest("pca/gateway/status").get("models", [])
-        return next((each for each in models if each["model"].startswith(name)), {})
-
-    def run(steps, **options):
-        plant.run(steps, **options)
-        service.until(lambda: len(received()) == len(plant.sent) and not service.metric("outbox_alarms"), 120)
-
-    def received():
-        headers = map(read_header, client.payloads("pca/gateway/scores"))
-        return {(each.stream, each.first + row) for each in headers for row in range(each.count)}
-
-    def alarms():
-        events = {(e["id"], e["state"]): e for e in client.documents("pca/gateway/alarms/#")}.values()
-        return [(e["device"], e.get("reason", e["kind"])) for e in events if e["severity"] != "advisory"]
-
-    # Week one: no model. Learning shows its progress and survives a crash.
-    plant.run(400)
-    service.until(lambda: status("booster").get("learned") == 0.5)
-    assert (state("feed-1")["condition"], client.latest("pca/gateway/status")["condition"]) == ("learning", "learning")
-    service.kill()
-    service.start()
-    assert "feed: learning, 1,200 of 2,400 readings" in command("status").stdout
-    run(1200)
-    registry = Registry(tmp_path / "models")
-    assert [registry.load(name).channels for name in registry.names()] == [CHANNELS] * 3  # without the counter
-    service.reaches("devices", 9, condition="normal")
-
-    # Week two: a pump stops and starts, and a new one joins.
-    plant.off.add("feed-2")
-    plant.install("booster-4")
-    run(100)
-    service.until(lambda: [state(pump).get("condition") for pump in ("feed-2", "booster-4")] == ["stopped", "learning"])
-    plant.off.clear()
-    run(700)
-    service.reaches("devices", 10, condition="normal")
-    assert alarms() == []
-
-    # Week three: a sensor fails, and is replaced by one with another offset.
-    failed = plant.now
-    plant.offsets["feed-1"][4] += 3
-    run(100)
-    assert alarms() == [("feed-1", "bias")]
-    assert "feed-1 (feed@v1): alarm" in command("status").stdout
-    command("shelve", "feed-1", "--for", "8h")
-    whole = plant.offsets["feed-1"].copy()
-    plant.offsets["feed-1"][6] = np.nan  # unplugged during the work
-    service.kill()
-    service.start()
-    run(100)
-    assert ("feed-1", "missing") not in alarms()
-    plant.offsets["feed-1"] = whole - 5 * np.eye(8)[4]
-    run(100)
-    command("rebaseline", "feed-1", "--channel", "ch05")
-    service.kill()
-    service.start()
-    command("shelve", "feed-1", "--for", "0")
-    mended = plant.now
-    run(300)
-    assert (state("feed-1")["condition"], state("feed-1")["alarms"]) == ("normal", [])
-    assert [pump for pump, _ in alarms()] == ["feed-1"] * 2
-
-    # Week four: the season turns. The gateway fits a candidate, and a person promotes it.
-    run(2000, season=1.5)
-    run(1500)
-    service.until(lambda: status("cooling")["candidate"] == "cooling@v2")
-    assert (status("cooling")["stale"], status("feed")["stale"]) == (True, False)
-    run(100)
+def test_when_the_season_turns_the_gateway_fits_a_candidate_and_a_person_promotes_it(site):
+    service = site.service
+    site.run(2000, season=1.5)
+    site.run(1500)
+    service.until(lambda: site.status("cooling")["candidate"] == "cooling@v2")
+    assert (site.status("cooling")["stale"], site.status("feed")["stale"]) == (True, False)
+    site.run(100)
     service.until(lambda: service.metric("shadow_reading_bytes", version="cooling@v2"))
-    active, candidate = json.loads(command("status", "--json").stdout)["models"][1]["shadow"]
+    active, candidate = json.loads(site.command("status", "--json"))["models"][1]["shadow"]
     assert candidate["over_limit"] < active["over_limit"] / 5
     assert candidate["error"] < 0.7 * active["error"]
     # This season stays mostly within the bounds, so it costs the old model hardly a byte.
     assert 0.8 < candidate["bytes_per_reading"] / active["bytes_per_reading"] < 1.15
-    before = alarms()
-    assert len(before) == 2
-    command("models", "promote", "cooling", "v2")
-    service.until(lambda: status("cooling")["model"] == "cooling@v2")
-    run(700)
-    assert alarms() == before
-    assert not status("cooling")["stale"]
+    assert site.alarms() == []
+    site.command("models", "promote", "cooling", "v2")
+    service.until(lambda: site.status("cooling")["model"] == "cooling@v2")
+    site.run(700)
+    assert site.alarms() == []
+    assert not site.status("cooling")["stale"]
+    site.assert_all_came_upstream()
 
-    # The history serves a refit, without the days of the bad sensor.
-    fit = command(
-        "fit",
-        "state",
-        "--name",
-        "feed",
-        "--config",
-        "gateway.toml",
-        "--without",
-        f"{rfc3339(failed)}..{rfc3339(mended)}",
+
+@pytest.mark.parametrize("config", [["--config", "gateway.toml"], []], ids=["with the settings", "without them"])
+def test_the_history_serves_a_refit_that_leaves_days_out_and_keeps_the_running_condition(site, config):
+    began = site.plant.now
+    site.run(300)
+    without = f"{rfc3339(began)}..{rfc3339(site.plant.now)}"
+    site.run(100)
+    assert "The history has 3,600 readings" in site.command(
+        "fit", "state", "--name", "feed", "--without", without, *config
     )
-    assert f"The history has {3 * plant.step:,} readings" in fit.stdout
-    origin = registry.load("feed@v2").fitted_on
-    assert (origin.rows + origin.rows_set_aside, origin.running) == (3 * (plant.step - 300), "speed > 500")
-
-    # Every reading of the month came upstream, and old frames still decode.
-    service.stop()
-    found = {}
-    for payload in client.payloads("pca/gateway/scores"):
-        model = registry.load(read_header(payload).model_ref)
-        readings = decode(payload, model).readings
-        for device, time, values in zip(readings.device, readings.time.tolist(), readings.values, strict=True):
-            found[key := (readings.names[device], time)] = values
-            assert not (np.abs(values - plant.sent[key]) > 5 * model.pca.residual_sd).any()
-    assert found.keys() == plant.sent.keys()
+    origin = site.registry.load("feed@v2").fitted_on
+    assert (origin.rows + origin.rows_set_aside, origin.running, origin.settle) == (2700, "speed > 500", 1000)

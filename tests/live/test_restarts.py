@@ -1,6 +1,7 @@
 """Crashes and restarts on the gateway's own side of the uplink."""
 
 import json
+import os
 import sqlite3
 import threading
 from contextlib import closing
@@ -281,3 +282,32 @@ def test_a_dead_thread_ends_the_service_with_an_error(broker, tmp_path, model, m
     settings = Settings(broker=broker.url, models=tmp_path / "models", state=tmp_path / "state", http="127.0.0.1:0")
     with pytest.raises(RuntimeError, match="HTTP thread has died"):
         Gateway(settings).serve(threading.Event())
+
+
+@pytest.mark.parametrize("change", [["--method", "textbook"], ["--sensitivity", "low"], ["--unit", "ch03=bar"]])
+def test_an_alarm_is_cleared_once_under_its_id_when_the_settings_change_after_a_kill(
+    broker, start_service, tmp_path, biased, array, change
+):
+    client, service = broker.client("pca/#"), start_service("--broker", broker.url)
+    client.publish_all(messages_of(biased))
+    service.reaches("readings_scored_total", 300)
+    raised = service.until(lambda: client.latest("pca/gateway/alarms/sim01"))
+    service.kill()
+    service.start(*change)
+    assert service.metric("devices", condition="alarm") == 1
+    client.publish_all(messages_of(readings_of(array.sample(900)).take(slice(300, None))))
+    service.until(lambda: client.latest("pca/gateway/alarms/sim01")["state"] == "cleared")
+    assert {event["id"] for event in client.documents("pca/gateway/alarms/#")} == {raised["id"]}
+
+
+def test_a_cleared_alarm_and_who_accepted_it_are_still_known_after_a_kill(broker, start_service, tmp_path, biased):
+    service = start_service("--broker", broker.url)
+    broker.client().publish_all(messages_of(biased))
+    service.reaches("readings_scored_total", 300)
+    run_command("rebaseline", "sim01", cwd=tmp_path, env=os.environ | {"SUDO_USER": "ann"})
+    service.kill()
+    service.start()
+    (alarm,) = json.loads(run_command("status", "--json", cwd=tmp_path).stdout)["log"]
+    assert [(action["what"], action["user"]) for action in alarm["actions"]] == [("rebaseline", "ann")]
+    (shown,) = json.loads(service.get("/live.json")[1])["ended"]
+    assert (shown["id"], shown["reason"]) == (alarm["raised"]["id"], "rebaselined")
