@@ -41,7 +41,7 @@ def check(content):
     with suppress(MalformedStreamError):
         Splitter(True, 50).feed(content, Messages())
     runtime = Runtime(MODEL, DetectionSettings(), devices=DeviceRegistry(5))
-    runtime.open([ROUTES[int.from_bytes(content[:1]) % len(ROUTES)]], {})
+    runtime.open([ROUTES[int.from_bytes(content[:1]) % len(ROUTES)]])
     parts = content[1:].split(APART)
     for topic, payload in 2 * list(zip(parts[::2], parts[1::2], strict=False)):  # a known topic takes the quick way
         runtime.receive([(0, Messages().append(topic, payload), START)])

@@ -115,9 +115,9 @@ class Runtime:
     def channels(self) -> list[str]:
         return [] if self.stage is Stage.LISTENING else self.model.channels
 
-    def open(self, routes: Sequence[PayloadSettings], units: Mapping[str, str]) -> None:
+    def open(self, routes: Sequence[PayloadSettings]) -> None:
         """Says how messages are to be read."""
-        self._routes, self.census, self.monitor.units = routes, ChannelCensus(routes), units
+        self._routes, self.census = routes, ChannelCensus(routes)
         if self.stage is Stage.LISTENING:
             self.census.skim(as_batches(self.backlog.kept, routes))
         else:

@@ -47,7 +47,7 @@ class ModelManager:
         """Gives the runtime its `successor`, and at first the settings of this run."""
         model, self.successor = self.successor, None
         if not self._opened:
-            runtime.open(self._plan.routes, self._settings.unit)
+            runtime.open(self._plan.routes)
             model, self._opened = model or (runtime.model if runtime.channels else None), True
         if model:
             runtime.switch(model, self._settings.detection, now)

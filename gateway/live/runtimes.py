@@ -34,16 +34,7 @@ class Runtimes(dict[str, Runtime]):
         with translated():
             self._recover()
         self.managers = {plan.name: ModelManager(plan, self.get(plan.name)) for plan in plans}
-        gone, new = self.keys() - self.managers.keys(), self.managers.keys() - self.keys()
-        if len(gone) == len(new) == 1 and self.managers[name := new.pop()].successor:
-            self[name] = self.pop(gone.pop())  # one model in place of another: most likely the same devices
-        self._retired = [
-            name for name in self if name not in self.managers or not self.managers[name].suits(self[name])
-        ]
-        for name in self._retired:
-            log.info("%s is no longer in use; its devices start afresh.", self[name].monitor.ref)
-            self[name].retire()
-            state.notes.departed = sorted({*state.notes.departed, *self[name].devices.names})
+        self._retired = self._retire()
 
     def receive(self, messages: Messages, now: int) -> list[Rejection]:
         batches: dict[str, list[Batch]] = {}
@@ -94,6 +85,20 @@ class Runtimes(dict[str, Runtime]):
         self._state.notes.framed = {each.framer.stream: each.framer.framed for each in self.values()}
         return [rejection for each in self.values() if each.channels for rejection in each.catch_up()]
 
+    def _retire(self) -> list[str]:
+        """Winds up the last run's runtimes that cannot go on. They stay for one commit, for their last output."""
+        gone, new = self.keys() - self.managers.keys(), self.managers.keys() - self.keys()
+        if len(gone) == len(new) == 1 and self.managers[name := new.pop()].successor:
+            self[name] = self.pop(gone.pop())  # one model in place of another: most likely the same devices
+            self[name].monitor.units = self._settings_of(name).unit
+        staying = [name for name, manager in self.managers.items() if name in self and manager.suits(self[name])]
+        retired, notes = [name for name in self if name not in staying], self._state.notes
+        for name in retired:
+            log.info("%s is no longer in use; its devices start afresh.", self[name].monitor.ref)
+            self[name].retire()
+            notes.departed = sorted({*notes.departed, *self[name].devices.names})
+        return retired
+
     def _recover(self) -> None:
         journal, framed = self._state.journal, self._state.notes.framed
         snapshot = journal.read_snapshot()
@@ -119,7 +124,9 @@ class Runtimes(dict[str, Runtime]):
             return any(device in runtime.devices for runtime in self.values())
 
         settings, devices = self._settings_of(name), DeviceRegistry(self._settings.max_devices, name, taken)
-        return Runtime(None, settings.detection, name=name, stream=stream, devices=devices, learn=settings.learn)
+        return Runtime(
+            None, settings.detection, settings.unit, name=name, stream=stream, devices=devices, learn=settings.learn
+        )
 
     def _settings_of(self, name: str) -> Settings:
         return self._plans[name].settings if name in self._plans else self._settings

@@ -28,7 +28,7 @@ NOW = START // 10**6
 class Stream:
     def __init__(self, model, limit=100):
         self.runtime = Runtime(model, DetectionSettings(), stream=1, devices=DeviceRegistry(limit))
-        self.runtime.open([PayloadSettings()], {})
+        self.runtime.open([PayloadSettings()])
 
     def feed(self, messages, flags=0, route=0):
         """Returns the journal's entry. The events that came of the messages are left in `events`."""
@@ -54,7 +54,7 @@ def test_only_a_reading_equal_in_device_time_and_values_is_a_repeat(model):
 
 def test_one_model_takes_whole_readings_and_a_topic_for_each_sensor_together(model):
     stream = Stream(model)
-    stream.runtime.open([PayloadSettings(), PayloadSettings(topic="apart/{device}/{channel}")], {})
+    stream.runtime.open([PayloadSettings(), PayloadSettings(topic="apart/{device}/{channel}")])
     apart = [(f"apart/p8/{channel}", json.dumps({"ts": 1, "value": 1}).encode()) for channel in model.channels]
     for number in (1, 2):
         stream.runtime.receive([(0, batch([reading(number)]), START), (1, batch([apart[number - 1]]), START)])

@@ -63,7 +63,7 @@ def test_channels_that_can_never_be_fitted_are_refused_at_the_start(broker, star
 def test_what_a_full_backlog_dropped_is_not_counted_again_in_a_replay(monkeypatch):
     monkeypatch.setattr("gateway.engine.backlog.FULL", 500)
     first, second = (Runtime(None, Settings().detection, devices=DeviceRegistry(10)) for _ in range(2))
-    first.open([Settings()], {})
+    first.open([Settings()])
     first.receive([(0, batch([("sensors/p7/readings", "[1, 2, 3]")] * 20), START)])
     second.replay(first.settle(START)[0])
     assert first.backlog.dropped
