@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.calibration import learn_baseline
-from gateway.detect.adaptive.limits import ENOUGH
-from gateway.detect.adaptive.spikes import spikes
+from gateway.detect.adaptive.outliers import spikes
 from gateway.detect.adaptive.training import as_stream
-from gateway.detect.running import Gate
+from gateway.detect.running import STOPS_SHOW, Gate
+from gateway.durations import span
 from gateway.errors import UserError
 from gateway.model import FittedOn, Model
 from gateway.pca.fit import Components, Scale, enough_channels, fit, lacking
@@ -50,7 +51,8 @@ def fit_model(
     variance: float | None = None,
     scale: Scale = "noise",
 ) -> Fitted:
-    running = Gate(training.running, training.settle, training.channels).running(training.readings)
+    gate = Gate(training.running, training.settle, training.channels)
+    running = gate.running(training.readings)
     readings = training.readings if running is None else training.readings.take(running)
     if len(readings) and (lack := lacking(readings.values)):
         names = ", ".join(training.channels[at] for at in lack[1])
@@ -78,8 +80,9 @@ def fit_model(
         created=rfc3339(now),
     )
     del kept  # it may be a copy, and the stream is another
-    baseline = learn_baseline(as_stream(readings, spiky), pca)
-    model = Model.build(name, version, training.channels, pca, baseline.stored(), origin)
+    baseline = learn_baseline(as_stream(readings, spiky, training.timed, training.period))
+    stored = baseline.stored() | {STOPS_SHOW: gate.stops_show(training.readings.values, pca)}
+    model = Model.build(name, version, training.channels, pca, stored, origin)
     set_aside = {"more than half of the channels are missing": sparse, "a channel spikes": spiky}
     if running is not None:
         place = np.cumsum(running) - 1  # of each running row among them
@@ -89,9 +92,10 @@ def fit_model(
 
 
 def _notes(baseline: Baseline) -> list[str]:
-    if baseline.steady or baseline.rows >= 0.75 * ENOUGH:
+    seconds = baseline.spreads.seconds
+    if seconds >= 0.9 * tuning.MATURE or not baseline.spreads.wanders:
         return []
     return [
-        f"These channels wander, and {baseline.rows:,} rows cannot show how far. Slow faults must be larger "
-        f"to raise an alarm until a device has sent {ENOUGH - baseline.rows:,} healthy readings."
+        f"These channels wander, and {span(seconds)} of running cannot show how far. Devices will learn more as they "
+        "run, but catch slow faults less well than with a model of a week or more."
     ]

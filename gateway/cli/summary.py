@@ -3,6 +3,8 @@
 from rich.console import Console
 from rich.table import Table
 
+from gateway.detect.adaptive.calibration import smallest_faults
+from gateway.engine.generations import baseline_of
 from gateway.model import Model
 from gateway.pca.projection import POORLY_EXPLAINED
 
@@ -21,15 +23,18 @@ def print_summary(model: Model) -> None:
     varies, kept = pca.sd > 0, pca.channel_explained
     table = Table(box=None, pad_edge=False)
     table.add_column("channel", overflow="fold")
-    for heading in ("mean", "sd", "explained", "reconstruction error", "smallest bias Q sees"):
+    for heading in ("mean", "sd", "explained", "reconstruction error", "smallest fault"):
         table.add_column(heading, justify="right", overflow="fold")
-    bias = pca.smallest_bias
+    bias = smallest_faults(baseline_of(model))
     for at, channel in enumerate(model.channels):
         explained = f"{kept[at]:.1%}" if varies[at] else "constant"
         numbers = (f"{column[at]:.3g}" for column in (pca.residual_sd, bias))
         table.add_row(channel, f"{pca.mean[at]:.5g}", f"{pca.sd[at]:.3g}", explained, *numbers)
     console.print(table, soft_wrap=False)
-    console.print("\nErrors (root mean square) and biases are in each channel's own units.")
+    console.print(
+        "\nErrors (root mean square) and faults are in each channel's own units. The smallest fault is the least "
+        "lasting bias that raises an alarm; one so small can take a while."
+    )
 
     if (typical := kept[varies].mean()) < POORLY_EXPLAINED:
         console.print(

@@ -8,17 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from gateway.detect import wording
-from gateway.detect.adaptive.baseline import Baseline
-from gateway.detect.adaptive.method import Adaptive
 from gateway.detect.alarms import Alarm, AlarmLog, Channel, Event
-from gateway.detect.findings import Finding, Kind, Method, Reason, Size, Statistic, Suspect
+from gateway.detect.findings import Finding, Kind, Reason, Size, Statistic, Suspect
 from gateway.detect.handover import Generation, Handover, at_rows
 from gateway.detect.running import Gate
-from gateway.detect.settings import DetectionSettings
 from gateway.detect.silence import Silence
 from gateway.detect.textbook import Textbook
 from gateway.detect.unjudged import Unjudged
-from gateway.pca.projection import Pca
 from gateway.records import Arrays, Bools, Ints, Readings, nest, part, rfc3339
 from gateway.units import units_of
 
@@ -32,12 +28,6 @@ class Change:
     row: int  # of the batch; -1 if no reading caused it
     device: int
     event: Event
-
-
-def method_for(ref: str, pca: Pca, baseline: Mapping[str, object] | None, settings: DetectionSettings) -> Method:
-    if settings.method == "textbook":
-        return Textbook(pca, theoretical=settings.limits == "jackson-mudholkar")
-    return Adaptive(Baseline.parse(baseline, len(pca.mean), ref), pca, settings.sensitivity)
 
 
 class Monitor:

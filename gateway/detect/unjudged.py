@@ -1,24 +1,32 @@
-"""The method for devices that have no model yet. They are `learning`, and can only be found silent."""
+"""The method for devices that have no model yet. They are `learning`, and only missing and stuck channels show."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from gateway.detect.adaptive.runs import Habits, Runs
 from gateway.detect.findings import Finding, Size
-from gateway.records import Arrays, Readings
+from gateway.records import Arrays, Readings, group_by_device
 
 
 class Unjudged:
     def __init__(self, width: int) -> None:
         """`width` is the number of channels; 0 while they are not known."""
-        self._width = width
+        self._runs = Runs(Habits(spacing=None, rows=0, longest=np.zeros(2 * width), rest=np.zeros((2, width))))
 
     def judge(self, readings: Readings) -> list[Finding]:
-        return []
+        self._runs.grow(len(readings.names))
+        groups = group_by_device(readings.device)
+        own = readings.take(groups.order)
+        findings, _ = self._runs.check(groups, own.values, own.held, np.ones(len(own)))
+        return sorted(findings, key=lambda finding: finding.row)
 
     def sizes(self, device: int) -> dict[str, Size]:
         return {}
 
     def align(self, device: int, active: Sequence[Finding]) -> None:
-        pass
+        self._runs.grow(device + 1)
+        self._runs.align(device, active)
 
     def learning(self, device: int) -> bool:
         return True
@@ -27,13 +35,16 @@ class Unjudged:
         return set()
 
     def relearn(self, device: int) -> None:
-        pass
+        self._runs.grow(device + 1)
+        self._runs.reset(device)
 
     def accept(self, device: int, channel: int) -> list[Finding]:
-        return []
+        self._runs.grow(device + 1)
+        return self._runs.accept(device, channel)
 
     def dump(self) -> Arrays:
-        return {}
+        return self._runs.dump()
 
     def load(self, arrays: Arrays) -> None:
-        pass
+        if arrays.keys() == self._runs.dump().keys():
+            self._runs.load(arrays)

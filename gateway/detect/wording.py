@@ -1,11 +1,13 @@
 """The sentence and the severity that go with each kind of alarm."""
 
+import math
+
 from gateway.detect.alarms import Channel, Event
 from gateway.detect.findings import Kind, Reason, Severity, Size
 
 SEVERITY: dict[Kind, Severity] = {
     "bias": "warning",
-    "spike": "warning",
+    "spike": "advisory",
     "stuck": "warning",
     "noise": "warning",
     "process": "critical",
@@ -20,17 +22,20 @@ SEVERITY: dict[Kind, Severity] = {
 # `first` is the most suspect channel, with its `observed` and `expected` values; `all` lists every one.
 _RAISED: dict[Kind, str] = {
     "bias": "{first} reads {observed} where the other channels imply {expected}",
-    "spike": "{first} leapt to {observed} for one reading, where the other channels imply {expected}",
-    "stuck": "{first} is stuck at {observed} while the other channels imply {expected}",
+    "spike": "{first} leapt to {observed} for a moment, where the other channels imply {expected}",
+    "stuck": "{first} is stuck at {observed}",
     "noise": "{first} has become noisy, and reads {observed} where the other channels imply {expected}",
     "process": "the channels no longer move together as they did, most of all {all}",
     "missing": "{first} has stopped giving values",
-    "novel": "running as it never has; learning",
-    "drift": "{all} drifted from the model in level or spread; {first} averages {observed}, not {expected}",
+    "novel": "it is running as it never has, so small faults can go unseen until that is learned",
+    "drift": "{first} stays far outside its range in training, and reads {observed} where that ended at {expected}",
     "residual": "Q is over its limit; {first} reads {observed} where the other channels imply {expected}",
     "distance": "T² is over its limit; {first} reads {observed} against a mean of {expected} in training",
 }
 _RAISED_TOGETHER: dict[Kind, str] = {
+    "bias": "{all} disagree, and either may be wrong; {first} reads {observed} where the others imply {expected}",
+    "noise": "{all} scatter against each other, and either may be noisy",
+    "spike": "{all} disagreed for a moment; {first} read {observed} where the others imply {expected}",
     "stuck": "{all} are repeating the same values",
     "missing": "{all} have stopped giving values",
 }
@@ -42,7 +47,8 @@ def raised(device: str, kind: Kind, channels: tuple[Channel, ...], worse: bool =
         return f"{device}: {_RAISED[kind]}."
     first = channels[0]
     sentence = _RAISED_TOGETHER.get(kind, _RAISED[kind]) if len(channels) > 1 else _RAISED[kind]
-    numbers = {"observed": _number(first.observed, first.unit), "expected": _number(first.expected, first.unit)}
+    digits = _digits(first.observed, first.expected)
+    numbers = {key: _number(getattr(first, key), digits, first.unit) for key in ("observed", "expected")}
     text = sentence.format(first=first.name, all=_listed(channels), **numbers)
     return f"{device}: {text}.{' It is getting worse.' if worse else ''}"
 
@@ -63,7 +69,9 @@ def silent(device: str, seconds: float) -> str:
 def cleared(event: Event, reason: Reason) -> str:
     if event.kind == "silent":
         return f"{event.device} is {'reporting again' if reason == 'recovered' else 'no longer watched'}."
-    whole = event.kind in ("process", "novel", "residual", "distance")
+    if event.kind == "novel":
+        return f"{event.device}: its way of running is familiar again, so it is fully monitored."
+    whole = event.kind in ("process", "residual", "distance")
     subject = event.device if whole else f"{event.device}: {_listed(event.channels)}"
     be, have = ("is", "has") if whole or len(event.channels) == 1 else ("are", "have")
     if reason == "rebaselined":
@@ -78,10 +86,18 @@ def _listed(channels: tuple[Channel, ...]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
-def _number(value: float | None, unit: str | None) -> str:
+def _digits(observed: float | None, expected: float | None) -> int:
+    """Enough to show two digits of the difference, however large the values are."""
+    if not (observed and expected) or observed == expected or not math.isfinite(observed - expected):
+        return 5
+    return min(max(math.floor(math.log10(abs(observed))) - math.floor(math.log10(abs(observed - expected))) + 2, 4), 17)
+
+
+def _number(value: float | None, digits: int, unit: str | None) -> str:
     if value is None or value != value:
         return "nothing"
-    return f"{value:.5g} {unit}" if unit else f"{value:.5g}"
+    text = f"{value:.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+    return f"{text} {unit}" if unit else text
 
 
 def _rough(value: float) -> str:

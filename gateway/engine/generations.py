@@ -1,12 +1,19 @@
 """From a model and the settings to the detection method and the running condition that they call for."""
 
 import json
+from datetime import datetime
 
+from gateway.detect.adaptive.baseline import Baseline
+from gateway.detect.adaptive.method import Adaptive
+from gateway.detect.adaptive.upgrade import upgraded
+from gateway.detect.findings import Method
 from gateway.detect.handover import Generation
-from gateway.detect.monitor import method_for
-from gateway.detect.running import Gate
+from gateway.detect.running import STOPS_SHOW, Gate
 from gateway.detect.settings import DetectionSettings
+from gateway.detect.textbook import Textbook
 from gateway.detect.unjudged import Unjudged
+from gateway.durations import parse_duration
+from gateway.errors import UserError
 from gateway.model import Model
 from gateway.provisional import is_provisional
 
@@ -15,7 +22,30 @@ def generation_for(model: Model, settings: DetectionSettings) -> Generation:
     label = json.dumps([model.stored().decode(), settings.model_dump_json()])
     if is_provisional(model):
         return Generation(label, Unjudged(len(model.channels)), None)
-    return Generation(label, method_for(model.ref, model.pca, model.baseline, settings), model.pca)
+    return Generation(label, _method_for(model, settings), model.pca)
+
+
+def _method_for(model: Model, settings: DetectionSettings) -> Method:
+    if settings.method == "textbook":
+        return Textbook(model.pca, theoretical=settings.limits == "jackson-mudholkar")
+    accept_after = parse_duration(settings.accept_after) if settings.accept_after else None
+    return Adaptive(baseline_of(model), settings.sensitivity, accept_after)
+
+
+def baseline_of(model: Model) -> Baseline:
+    stored, origin, period = model.baseline or {}, model.fitted_on, None
+    try:
+        if "format_version" in stored:
+            return Baseline.parse(stored)
+        if origin.start and origin.end:
+            seconds = (datetime.fromisoformat(origin.end) - datetime.fromisoformat(origin.start)).total_seconds()
+            period = seconds / max((origin.rows + origin.rows_set_aside) / origin.devices - 1, 1) or None
+        return upgraded(stored, period)
+    except (KeyError, TypeError, ValueError):
+        raise UserError(
+            f"{model.ref} has no usable baseline. Use the file that `fit` wrote (a published copy leaves it out), "
+            "fit again, or pass --method textbook."
+        ) from None
 
 
 def parse_label(label: str) -> tuple[Model, DetectionSettings]:
@@ -30,4 +60,6 @@ def running_condition(model: Model, settings: DetectionSettings) -> tuple[str | 
 
 
 def gate_for(model: Model, settings: DetectionSettings) -> Gate:
-    return Gate(*running_condition(model, settings), model.channels)
+    rule, settle = running_condition(model, settings)
+    witness = rule == model.fitted_on.running and (model.baseline or {}).get(STOPS_SHOW)
+    return Gate(rule, settle, model.channels, model.pca if witness else None)

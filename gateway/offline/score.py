@@ -13,7 +13,7 @@ import polars as pl
 from gateway.detect.alarms import Event
 from gateway.detect.monitor import Change, Condition
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.runtime import Runtime
+from gateway.engine.runtime import Outcome, Runtime
 from gateway.model import Model
 from gateway.records import Ints, Readings, grown
 from gateway.tables.progress import Progress
@@ -36,8 +36,8 @@ def score_table(
     if table.streams and not is_stream(out):
         with suppress(_OutOfOrderError), table_writer(out, [table.path]) as write:
             scorer = Scorer(model, settings, table.timed, units)
-            for readings, changes in _ahead(map(scorer.judge, _ahead(_while_in_order(table.chunks())))):
-                write(scorer.tabulate(readings, changes))
+            for outcome in _ahead(map(scorer.judge, _ahead(_while_in_order(table.chunks())))):
+                write(scorer.tabulate(outcome))
             return scorer
     with table_writer(out, [table.path]) as write:
         readings, scorer, parts = table.whole(), Scorer(model, settings, table.timed, units), []
@@ -78,9 +78,8 @@ class Scorer:
         self._engine, self._timed = Runtime(model, settings, units), timed
         self._alarms = _AlarmColumns()
         self.rows = 0
-        self.raised: list[Event] = []  # advisories aside
-        self.advised: list[Event] = []
-        self.over_limit = 0  # readings, by Q
+        self.events: list[Event] = []  # raises and clears, in the order of the readings that decided them
+        self.running = self.over_limit = 0  # readings of running machines, and those of them with Q over its limit
         self._devices = 0
 
     def unjudged(self) -> Counter[Condition]:
@@ -89,24 +88,22 @@ class Scorer:
         return Counter(each for each in conditions if each in ("learning", "stopped"))
 
     def score(self, readings: Readings) -> pl.DataFrame:
-        return self.tabulate(*self.judge(readings))
+        return self.tabulate(self.judge(readings))
 
-    def judge(self, readings: Readings) -> tuple[Readings, list[Change]]:
+    def judge(self, readings: Readings) -> Outcome:
         """The first half of `score`, and the slowest step for a single device, so it gets a thread to itself."""
-        changes = self._engine.process(readings).changes
+        outcome = self._engine.process(readings)
         self._engine.monitor.tick(0.0, 0)
-        return readings, changes
+        return outcome
 
-    def tabulate(self, readings: Readings, changes: list[Change]) -> pl.DataFrame:
+    def tabulate(self, outcome: Outcome) -> pl.DataFrame:
         """The second half. It shares nothing that changes with the first."""
+        readings, changes, projection, pca = outcome.readings, outcome.changes, outcome.projection, outcome.model.pca
         self.rows += len(readings)
         self._devices = max(self._devices, int(readings.device.max(initial=-1)) + 1)
-        for change in changes:
-            if change.event.state == "raised":
-                (self.advised if change.event.severity == "advisory" else self.raised).append(change.event)
-        pca = self._engine.model.pca
-        projection = pca.project(readings.values)
-        self.over_limit += int(np.count_nonzero(projection.q > pca.q_limit))
+        self.events += [change.event for change in changes]
+        self.running += int(np.count_nonzero(outcome.running))
+        self.over_limit += int(np.count_nonzero(projection.q[outcome.running] > pca.q_limit))
         count = len(readings)
         columns = {
             "time": time_column(readings.time) if self._timed else pl.repeat(None, count, dtype=TIME, eager=True),

@@ -59,15 +59,15 @@ def table_writer(path: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Wri
         draft.replace(target)
 
 
-def check_target(path: Path, inputs: Sequence[Path] = ()) -> None:
+def check_target(path: Path, inputs: Sequence[Path] = (), flag: str = "--out") -> None:
     if path.is_dir():
-        raise UserError(f"{path} is a folder. Give --out a file name, such as {path / 'out.csv'}.")
+        raise UserError(f"{path} is a folder. Give {flag} a file name, such as {path / 'out.csv'}.")
     if not path.parent.is_dir():
-        raise UserError(f"There is no folder {path.parent}. Create it, or give --out another place.")
+        raise UserError(f"There is no folder {path.parent}. Create it, or give {flag} another place.")
     if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
-        raise UserError(f"{path} is the input, and would be overwritten. Give --out another name.")
+        raise UserError(f"{path} is the input, and would be overwritten. Give {flag} another name.")
     if path.suffix.lower() in _UNWRITTEN:
-        raise UserError(f"Cannot write {path.suffix} files. End --out in .csv, .tsv, .jsonl or .parquet.")
+        raise UserError(f"Cannot write {path.suffix} files. End {flag} in .csv, .tsv, .jsonl or .parquet.")
 
 
 def text_writer(file: IO[bytes], suffix: str, header: bool = True) -> Write:

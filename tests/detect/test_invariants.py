@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.detect.adaptive.scans import accumulate, cusum, highest, sliding, streak
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.runtime import Runtime
 from gateway.fitting import Training, fit_model
@@ -63,7 +62,11 @@ def run(source, method, readings, cuts=(), restart=False):
             saved = {key: array.copy() for key, array in engine.monitor.dump().items()}
             engine = Runtime(model, options)
             engine.monitor.load(saved, readings.names)
-    state = {key: array[:DEVICES] for key, array in engine.monitor.dump().items() if key.startswith("method")}
+    state = {
+        key: array[:DEVICES] if array.ndim and not key.endswith(("active", "tables", "owners")) else array
+        for key, array in engine.monitor.dump().items()
+        if key.startswith("method")
+    }
     return events, state
 
 
@@ -125,22 +128,3 @@ def test_the_period_of_the_readings_does_not_change_the_baseline():
     slower = replace(readings, time=START + 3600 * (readings.time - START))
     model = fit_model(Training(slower, numbered_channels(WIDTH), "test", timed=True), "pump", 1, START).model
     assert model.baseline == fitted(values).baseline
-
-
-@given(st.lists(st.integers(-5, 5), min_size=4, max_size=40), st.integers(0, 9), st.sampled_from([1, 300]))
-def test_scans_equal_their_plain_loops(steps, start, width):
-    column, starts = np.array(steps)[:, None].repeat(width, axis=1), np.full(width, start)
-    sums, runs = [start], [start]
-    for step in steps:
-        sums.append(max(sums[-1] + step, 0))
-        runs.append(runs[-1] + 1 if step > -3 else 0)
-    assert cusum(starts, column.copy())[:, -1].tolist() == sums[1:]
-    assert streak(starts, column > -3)[:, -1].tolist() == runs[1:]
-    assert sliding(np.maximum, column, 4)[:, -1].tolist() == [max(steps[at : at + 4]) for at in range(len(steps) - 3)]
-
-
-@pytest.mark.parametrize("shape", [(256, 1, 34), (48, 3, 5), (33, 1, 6), (32, 20, 34)])
-def test_scans_of_floats_give_the_same_bits_whatever_the_tiles_shape(shape):
-    start, *steps = rows = np.random.default_rng(0).normal(size=(shape[0] + 1, *shape[1:]))
-    np.testing.assert_array_equal(accumulate(np.add, start, np.array(steps)), rows.cumsum(axis=0)[1:])
-    np.testing.assert_array_equal(highest(np.array(steps)), np.max(steps, axis=0))

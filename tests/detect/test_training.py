@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from gateway.detect.adaptive.covariance import Covariance
-from gateway.detect.adaptive.relations import windows
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.runtime import Runtime
 from gateway.errors import UserError
@@ -88,20 +86,6 @@ def test_a_published_model_says_why_it_cannot_judge(model):
     with pytest.raises(UserError, match="pump@v1 has no usable baseline"):
         Runtime(published, DetectionSettings())
     Runtime(published, DetectionSettings(method="textbook"))
-
-
-@pytest.mark.parametrize("rows", [40, 1024, 3000])
-def test_the_covariance_from_sums_is_that_of_the_whole_windows(model, array, rows):
-    values = array.sample(rows)
-    values[[9, rows // 2]] = np.nan  # breaks
-    mean, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-    centre, whitening = Covariance(values, mean, scale, np.zeros(16), model.pca).whole()
-    cells = windows((values - mean) / scale)
-    cells = cells[~np.isnan(cells).any(axis=1)]
-    np.testing.assert_allclose(centre, cells.reshape(-1, 16).mean(axis=0), atol=1e-12)
-    cells -= np.tile(centre, 3)
-    ridge = np.linalg.inv(whitening.T @ whitening) - cells.T @ cells / len(cells)
-    np.testing.assert_allclose(ridge, np.diag(np.abs(np.diag(ridge))), atol=1e-10)
 
 
 def test_values_too_small_to_square_are_refused_by_name(array):

@@ -1,1 +1,4 @@
-"""The default method: checks on each channel's residual, against limits that each device learns."""
+"""The default detection method. docs/detection.md explains it, and `method.py` joins its parts.
+
+readings ─► runs ─► blocks ─► expectation ─► charts ─► isolation ─► states ─► findings
+"""

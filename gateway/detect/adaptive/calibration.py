@@ -1,134 +1,232 @@
-"""Learning the starting baseline: the relations from all the rows, the limits from rows left out in turn."""
+"""Learning a baseline from training readings: the modes, then how the charts behave out of sample."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gateway.detect.adaptive.baseline import Baseline
-from gateway.detect.adaptive.checks import (
-    CHANGE_FREEDOM,
-    LEVEL_RATE,
-    NOISE_RATE,
-    Q_RATE,
-    SURPRISE_RATE,
-    Checks,
-    Measured,
-)
-from gateway.detect.adaptive.columns import Columns
-from gateway.detect.adaptive.covariance import Covariance
-from gateway.detect.adaptive.state import BLOCK, ONLY
+from gateway.detect.adaptive import tuning
+from gateway.detect.adaptive.baseline import Baseline, Spreads, most_modes, standardise
+from gateway.detect.adaptive.blocks import Pace
+from gateway.detect.adaptive.charts import CHARTS, LEVEL, Charts
+from gateway.detect.adaptive.expectation import lagged
+from gateway.detect.adaptive.mixture import FEATURES, Expected, Gaussians, Mixture
+from gateway.detect.adaptive.tiles import Singles
 from gateway.detect.adaptive.training import Stream
-from gateway.pca.projection import Pca
 from gateway.records import Bools, Floats
 
-_UNLIKE = 4.5  # standard deviations
-_WANDERING = 2.0  # times the level's spread under white noise
-_SEASONAL_NOISE = 2.75  # where levels wander, so does the variance
-# The lowest limits, in standard deviations. Together they give white noise about one false alarm in a
-# few million readings of 16 channels.
-_STEP_FLOOR, _SPIKE_FLOOR, _LEVEL_FLOOR, _NOISE_FLOOR, _SURPRISE_FLOOR, _Q_FLOOR = 5.0, 6.5, 5.4, 5.2, 6.4, 7.5
+_FOLDS = 4
+_ROUNDS = 3  # of k-means, of EM, and of estimating what is missing
+_SAMPLE = 4000  # rows that the modes are fitted on
+_TILE = 256
+_QUIETEST = 1e-3  # sd; the noise of a constant
+_STRETCHES = (1, 2, 4, 8, 16)  # of the lags
+_ONLY = np.zeros(1, np.int64)
 
 
-def learn_baseline(stream: Stream, pca: Pca) -> Baseline:
-    values, width = stream.values, len(pca.mean)
-    columns, ones = Columns(width), np.ones(width)
-    # Channel by channel, since these functions copy what they are given.
-    middle, spread = np.array([(np.nanmean(column), np.nanstd(column)) for column in values.T]).T
-    mean = np.where(pca.sd > 0, middle, pca.mean)
-    scale = np.where((pca.sd > 0) & (spread > 0), spread, pca.scale)
-    resolution = stream.resolution / scale
-    covariance = Covariance(values, mean, scale, resolution, pca)
-    centre, whitening = covariance.whole()
-    rows = int(np.count_nonzero(~np.isnan(values).all(axis=1)))
-    baseline = Baseline(
-        rows=rows,
-        steady=False,
-        fleet=stream.fleet,
-        unlike=False,
-        mean=mean + scale * centre,
-        scale=scale,
-        resolution=resolution,
-        whitening=whitening,
-        noise=ones,
-        jumpiness=ones,
-        typical=np.ones(2),
-        floor=columns.row(),
-        usual=columns.row(),
+@dataclass(frozen=True)
+class _Rows:
+    """Features (blocks, 3, channels), and what a fit needs beside them."""
+
+    features: Singles
+    ridge: Floats
+    modes: int
+
+    def fit(self, without: slice = slice(0)) -> Gaussians:
+        rows = np.delete(np.arange(len(self.features)), without)
+        rows = rows[2 * np.isnan(self.features[rows, 0]).sum(axis=1) <= self.features.shape[2]]
+        sample = self.features[rows[:: len(rows) // _SAMPLE + 1]]
+        filled = np.nan_to_num(sample)
+        if incomplete := np.isnan(sample).any():
+            for _ in range(_ROUNDS):
+                filled = np.nan_to_num(
+                    expect(self._gaussians(filled, np.zeros(len(sample), int)), sample).features[:, 0]
+                )
+        modes = self._gaussians(filled, _k_means(filled.reshape(len(filled), -1), self.modes))
+        for _ in range(_ROUNDS if self.modes > 1 else 0):
+            expected = expect(modes, sample)
+            modes = self._gaussians(
+                np.nan_to_num(expected.features[:, 0]) if incomplete else filled, expected.mode[:, 0]
+            )
+        return modes._replace(rows=modes.rows * len(rows) / len(sample))
+
+    def _gaussians(self, features: Singles, labels: np.ndarray) -> Gaussians:
+        weights = (labels[:, None] == np.unique(labels)).astype(float)
+        modes = Gaussians.of_rows(features.reshape(len(features), -1).astype(np.float64), weights)
+        return modes._replace(covariance=modes.shrunk(modes.pooled()).covariance + np.diag(self.ridge))
+
+
+def expect(modes: Gaussians, features: Singles) -> Expected:
+    """As a tile of one device."""
+    mixture, width = Mixture.of(modes), features.shape[2]
+    offsets, step = np.zeros((1, mixture.modes, width), np.float32), max(2**15 // width, 1)
+    tiles = (features[at : at + step, None] for at in range(0, len(features), step))
+    return _joined([mixture.expect(tile, offsets, np.isnan(tile[:, :, 0])) for tile in tiles])
+
+
+def learn_baseline(stream: Stream) -> Baseline:
+    mean, scale = np.nanmean(stream.values, axis=0), np.nanstd(stream.values, axis=0)
+    # A constant has no spread to divide by. A hundredth of its size keeps the baseline free of units.
+    scale = np.where(scale > 1e-14 * np.abs(mean), scale, np.where(mean == 0, 1.0, 0.01 * np.abs(mean)))
+    values, unlike = standardise(stream.values, mean, scale), False
+    if stream.device.any():
+        values, unlike = _without_offsets(stream, values)
+    lags = _choose_lags(stream, values)
+    rows = _rows(stream, values, lags)
+    modes, edges = rows.fit(), np.linspace(0, len(values), _FOLDS + 1).astype(int)
+    # The folds are contiguous, since neighbouring blocks are nearly copies of each other.
+    folds = map(slice, edges[:-1], edges[1:])
+    expected = _joined([expect(rows.fit(without=fold), rows.features[fold]) for fold in folds])
+    change = _changes(values, stream.gap)
+    spreads = _spreads(expected, values, change, modes, stream.grain / scale, stream.pace, stream.timed)
+    peaks = _peaks(spreads, expected, values, change, stream.share)
+    return Baseline(mean, scale, stream.pace, stream.habits, unlike, lags, rows.ridge, modes, spreads, peaks)
+
+
+def smallest_faults(baseline: Baseline) -> Floats:
+    """(channels,) in their own units, the lasting bias that takes a level chart over its limit wherever it stood."""
+    limits = Charts(baseline.spreads, baseline.peaks).limits[0]
+    smallest: Floats = baseline.scale * (limits[LEVEL] + baseline.peaks[LEVEL]).min(axis=0)
+    return smallest
+
+
+def _rows(stream: Stream, values: Singles, lags: Floats) -> _Rows:
+    start, size = np.zeros((1, FEATURES, values.shape[1]), np.float32), FEATURES * values.shape[1]
+    features = lagged(start, values[:, None], lags.astype(np.float32), stream.share[:, None], stream.gap[:, None])
+    # Relations estimated from few rows fit their noise, so noise is added: the more, the fewer rows there are.
+    # A value gets its own. An average gets all of its channel's changes, which mutes it unless the channel is smooth.
+    change = _changes(values, stream.gap)
+    own, whole = _change_model(change)[1] ** 2, _mean(change**2)
+    ridge = tuning.RIDGE + np.concatenate(
+        [own * tuning.LO + whole * (1 - tuning.LO), whole, whole]
+    ) / 2 * tuning.LAM * size / len(values)
+    modes = most_modes(size, min(len(values) // (tuning.ROWS_PER_FEATURE * size), tuning.MODES))
+    return _Rows(features[:, 0], ridge, modes)
+
+
+def _change_model(change: Singles) -> tuple[Floats, Floats]:
+    """The precision matrix of the changes, and the size of each channel's change that the others' do not imply."""
+    whole, width = change[~np.isnan(change).any(axis=1)], change.shape[1]
+    known = (whole if len(whole) > 2 * width else np.nan_to_num(change)).astype(np.float64)
+    covariance, share = known.T @ known / len(known), width / len(known)
+    own = covariance.diagonal()
+    for _ in range(_ROUNDS):
+        precision = np.linalg.inv(covariance + np.diag(max(share, tuning.CR) * own + _QUIETEST**2))
+        own = 1 / precision.diagonal() / max(1 - share, 0.25)  # as it would be out of sample
+    return precision, np.sqrt(own)
+
+
+def _choose_lags(stream: Stream, values: Singles) -> Floats:
+    """The shortest that predict the later half from the earlier nearly as well as any."""
+    choices = [np.array(tuning.LAGS, float) * each for each in _STRETCHES]
+    choices = choices[:1] + [lags for lags in choices[1:] if 2 * tuning.WINDOW * lags[1] < len(values)]
+    later, errors = slice(len(values) // 2, None), []
+    for lags in choices if len(choices) > 1 else ():
+        rows = replace(_rows(stream, values, lags), modes=1)
+        tested = rows.features[later]
+        residual = expect(rows.fit(without=later), tested[:: len(tested) // _SAMPLE + 1]).residual[:, 0]
+        errors.append(np.log(_mean(np.abs(residual)) + tuning.RIDGE).mean())
+    best: Floats = choices[int(np.argmax(np.array(errors) < min(errors) + 0.05)) if errors else 0]
+    return best
+
+
+def _without_offsets(stream: Stream, values: Singles) -> tuple[Singles, bool]:
+    """A fleet's values with each device's offsets taken off, and whether those matter."""
+    own = [np.flatnonzero(stream.device == device) for device in np.unique(stream.device)]
+    offsets, every = np.array([_mean(values[rows]) for rows in own]), np.ones(values.shape[1], bool)
+    # A device's mean also shows how long it spent in each mode, so the offsets are measured again within the modes.
+    for _ in range(2):
+        shifted = values.copy()
+        for rows, offset in zip(own, offsets, strict=True):
+            shifted[rows] -= offset
+        features = (fitted := _rows(stream, shifted, np.array(tuning.LAGS, float))).features
+        mixture = Mixture.of(modes := fitted.fit())
+        labels = expect(modes, features).mode[:, 0]
+        for rows, offset in zip(own, offsets, strict=True):
+            mode = int(np.bincount(labels[rows]).argmax())
+            deviation = _mean(features[rows[labels[rows] == mode]] - mixture.mean[0, mode])
+            offset += mixture.offset_of(mode, deviation, every)
+    unshifted = expect(modes, _rows(stream, values, np.array(tuning.LAGS, float)).features)
+    standard = unshifted.residual[:, 0] / unshifted.spread[:, 0]
+    unlike = any(
+        (np.abs(_mean(standard[rows])) > tuning.SIGMAS / np.sqrt(min(len(rows), tuning.SETTLED))).any() for rows in own
     )
-    # A fleet's components also span the differences between devices, which the folds know nothing of.
-    folds = [
-        (fold, middle, factor, pca if stream.fleet else plane) for fold, middle, factor, plane in covariance.folds()
-    ]
+    return shifted, unlike
 
-    def out_of_sample() -> Iterator[tuple[Measured, Bools]]:
-        for fold, centre, whitening, plane in folds:
-            yield from _measure(replace(baseline, mean=mean + scale * centre, whitening=whitening), plane, values[fold])
 
-    # The checks are relative to these spreads, which a first pass must find.
-    *squares, whole = np.split(_column_means(_spreads(*each) for each in out_of_sample()), width * np.arange(1, 4))
-    change, sudden, level = np.sqrt(squares)
-    jumpiness = np.fmax(sudden, covariance.least_noise)
-    # A channel that is never in two readings running has no changes to go by.
-    noise = np.maximum(np.where(np.isnan(change), jumpiness, change / 2**0.5), covariance.least_noise)
-    typical = np.maximum(whole, [1.0, pca.q_limit / 100])
-    white = noise * np.sqrt(LEVEL_RATE / (2 - LEVEL_RATE))
-    baseline = replace(baseline, noise=noise, jumpiness=jumpiness, typical=typical)
-
-    peaks = [each.statistics[~absent.all(axis=2)].max(axis=0, initial=0) for each, absent in out_of_sample()]
-    usual = np.max(peaks, axis=0)
-    usual[columns.runs] = stream.longest_runs
-    changing = 1 - np.mean(values[1:] == values[:-1], axis=0)
-    floor = columns.row(
-        # A channel that holds its value between updates does all of its changing in a few steps.
-        step=_STEP_FLOOR * noise / np.sqrt(np.maximum(changing, 0.05)),
-        spike=_SPIKE_FLOOR * jumpiness,
-        level=_LEVEL_FLOOR * white,
-        noise=_squares_limit(_NOISE_FLOOR, CHANGE_FREEDOM, NOISE_RATE, rows),
-        surprise=_squares_limit(_SURPRISE_FLOOR, int(np.count_nonzero(pca.sd)), SURPRISE_RATE, rows),
-        q=_squares_limit(_Q_FLOOR, covariance.freedom_of_q(), Q_RATE, rows),
+def _spreads(
+    expected: Expected, values: Singles, change: Singles, modes: Gaussians, grain: Floats, pace: Pace, timed: bool
+) -> Spreads:
+    predicted, width = _median(expected.spread[:, 0]), values.shape[1]
+    residual = expected.residual[:, 0] * np.minimum(predicted / expected.spread[:, 0], tuning.CAP) ** tuning.PW
+    precision, own = _change_model(change)
+    rms = np.sqrt(_mean(residual**2))
+    noise = np.sqrt(
+        np.maximum(_mean(np.diff(residual, axis=0)[~np.isnan(change[1:]).all(axis=1)] ** 2) / 2, _QUIETEST**2)
     )
-    steady = bool((level < _WANDERING * white).all())
-    if not steady:
-        floor[columns.noise] = np.maximum(floor[columns.noise], _SEASONAL_NOISE)
-    unlike = stream.fleet and _differ(stream, baseline, pca)
-    return replace(baseline, steady=steady, unlike=unlike, floor=floor, usual=usual)
+    wanders = bool((rms > tuning.WANDER * noise).any())
+    return Spreads(
+        blocks=len(values),
+        seconds=len(values) * (pace.step if timed else tuning.LONGEST_BLOCK),
+        averaged=pace.readings > 1,
+        predicted=predicted.astype(np.float64),
+        rms=rms,
+        noise=noise,
+        wanders=wanders,
+        change=own,
+        change_precision=precision,
+        trivial=tuning.TRIVIAL * np.sqrt(modes.pooled().diagonal()[:width]) / (1 if wanders else 2),
+        grain=grain,
+        span=np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)], np.float64),
+        surprise=float(_mean(expected.surprise)[0]),
+    )
 
 
-def _differ(stream: Stream, baseline: Baseline, pca: Pca) -> bool:
-    """Whether the devices' mean residuals lie further apart, on some channel, than noise would put them."""
-    offsets = stream.offsets / baseline.scale
-    residuals = Checks(baseline, pca).relations.offsets(offsets, np.zeros(offsets.shape, bool)) / baseline.noise
-    return bool((np.mean(residuals**2, axis=0) > _squares_limit(_UNLIKE, len(offsets), 1, baseline.rows)).any())
+def _peaks(spreads: Spreads, expected: Expected, values: Singles, change: Singles, share: Singles) -> Floats:
+    peaks, width = np.zeros((CHARTS, values.shape[1])), values.shape[1]
+    charts = Charts(spreads, peaks + 1e9)
+    for start in range(0, len(values), _TILE):
+        rows = slice(start, start + _TILE)
+        tile = Expected(*(getattr(expected, name)[rows] for name in Expected.__slots__))
+        aside = np.zeros((1, width), bool)
+        measured = charts.measure(_ONLY, tile, values[rows, None], change[rows, None], share[rows, None], aside)
+        peaks = np.fmax(peaks, np.fmax.reduce(np.abs(measured.statistics[:, 0]), axis=0))
+        charts.advance(_ONLY, measured, _ONLY + len(tile.mode), np.ones(peaks.shape, bool))
+        charts.review(_ONLY)
+    return peaks
 
 
-def _spreads(measured: Measured, absent: Bools) -> Floats:
-    """For each reading: the squares of the change, the sudden residual and the level, then the surprise and Q."""
-    sudden, level = np.where(absent, np.nan, measured.sudden), measured.averages[..., : absent.shape[2]]
-    rows = np.concatenate([measured.change**2, sudden**2, level**2, measured.averages[..., -2:]], axis=2)
-    return rows[~absent.all(axis=2)]
+def _k_means(rows: Singles, count: int) -> np.ndarray:
+    """Labels, by splitting the widest cluster along its first component each time. No seed is needed."""
+    labels, data = np.zeros(len(rows), int), rows.astype(np.float64)
+    for new in range(1, count):
+        clusters = Gaussians.of_rows(data, np.eye(new)[labels])
+        variances, axes = np.linalg.eigh(clusters.covariance)
+        widest = (clusters.rows * variances[:, -1]).argmax()
+        labels[(labels == widest) & ((data - clusters.mean[widest]) @ axes[widest, :, -1] > 0)] = new
+        for _ in range(_ROUNDS):
+            members = np.eye(new + 1)[labels]
+            centres = members.T @ data / np.maximum(members.sum(axis=0), 1)[:, None]
+            labels = ((centres**2).sum(axis=1) - 2 * data @ centres.T).argmin(axis=1)
+    return labels
 
 
-def _column_means(blocks: Iterator[Floats]) -> Floats:
-    """Of the values that are present; NaN where none is."""
-    sums, counts = np.sum([(np.nansum(rows, axis=0), (~np.isnan(rows)).sum(axis=0)) for rows in blocks], axis=0)
-    means: Floats = sums / np.where(counts, counts, np.nan)
-    return means
+def _changes(values: Singles, gap: Bools) -> Singles:
+    change: Singles = values - np.roll(values, 1, axis=0)
+    change[gap] = np.nan
+    return change
 
 
-def _squares_limit(deviations: float, freedom: float, rate: float, rows: int) -> float:
-    """A limit for a moving average of chi-squared over its estimated mean (Wilson and Hilferty 1931)."""
-    variance = 2 / (9 * freedom) * (rate / (2 - rate) + 1 / rows)
-    return float((1 - variance + deviations * np.sqrt(variance)) ** 3)
+def _mean(rows: Singles) -> Floats:
+    """Of each column's known values; 0 if it has none."""
+    mean: Floats = np.nansum(rows, axis=0, dtype=np.float64) / np.maximum((~np.isnan(rows)).sum(axis=0), 1)
+    return mean
 
 
-def _measure(baseline: Baseline, pca: Pca, values: Floats) -> Iterator[tuple[Measured, Bools]]:
-    """Runs the checks over a stream, with no limits and no learning. Yields each block with its missing values."""
-    checks = Checks(baseline, pca)
-    state = checks.new_device()
-    for start in range(0, len(values), BLOCK):
-        tile = values[start : start + BLOCK, None]
-        measured = checks.measure(state, ONLY, tile)
-        checks.advance(state, ONLY, tile, measured, np.array([len(tile)]))
-        checks.next_block(state, ONLY)
-        yield measured, np.isnan(tile)
+def _median(rows: Singles) -> Singles:
+    return np.array(
+        [np.median(known) if len(known := column[~np.isnan(column)]) else 1 for column in rows.T], np.float32
+    )
+
+
+def _joined(parts: list[Expected]) -> Expected:
+    return Expected(*(np.concatenate([getattr(part, name) for part in parts]) for name in Expected.__slots__))

@@ -1,64 +1,91 @@
-"""Cutting a batch into tiles: the next few readings of many devices, as (depth, devices) row numbers."""
+"""What lets numpy work on many devices at once: per-device arrays, and tiles.
+
+A tile is the next few blocks of many devices, as arrays that begin (depth, devices). It is measured as if nothing
+happened in it. Each device then takes its blocks up to the first at which something does, and the rest are measured
+again in the next tile. So no result depends on where a batch or a tile ends.
+"""
 
 from collections.abc import Callable
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gateway.detect.adaptive.state import State
-from gateway.records import SECOND, Bools, Ints, Readings
+from gateway.records import Arrays, Ints, grown
 
-_CELLS = 2**16  # in a tile; keeps its arrays in the processor's cache
-_DEPTH = 32  # rows; scans loop over them, so with enough devices a wide tile is quicker than a deep one
-_HISTORY_ROWS = 3  # what fetching a device's state costs, in rows
-_SPARE_ROWS = 256  # padding that costs less than another tile
-
-# Takes the devices, their rows and how many of those are real. Returns how many each device took, at least 1.
-Take = Callable[[Ints, Ints, Ints], Ints]
+Singles = NDArray[np.float32]
+_CELLS = 2**15  # in a tile, counting one for each channel; keeps its arrays in the processor's cache
+_DEPTHS = np.array([4, 32])  # devices on either side of these get separate tiles, so that little is padding
+_FETCH = 8  # what fetching a device's state costs, in blocks
 
 
-def after_gap(interval: Ints, before: Ints) -> Bools:
-    """Whether a reading came so long after the last, and so unusually, that the two say nothing of each other."""
-    return (interval > 60 * SECOND) & (interval > 3 * before) & (before > 0)
+class PerDevice:
+    """State in arrays indexed by device. A subclass sets them for one new device, then calls this initialiser."""
+
+    def __init__(self) -> None:
+        self._new: Arrays = {key: value.copy() for key, value in vars(self).items() if isinstance(value, np.ndarray)}
+        self._room = 1
+
+    def grow(self, devices: int) -> None:
+        if devices > self._room:
+            for key, new in self._new.items():
+                setattr(self, key, array := grown(getattr(self, key), devices, new[0]))
+            self._room = len(array)
+
+    def reset(self, device: int) -> None:
+        for key, new in self._new.items():
+            getattr(self, key)[device] = new[0]
+
+    def dump(self) -> Arrays:
+        return {key: getattr(self, key) for key in self._new}
+
+    def load(self, arrays: Arrays) -> None:
+        for key in self._new:
+            setattr(self, key, np.array(arrays[key]))
+        self._room = len(arrays[key])
 
 
-def work_off(readings: Readings, state: State, take: Take) -> None:
-    """Offers tiles until every reading is taken. None reaches past a gap, or past when its device is due."""
-    order = readings.device.argsort(kind="stable")
-    device, edge = readings.device[order], np.empty(len(order) + 1, bool)
-    edge[0], edge[1:-1], edge[-1] = True, device[1:] != device[:-1], True
-    (edges,) = edge.nonzero()
-    firsts, ends = edges[:-1], edges[1:]
-    gaps = _gaps(state, device[firsts], readings.time[order], firsts, ends)
-    width, cuts = readings.values.shape[1], []
-    if (len(order) + _HISTORY_ROWS * len(firsts)) * width >= _CELLS:
-        group = np.cumsum(np.minimum(ends - firsts, _DEPTH) + _HISTORY_ROWS) * width // _CELLS
-        cuts = (np.flatnonzero(np.diff(group)) + 1).tolist()
-
-    for low, high in pairwise([0, *cuts, len(firsts)]):
-        place, end = firsts[low:high], ends[low:high]
-        while len(place):
-            devices = device[place]
-            room = np.minimum(end - place, state.due[devices] - state.count[devices])
-            if len(gaps):
-                state.forget(devices[np.isin(place, gaps) & (state.tripped[devices] == 0)])
-                room = np.minimum(room, np.append(gaps, len(order))[np.searchsorted(gaps, place, "right")] - place)
-            most = min(2 * int(room.sum()) + _SPARE_ROWS, max(_CELLS // width, _DEPTH * len(devices)))
-            depth = min(int(room[room.argmax()]), most // len(devices))
-            room = np.minimum(room, depth)
-            # Any rows will do as padding, except repeats: those would make work for the check on stuck values.
-            place = place + take(devices, order.take(place + np.arange(depth)[:, None], mode="wrap"), room)
-            more = place < end
-            place, end = place[more], end[more]
+def blank(*shape: int, fill: Any = 0, kind: type = np.float32) -> NDArray[Any]:
+    """An array for one device."""
+    return np.full((1, *shape), fill, kind)
 
 
-def _gaps(state: State, devices: Ints, time: Ints, firsts: Ints, ends: Ints) -> Ints:
-    """The places in the sorted batch of the readings that follow a gap."""
-    earlier, before, lasts = np.empty_like(time), np.empty_like(time), ends - 1
-    earlier[1:] = time[:-1]
-    earlier[firsts] = np.where(state.count[devices], state.time[devices], time[firsts])
-    interval = np.abs(time - earlier)
-    before[1:] = interval[:-1]
-    before[firsts] = state.interval[devices]
-    state.time[devices], state.interval[devices] = time[lasts], interval[lasts]
-    return after_gap(interval, before).nonzero()[0]
+def work_off(device: Ints, width: int, room: Callable[[Ints], Ints], take: Callable[[Ints, Ints, Ints], Ints]) -> None:
+    """Offers tiles until every block is taken. `device` is each block's, and is sorted.
+
+    `room` says how many blocks each of some devices may be offered. `take` gets devices, their (depth, devices)
+    blocks and how many of those are not padding, and returns how many each took: one at least.
+    """
+    place = np.flatnonzero(np.diff(device, prepend=-1))
+    end = np.append(place[1:], len(device))
+    while len(place):
+        offered = np.minimum(end - place, room(device[place]))
+        depth_class = _DEPTHS.searchsorted(offered)
+        for each in set(depth_class.tolist()):
+            alike = np.flatnonzero(depth_class == each)
+            depth = min(int(offered[alike].max()), _CELLS // width)
+            size = max(_CELLS // width // (depth + _FETCH), _FETCH)
+            for start in range(0, len(alike), size):
+                some = alike[start : start + size]
+                real = np.minimum(offered[some], depth)
+                blocks = place[some] + np.minimum(np.arange(real.max())[:, None], real - 1)
+                place[some] += take(device[place[some]], blocks, real)
+        place, end = place[place < end], end[place < end]
+
+
+def moving_average(start: Singles, values: Singles, weights: Singles) -> Singles:
+    """Exponentially weighted, along the first axis. A NaN in `values` leaves the average as it is."""
+    absent = np.isnan(values)
+    if absent.any():
+        values, weights = np.where(absent, 0, values), np.where(absent, 0, weights)
+    averages: Singles = values * weights
+    for average, kept in zip(averages, np.broadcast_to(1 - weights, averages.shape), strict=True):
+        average += kept * start
+        start = average
+    return averages
+
+
+def at_depth(tile: NDArray[Any], depth: Ints) -> NDArray[Any]:
+    """One row of the tile for each device."""
+    rows: NDArray[Any] = tile[depth, np.arange(tile.shape[1])]
+    return rows

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from gateway.durations import DAY, span
 from gateway.errors import UserError
 from gateway.fitting import MIN_ROWS
 from gateway.model import Model
@@ -12,7 +13,7 @@ from gateway.offline.report.backtest import Backtest, backtest, spread
 from gateway.offline.report.later import later_rows
 from gateway.offline.report.trials import inject
 from gateway.offline.report.uplink import costs
-from gateway.offline.report.verdict import DAY, Point, alarm_rate, duration, figure, judge
+from gateway.offline.report.verdict import Point, alarm_rate, figure, judge
 from gateway.records import SECOND, Floats, rfc3339
 from gateway.settings import Settings
 from gateway.tables.progress import Progress
@@ -54,7 +55,7 @@ def make_report(table: Table, model: Model, settings: Settings) -> tuple[str, li
     )
     environment.filters |= {
         "figure": figure,
-        "duration": duration,
+        "duration": span,
         "size": _size,
         "median": np.median,
         "when": when,

@@ -5,13 +5,13 @@ from typing import Literal
 
 import numpy as np
 
+from gateway.durations import DAY, span
 from gateway.model import Model
 from gateway.offline.report.backtest import Backtest
 from gateway.offline.report.later import Later
 from gateway.offline.report.trials import Trials
 from gateway.pca.projection import POORLY_EXPLAINED, Pca
 
-DAY = 86_400
 Tone = Literal["good", "warn", "bad"]
 
 # Where a figure begins to call for care, and where it becomes bad.
@@ -40,7 +40,7 @@ def judge(model: Model, later: Later, test: Backtest, trials: Trials, timed: boo
     if later.doubt:
         points.insert(0, Point("warn", f"{later.doubt} Run the report on later data."))
     elif timed and test.watched < DAY * test.devices:
-        covered = duration(test.watched / test.devices)
+        covered = span(test.watched / test.devices)
         text = f"The data covers only {covered}, so it cannot show how the model copes with a day's changes."
         points.append(Point("warn", text))
     worst = max((point.tone for point in points), key=list(_HEADLINES).index)
@@ -51,12 +51,6 @@ def alarm_rate(test: Backtest, timed: bool) -> tuple[float, str]:
     if timed and test.watched:
         return len(test.alarms) * DAY / test.watched, "a day" + " for each device" * (test.devices > 1)
     return len(test.alarms) * 10_000 / len(test.readings), "per 10,000 readings"
-
-
-def duration(seconds: float) -> str:
-    units = [(DAY, "days"), (3600, "hours"), (60, "minutes")]
-    size, name = next(((size, name) for size, name in units if seconds >= 2 * size), (1, "seconds"))
-    return "1 second" if figure(seconds, 2) == "1" else f"{figure(seconds / size, 2)} {name}"
 
 
 def figure(value: float, digits: int = 3) -> str:

@@ -1,4 +1,4 @@
-"""Finding the spikes in training readings, so that they blunt neither the model nor the baseline."""
+"""Finding the spikes and wild values in training readings, so that they blunt neither the model nor the baseline."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from gateway.records import Bools, Floats, Ints, Readings
 
 _SPIKE = 6.0  # robust standard deviations
 _TAIL, _BEYOND_TAIL = 98, 2.5  # where jumps are a way of life, a spike is far beyond this percentile
+_WILD = 10.0  # times a channel's usual range, outside it: such as 65535 from a failed link, for however many rows
 _MOST = 0.05  # of the rows; more are no accident
 _SAMPLE = 20_000  # rows that set the scales
 _GROUPS = 8  # of channels, whose residuals are in memory at once
@@ -17,6 +18,7 @@ def spikes(readings: Readings, rows: Bools) -> Bools:
     values, order = readings.values, np.argsort(readings.device, kind="stable")
     order = order[rows[order]]
     found, whole, grain = np.zeros(len(order), bool), np.ones(len(order), bool), np.zeros(values.shape[1])
+    wild = found.copy()
     for channel in range(len(grain)):
         column = values[:, channel].take(order)
         present = ~np.isnan(column)
@@ -25,10 +27,11 @@ def spikes(readings: Readings, rows: Bools) -> Bools:
         changes = np.abs(np.diff(known))
         # A constant with a spike or two has no grain.
         grain[channel] = changes[changes > 0].min() if np.count_nonzero(changes) > 4 else 0
+        wild[present] |= _wild(known)
         found[present] |= _leaps(known, grain[channel])
 
     # A spike that is small beside a channel's own movement still stands out from the other channels.
-    whole &= ~found
+    whole &= ~(found | wild)
     calm = order[whole]
     varies, weights = _residual_weights(values[calm[:: len(order) // _SAMPLE + 1]])
     for some in np.array_split(np.arange(len(varies)), _GROUPS):
@@ -36,8 +39,17 @@ def spikes(readings: Readings, rows: Bools) -> Bools:
             found[whole] |= _leaps(residuals.take(calm), grain[channel])
 
     spiky = np.zeros(len(rows), bool)
-    spiky[order] = found if found.mean() <= _MOST else False
+    spiky[order] = wild | (found & (found.mean() <= _MOST))
     return spiky
+
+
+def _wild(series: Floats) -> Bools:
+    """A channel that nearly always has one value, such as a flag, has no range to go by."""
+    if not len(series):
+        return np.zeros(0, bool)
+    low, high = np.percentile(series[:: len(series) // _SAMPLE + 1], [100 - _TAIL, _TAIL], method="nearest")
+    wild: Bools = (np.abs(series - series.clip(low, high)) > _WILD * (high - low)) & (high > low)
+    return wild
 
 
 def _residual_weights(usual: Floats) -> tuple[Ints, Floats]:

@@ -1,0 +1,141 @@
+"""What each device's channels are expected to read: its moving averages, its offsets, and the modes that it knows.
+
+Devices share the model's mixture. One gets a copy of its own when it runs as it never has, and adds that to the copy.
+Familiar running is never learned, since that is how a slow fault would become normal.
+"""
+
+import numpy as np
+
+from gateway.detect.adaptive import tuning
+from gateway.detect.adaptive.baseline import Baseline
+from gateway.detect.adaptive.mixture import FARTHEST, FEATURES, Expected, Gaussians, Mixture
+from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, moving_average
+from gateway.records import Arrays, Bools, Ints
+
+MOST_MODES = tuning.MODES * 3 // 2
+
+
+def lagged(before: Singles, values: Singles, lags: Singles, pace: Singles, gap: Bools) -> Singles:
+    """The features (depth, devices, 3, channels) of a tile of blocks, given those of each device's block `before`."""
+    earlier = np.concatenate([before[None, :, 0], values[:-1]])
+    earlier = np.where(gap[..., None] | np.isnan(earlier), values, earlier)
+    earlier[np.abs(earlier - values) > FARTHEST] = np.nan  # a wild block would linger in the averages
+    weights = np.where(gap[..., None], 1, pace[..., None] / lags)  # after a gap they start afresh
+    averages = moving_average(before[:, 1:], earlier[:, :, None], weights[..., None])
+    return np.concatenate([values[:, :, None], averages], axis=2)
+
+
+class Expectation(PerDevice):
+    def __init__(self, baseline: Baseline) -> None:
+        width = len(baseline.mean)
+        self.count: Ints = blank(kind=np.int64)  # of blocks
+        self.before: Singles = blank(FEATURES, width)  # the last block's features
+        self.window: Singles = blank(tuning.WINDOW, FEATURES, width, fill=np.nan)  # a ring of them, indexed by count
+        self.offsets: Singles = blank(MOST_MODES, width)
+        self.visits: Ints = blank(MOST_MODES, width, fill=tuning.SETTLED, kind=np.int16)  # blocks behind each offset
+        self.mode: Ints = blank(kind=np.int64)  # of the last block
+        super().__init__()
+        self._baseline, self._shared, self._lags = (
+            baseline,
+            Mixture.of(baseline.modes),
+            baseline.lags.astype(np.float32),
+        )
+        self._own: dict[int, Mixture] = {}
+
+    def mixture(self, device: int) -> Mixture:
+        return self._own.get(device, self._shared)
+
+    def measure(
+        self, devices: Ints, values: Singles, pace: Singles, gap: Bools, aside: Bools
+    ) -> tuple[Singles, Expected]:
+        """The features of a tile of blocks, and what is expected of them. The state is left as it is."""
+        features = lagged(self.before[devices], values, self._lags, pace, gap)
+        mixture = Mixture.stack([self.mixture(each) for each in devices.tolist()]) if self._own else self._shared
+        return features, mixture.expect(features, self.offsets[devices, : mixture.modes], np.isnan(values) | aside)
+
+    def advance(self, devices: Ints, features: Singles, expected: Expected, taken: Ints) -> None:
+        depth = np.maximum(taken - np.arange(min(len(features), tuning.WINDOW), 0, -1)[:, None], 0)
+        self.window[devices, (self.count[devices] + depth) % tuning.WINDOW] = at_depth(expected.features, depth)
+        self.before[devices], self.mode[devices] = at_depth(features, taken - 1), at_depth(expected.mode, taken - 1)
+        self.count[devices] += taken
+
+    def recent(self, device: int, blocks: int = tuning.WINDOW) -> Singles:
+        """The features of the last blocks, oldest first."""
+        count = int(self.count[device])
+        features: Singles = self.window[device, np.arange(max(count - blocks, 0), count) % tuning.WINDOW]
+        return features
+
+    def replay(self, device: int, features: Singles, aside: Bools) -> Expected:
+        """What would be expected of some of a device's features with those channels aside, as a tile of one device."""
+        mixture, unknown = self.mixture(device), np.isnan(features[:, 0]) | aside
+        return mixture.expect(features[:, None], self.offsets[device, None, : mixture.modes], unknown[:, None])
+
+    def repair(self, device: int, channels: Bools) -> None:
+        """Takes some channels' past out of the window and the averages, so that a past fault leaves no trace."""
+        features, count = self.recent(device), int(self.count[device])
+        if len(features):
+            filled = self.replay(device, features, channels).features[:, 0]
+            self.window[device, np.arange(count - len(filled), count) % tuning.WINDOW] = filled
+            self.before[device][:, channels] = np.nan_to_num(filled[-1][:, channels])
+
+    def unsettle(self, device: int, channels: Bools) -> None:
+        """The offsets of these channels will be measured again, in each mode as the device comes to it."""
+        self.visits[device, : self.mixture(device).modes, channels] = 0
+        self.window[device][..., channels] = np.nan
+
+    def settle(self, device: int) -> None:
+        """Moves the offsets that are still being measured towards what the window shows."""
+        mixture, (features, modes) = self.mixture(device), self._complete_window(device)
+        offsets, visits = self.offsets[device], self.visits[device]
+        for mode in set(modes.tolist()):
+            if (open_channels := visits[mode] < tuning.SETTLED).any():
+                own = features[modes == mode]
+                deviation = own.mean(axis=0, dtype=np.float64) - mixture.mean[0, mode] - offsets[mode]
+                visits[mode, open_channels] += len(own)
+                offsets[mode] += (
+                    mixture.offset_of(mode, deviation, open_channels) * len(own) / np.maximum(visits[mode], 1)
+                )
+                np.copyto(offsets, offsets[mode], where=visits == 0)  # the best guess for modes not yet seen
+
+    def learn(self, device: int) -> None:
+        """Adds the window to the device's modes: as a new one if it is far from all and there is room."""
+        features, modes = self._complete_window(device)
+        if not len(features):
+            return
+        mixture, offsets = self.mixture(device), self.offsets[device]
+        known, rows = (
+            mixture.gaussians(),
+            (features - offsets[modes, None]).reshape(len(features), -1).astype(np.float64),
+        )
+        novelty = self.replay(device, features, np.zeros(features.shape[2], bool)).novelty[:, 0]
+        apart = mixture.modes < self._baseline.most_modes and np.median(novelty) > tuning.BLIND
+        new = Gaussians.of_rows(rows, np.ones((len(rows), 1)) if apart else np.eye(mixture.modes)[modes])
+        new = new._replace(covariance=new.covariance + np.diag(self._baseline.ridge))
+        if apart:
+            offsets[mixture.modes], self.visits[device, mixture.modes] = offsets[modes[-1]], tuning.SETTLED
+            known = Gaussians(*map(np.concatenate, zip(known, new.shrunk(known.pooled()), strict=True)))
+        self._own[device] = Mixture.of(known if apart else known.merged(new))
+
+    def reset(self, device: int) -> None:
+        super().reset(device)
+        self._own.pop(device, None)
+
+    def dump(self) -> Arrays:
+        own = sorted(self._own.items())
+        owners = np.array([device for device, mixture in own for _ in range(mixture.modes)], np.int64)
+        tables = np.concatenate([self._shared.table[0, :0], *(mixture.table[0] for _, mixture in own)])
+        return super().dump() | {"owners": owners, "tables": tables}
+
+    def load(self, arrays: Arrays) -> None:
+        super().load(arrays)
+        devices, starts = np.unique(arrays["owners"], return_index=True)
+        tables = zip(devices.tolist(), np.split(arrays["tables"], starts[1:]), strict=False)
+        self._own = {device: Mixture(table[None].copy(), self._shared.width) for device, table in tables}
+
+    def _complete_window(self, device: int) -> tuple[Singles, Ints]:
+        features = self.recent(device)
+        features = features[~np.isnan(features).any(axis=(1, 2))]
+        if len(features):  # a glitch is neither a mode nor an offset
+            distance = np.abs(features[:, 0] - np.median(features[:, 0], axis=0)).max(axis=1)
+            features = features[distance <= tuning.CLIP * max(float(np.median(distance)), 1)]
+        return features, self.replay(device, features, np.zeros(features.shape[2], bool)).mode[:, 0]

@@ -1,0 +1,163 @@
+"""After a chart has tripped: which channels are at fault, in what way, and by how much.
+
+The device's last blocks are judged again with suspects left out, one at a time (isolation by reconstruction: Dunia et
+al. 1996). If leaving out one or two makes the rest normal, those sensors are at fault. Otherwise the process is.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gateway.detect.adaptive import tuning
+from gateway.detect.adaptive.charts import BESIDE, JUMP, LEVEL, NOISE, RESIDUAL, SURPRISE, Charts
+from gateway.detect.adaptive.expectation import Expectation
+from gateway.detect.adaptive.mixture import FEATURES, Expected
+from gateway.detect.adaptive.states import Trip
+from gateway.detect.findings import Kind
+from gateway.records import Bools
+
+EXAMINED = 4  # blocks, from the one that tripped. A spike is over by then, and a bias is not.
+_MOST_SENSORS = 2  # that fail at once
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """Values are in standard deviations."""
+
+    kind: Kind
+    channels: list[int]  # the likeliest first, then any that cannot be told from it
+    observed: list[float]
+    expected: list[float]
+    origin: float = 0.0  # the first channel's residual before the fault, if that is known not to be zero
+    tolerance: float = 0.0  # the least distance from there at which a bias still shows
+    blocks: int = 1  # that it took to show
+
+
+class Examination:
+    def __init__(self, expectation: Expectation, charts: Charts, device: int, aside: Bools, trip: Trip) -> None:
+        self._expectation, self._charts, self._device, self._trip = expectation, charts, device, trip
+        self._limits, self._averages, self._aside = charts.limits[device], charts.averages[device], aside
+        self._features = expectation.recent(device)
+        self._first = self._last = self._without([])
+        self.suspects: list[int] = []  # the channels that made the last blocks surprising
+        while self._surprising() and len(self.suspects) < _MOST_SENSORS:
+            distance = np.nansum(self._last.others[-EXAMINED:, 0], axis=0)
+            self.suspects.append(int(np.where(self._mask(self.suspects) | aside, np.inf, distance).argmin()))
+            self._last = self._without(self.suspects)
+
+    def unlike(self) -> bool:
+        """Whether the device has been off in many channels from its very first blocks."""
+        if self._surprising():
+            return bool(self._last.surprise[0, 0] > self._limits[SURPRISE])
+        early = np.nan_to_num(self._charts.weighted(self._without(self.suspects or [self._blamed()])))[:-EXAMINED, 0]
+        usual = np.maximum(self._limits[RESIDUAL] / tuning.SIGMAS / np.sqrt(len(early) / 4 + 1e-9), self._limits[1] / 2)
+        return bool(np.count_nonzero(np.abs(early.sum(axis=0)) > len(early) * usual) > _MOST_SENSORS + 1)
+
+    def diagnoses(self) -> list[Diagnosis]:
+        """Empty if the trip has passed, or cannot be told yet; a chart that is still high then trips again."""
+        chart = self._trip.chart
+        if self._surprising():
+            return [self.process()] if self._averages[SURPRISE] > self._limits[SURPRISE] else []
+        found: list[Diagnosis | None]
+        if self.suspects or chart in (0, RESIDUAL):
+            found = [self._by_shape(channel) for channel in self.suspects or [self._blamed()]]
+        elif chart < LEVEL.stop:
+            found = [self._level(self._blamed())]
+        else:
+            found = (
+                [replace(self._describe("noise", self._noisiest(), slice(-1, None)), blocks=tuning.NS)]
+                if chart == NOISE
+                else []
+            )
+        return [each for each in found if each] or (self._jump() if chart == JUMP else [])
+
+    def process(self) -> Diagnosis:
+        residual = self._first.residual[-EXAMINED:, 0]
+        blame = np.nansum((residual / self._first.spread[-EXAMINED:, 0]) ** 2, axis=0) * ~self._aside
+        worst, observed = np.argsort(-blame, kind="stable")[: _MOST_SENSORS + 1].tolist(), self._features[-1, 0]
+        return Diagnosis("process", worst, observed[worst].tolist(), (observed - residual[-1])[worst].tolist())
+
+    def _surprising(self) -> bool:
+        return bool(np.nansum(self._last.surprise[-EXAMINED:]) > EXAMINED * self._limits[SURPRISE])
+
+    def _blamed(self) -> int:
+        """The channel whose residual is the least likely, over the time scale that tripped."""
+        chart = self._trip.chart
+        blocks = tuning.SCALES[chart] if chart < LEVEL.stop else EXAMINED
+        if blocks > tuning.WINDOW:
+            blame = self._averages[chart] / self._charts.predicted
+        else:
+            weights = (1 - 1 / blocks) ** np.arange(len(self._features))[::-1]
+            blame = weights @ np.nan_to_num(self._first.residual / self._first.spread)[:, 0]
+        return int(np.where(self._aside, -1, np.abs(np.nan_to_num(blame))).argmax())
+
+    def _by_shape(self, channel: int) -> Diagnosis | None:
+        residual = self._charts.weighted(self._last)[:, 0, channel]
+        recent, limits = residual[-EXAMINED:], self._limits[:, channel]
+        # The chart that tripped is the evidence, so the residual need only be beyond its healthy peak, and steady.
+        middle = np.median(recent[1:])
+        if abs(middle) > max(limits[0] / tuning.BS, tuning.SP * np.ptp(recent[1:])):
+            return self._bias(channel, EXAMINED - 1, float(limits[1]))
+        large = np.abs(residual[-2 * EXAMINED :]) > limits[RESIDUAL] / tuning.MARGIN
+        if (
+            large.sum() >= EXAMINED - 1
+            and np.nanmean(np.diff(residual[-EXAMINED:]) ** 2) > 2 * (limits[RESIDUAL] / tuning.MARGIN) ** 2
+        ):
+            return self._describe("noise", channel, slice(-1, None))
+        if large.sum() == 1 and not np.isnan(recent).any() and abs(recent[0]) > limits[RESIDUAL]:
+            return self._describe("spike", channel, slice(-len(recent), 1 - len(recent) or None))
+        return None
+
+    def _level(self, channel: int) -> Diagnosis | None:
+        """A bias, unless the channel has become so noisy that its mean says little."""
+        chart, scale = self._trip.chart, tuning.SCALES[self._trip.chart]
+        changes = np.nan_to_num(np.diff(self._charts.weighted(self._first)[-2 * EXAMINED - 1 :, 0, channel]))
+        error = np.sqrt(changes @ changes / (4 * EXAMINED) / (2 * scale - 1))
+        if abs(self._averages[chart, channel]) < tuning.SIGMAS / 2 * error:
+            return self._by_shape(channel)
+        return self._bias(channel, scale, float(self._limits[chart, channel]))
+
+    def _bias(self, channel: int, blocks: int, limit: float) -> Diagnosis:
+        found = self._describe("bias", channel, slice(-min(blocks, tuning.WINDOW), None))
+        size = abs(found.observed[0] - found.expected[0])
+        return Diagnosis("bias", found.channels, found.observed, found.expected, 0.0, min(size, limit) / 2, blocks)
+
+    def _jump(self) -> list[Diagnosis]:
+        """A bias, if the residual has stayed where it jumped to. It may be small beside the channel's wandering."""
+        channel, since = self._trip.channel, BESIDE + EXAMINED
+        residual = np.nan_to_num(self._last.residual[:, 0, channel])
+        jump = float(self._charts.changes[self._device, -since, channel])
+        origin, now = float(np.median(residual[-since - BESIDE : -since])), float(np.median(residual[-EXAMINED:]))
+        if abs(jump) < tuning.JM or (now - origin) / jump < tuning.JC:
+            return []
+        observed = float(self._features[1 - since, 0, channel])
+        return [Diagnosis("bias", [channel], [observed], [observed - jump], origin, abs(jump) / 2)]
+
+    def _noisiest(self) -> int:
+        return int((self._averages[NOISE] / self._limits[NOISE] * ~self._aside).argmax())
+
+    def _describe(self, kind: Kind, channel: int, blocks: slice) -> Diagnosis:
+        channels = [channel, *self._rivals(channel)]
+        residual = np.where(self._mask([channel]), self._last.residual, self._first.residual)[blocks, 0][:, channels]
+        observed, known = self._features[blocks, 0][:, channels], np.maximum((~np.isnan(residual)).sum(axis=0), 1)
+        expected = np.nansum(observed - residual, axis=0) / known
+        observed = np.nansum(observed + 0 * residual, axis=0) / known
+        return Diagnosis(kind, channels, observed.tolist(), expected.tolist())
+
+    def _rivals(self, channel: int) -> list[int]:
+        """The channel, if any, in which a fault would look the same: then only their disagreement is known."""
+        width, mode = len(self._aside), int(self._expectation.mode[self._device])
+        precision = self._expectation.mixture(self._device).precision[0, mode]
+        shift = precision.reshape(FEATURES, width, FEATURES, width).sum(axis=(0, 2), dtype=np.float64)
+        alike = shift[channel] ** 2 / (shift.diagonal() * shift[channel, channel])
+        distance = np.nansum(self._first.others[-EXAMINED:, 0], axis=0)
+        alike[self._aside | self._mask([channel, *self.suspects]) | (distance > 2 * distance[channel])] = 0
+        return [int(alike.argmax())] if alike.max() > tuning.ALIKE else []
+
+    def _without(self, channels: list[int]) -> Expected:
+        return self._expectation.replay(self._device, self._features, self._aside | self._mask(channels))
+
+    def _mask(self, channels: list[int]) -> Bools:
+        mask = np.zeros(len(self._aside), bool)
+        mask[channels] = True
+        return mask

@@ -1,0 +1,278 @@
+"""Each device's active alarms, and what follows from them: which charts are armed, and what the device may learn."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from gateway.detect.adaptive import tuning
+from gateway.detect.adaptive.baseline import Baseline
+from gateway.detect.adaptive.blocks import Blocks
+from gateway.detect.adaptive.charts import (
+    CHARTS,
+    JUMP,
+    LEVEL,
+    NOISE,
+    NOVELTY,
+    OUTSIDE,
+    RESIDUAL,
+    WHOLE,
+    Charts,
+    Measured,
+)
+from gateway.detect.adaptive.evidence import escalation, followed, raising, standing
+from gateway.detect.adaptive.expectation import Expectation
+from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination
+from gateway.detect.adaptive.mixture import Expected
+from gateway.detect.adaptive.states import ADVISORIES, Standing, Trip, Verdict
+from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
+from gateway.detect.findings import Finding, Kind, Reason, Size
+from gateway.records import Arrays, Bools, Floats, Ints
+
+_MOST_ASIDE = 3  # faulty sensors; with more, the process is blamed
+_KINDS: tuple[Kind, ...] = ("bias", "noise", "process", *ADVISORIES)
+_Saved = TypeAdapter(tuple[dict[int, list[Standing]], dict[int, Trip]])
+Verdicts = list[tuple[Standing, Verdict]]
+
+
+class Supervisor(PerDevice):
+    def __init__(
+        self, baseline: Baseline, expectation: Expectation, charts: Charts, accept_after: float | None
+    ) -> None:
+        width = len(baseline.mean)
+        self.aside: Bools = blank(width, kind=bool)  # faulty, so left out of what predicts the others
+        self.armed: Bools = blank(CHARTS, width, fill=True, kind=bool)  # the charts that can trip
+        self.healthy: Bools = blank(CHARTS, width, fill=True, kind=bool)  # those whose peaks may be learned
+        self.busy: Bools = blank(kind=bool)  # it is attended to at the end of every window
+        self.due: Ints = blank(kind=np.int64)  # the count of blocks at which a trip is examined; 0 without one
+        self.tripping: Floats = blank(width, kind=np.float64)  # the values of the block that tripped
+        self.trial: Ints = blank(width, kind=np.int64)  # windows until a channel is judged again, after a change
+        self.new: Bools = blank(fill=baseline.unlike, kind=bool)  # its offsets are still to be measured
+        super().__init__()
+        self._baseline, self._expectation, self._charts = baseline, expectation, charts
+        self._accept_after, self._channels = accept_after or math.inf, np.arange(width)
+        self._active: dict[int, list[Standing]] = {}
+        self._trips: dict[int, Trip] = {}
+        self.changed: set[int] = set()
+
+    def learning(self, device: int) -> bool:
+        return self._has(device, "novel") or bool(self.new[device] or self.trial[device].all())
+
+    def sizes(self, device: int) -> dict[str, Size]:
+        sizes = {}
+        for alarm in self._active.get(device, ()):
+            if alarm.kind == "bias":
+                scale, rate = float(self._baseline.scale[alarm.channels[0]]), alarm.trend.per_day()
+                sizes[alarm.slot] = sizes[alarm.worse_slot] = Size(alarm.size * scale, rate and rate * scale)
+        return sizes
+
+    def greet(self, devices: Ints) -> None:
+        for device in devices[self.new[devices]].tolist():
+            self.relearn(device)
+
+    def follow(
+        self, devices: Ints, tile: Blocks, expected: Expected, measured: Measured, taken: Ints
+    ) -> dict[int, Verdicts]:
+        """Steps the active alarms through a tile. Where one changes, `taken` is cut short and the change returned."""
+        verdicts: dict[int, Verdicts] = {}
+        for place, device in enumerate(devices.tolist() if self._active else ()):
+            if not (alarms := self._active.get(device)):
+                continue
+            own, alike = (slice(int(taken[place])), place), self._expectation.mixture(device).alike
+            courses = [
+                (alarm, followed(alarm, expected, measured)[own].tolist(), self._accepted_after(device, alarm))
+                for alarm in alarms
+            ]
+            blocks = zip(expected.mode[own].tolist(), tile.seconds[own].tolist(), strict=True)
+            for at, (mode, seconds) in enumerate(blocks):
+                for alarm, values, longest in courses:
+                    verdict = alarm.step(values[at], mode, alike[mode], seconds)
+                    if verdict := verdict or ("accepted" if alarm.seconds >= longest else None):
+                        verdicts.setdefault(place, []).append((alarm, verdict))
+                    if alarm.take_news():
+                        self.changed.add(device)
+                if place in verdicts:
+                    taken[place] = at + 1
+                    break
+        return verdicts
+
+    def attend(self, device: int, verdicts: Verdicts, statistics: Singles, values: Floats) -> list[Finding]:
+        """Does what is due after a device's last block, given its charts and values. The findings have no row yet."""
+        count = int(self._expectation.count[device])
+        findings = [each for alarm, verdict in verdicts for each in self._change(device, alarm, verdict, values)]
+        if not findings:
+            findings += self._note_trips(device, statistics, values)
+        if count == self.due[device]:
+            findings += self._examine(device, values)
+        if count % tuning.WINDOW == 0:
+            self._end_window(device)
+        self._arm(device)
+        return findings
+
+    def relearn(self, device: int) -> None:
+        offsets, self.new[device] = not self._has(device, "process"), False
+        self._active.pop(device, None)
+        self._take_as_normal(device, self._channels >= 0, offsets)
+
+    def accept(self, device: int, channel: int) -> list[Finding]:
+        alarms = [each for each in self._active.get(device, ()) if each.kind not in ("process", "novel")]
+        ends = [end for each in alarms if channel in each.channels for end in self._close(device, each, "rebaselined")]
+        self._take_as_normal(device, self._channels == channel, offsets=True)
+        return ends
+
+    def align(self, device: int, active: Sequence[Finding]) -> None:
+        known, slots = {alarm.slot: alarm for alarm in self._active.pop(device, ())}, {each.slot for each in active}
+        for each in active:
+            if each.kind in _KINDS and not each.worse:
+                alarm = known.get(each.slot) or self._adopted(device, each)
+                alarm.worse = alarm.worse_slot in slots
+                self._active.setdefault(device, []).append(alarm)
+        self._arm(device)
+
+    def take_offsets(self, offsets: Floats) -> None:
+        """For the first devices, in place of measuring them."""
+        self._expectation.offsets[: len(offsets)], self.new[: len(offsets)] = offsets[:, None], False
+
+    def dump(self) -> Arrays:
+        saved = dict(sorted(self._active.items())), dict(sorted(self._trips.items()))
+        return super().dump() | {"active": np.frombuffer(_Saved.dump_json(saved), np.uint8)}
+
+    def load(self, arrays: Arrays) -> None:
+        super().load(arrays)
+        self._active, self._trips = _Saved.validate_json(arrays["active"].tobytes())
+
+    def _has(self, device: int, kind: Kind) -> bool:
+        return any(alarm.kind == kind for alarm in self._active.get(device, ()))
+
+    def _accepted_after(self, device: int, alarm: Standing) -> float:
+        """Seconds. After a short history, a change of the whole machine is most likely a mode that it missed."""
+        if alarm.kind == "process" and self._charts.younger(device, tuning.YOUNG):
+            return min(self._accept_after, tuning.NEW_MODE_AFTER)
+        return math.inf if alarm.kind in ADVISORIES else self._accept_after
+
+    def _change(self, device: int, alarm: Standing, verdict: Verdict, values: Floats) -> list[Finding]:
+        if verdict == "worse":
+            alarm.worse = True
+            return [escalation(self._baseline, alarm, values)]
+        findings = self._close(device, alarm, "recovered" if verdict == "recovered" else "rebaselined")
+        if alarm.kind in ("drift", "novel"):
+            return findings
+        if alarm.trip and self._charts.younger(device, tuning.YOUNG):
+            self._charts.allow(device, alarm.trip)
+        own = (self._channels == alarm.channels[0]) | (alarm.kind == "process")
+        if verdict == "accepted":
+            self._take_as_normal(device, own, offsets=alarm.kind == "bias")
+        elif alarm.kind != "spike":
+            self._expectation.repair(device, own & self.aside[device])
+            self._charts.restart(device, own | np.isin(self._channels, alarm.channels))
+        return findings
+
+    def _note_trips(self, device: int, statistics: Singles, values: Floats) -> Iterator[Finding]:
+        """An advisory is raised at once. Of the other charts, the one furthest over its limit is examined."""
+        limits = self._charts.limits[device]
+        over = np.where((np.abs(statistics) > limits) & self.armed[device], np.abs(statistics) / limits, 0)
+
+        def trip(chart: int, channel: int) -> Trip:
+            return Trip(chart, channel, float(statistics[chart, channel]), float(limits[chart, channel]))
+
+        if over[NOVELTY]:
+            yield from self._open(device, Diagnosis("novel", [], [], []), trip(*NOVELTY), values)
+        for channel in np.flatnonzero(over[OUTSIDE]).tolist():
+            edge = self._baseline.spreads.span[int(statistics[OUTSIDE, channel] > 0), channel]
+            found = Diagnosis("drift", [channel], [float(self._expectation.before[device, 0, channel])], [float(edge)])
+            yield from self._open(device, found, trip(OUTSIDE, channel), values)
+        over[NOVELTY] = over[OUTSIDE] = 0
+        if over.any():
+            self._trips[device] = trip(*divmod(int(over.argmax()), over.shape[1]))
+            # What trips a quick chart may be a spike, or the start of anything. A slow one has seen enough already.
+            wait = EXAMINED - 1 if over[0].any() or over[WHOLE:].any() else 0
+            self.due[device], self.tripping[device] = self._expectation.count[device] + wait, values
+
+    def _examine(self, device: int, values: Floats) -> Iterator[Finding]:
+        trip, self.due[device] = self._trips.pop(device), 0
+        examination = Examination(self._expectation, self._charts, device, self.aside[device], trip)
+        if self._expectation.count[device] <= tuning.WINDOW and examination.unlike():
+            self._take_as_normal(device, self._channels >= 0, offsets=True)
+            return
+        found = examination.diagnoses()
+        if self.aside[device].sum() + sum(each.kind in ("bias", "noise") for each in found) > _MOST_ASIDE:
+            found = [examination.process()] if examination.suspects else found[:1]
+        for each in found:
+            yield from self._open(device, each, trip, self.tripping[device] if each.kind == "spike" else values)
+            if each.kind == "spike":
+                self._expectation.repair(device, self._channels == each.channels[0])
+            if each.kind != "process":  # the other channels' charts have felt it too; a spike moves only quick ones
+                self._charts.restart(device, self._channels >= 0, slice(2 if each.kind == "spike" else OUTSIDE))
+
+    def _end_window(self, device: int) -> None:
+        expectation, charts, trial = self._expectation, self._charts, self.trial[device]
+        visits = expectation.visits[device, expectation.mode[device]].min()
+        novel = charts.averages[device, *NOVELTY] > tuning.NOVEL
+        if not (self._has(device, "process") or self.due[device]):
+            if visits < tuning.SETTLED:
+                expectation.settle(device)
+            if novel and visits >= tuning.WINDOW // 2:
+                expectation.learn(device)
+        if trial.any():
+            charts.adopt(device, trial == 1)
+            charts.restart(device, trial > 1)
+            trial -= trial > 0
+            self.changed.add(device)
+        self.busy[device] = bool(novel or trial.any() or visits < tuning.SETTLED)
+
+    def _take_as_normal(self, device: int, channels: Bools, offsets: bool) -> None:
+        """With `offsets`, as a shift of those sensors in every mode; otherwise as a further way of running."""
+        if offsets:
+            self._expectation.unsettle(device, channels)
+        else:
+            self._expectation.learn(device)
+        self._charts.restart(device, channels, slice(WHOLE))
+        self._charts.distrust(device)
+        self._trips.pop(device, None)
+        self.trial[device, channels], self.busy[device], self.due[device] = tuning.TRIAL, True, 0
+        self.changed.add(device)
+        self._arm(device)
+
+    def _open(self, device: int, found: Diagnosis, trip: Trip, values: Floats) -> Iterator[Finding]:
+        alarm = standing(found, self._charts, device)
+        alarm.trip, alarm.shown = trip, {int(self._expectation.mode[device]): 1}
+        if all(each.slot != alarm.slot for each in self._active.get(device, ())):
+            self._active.setdefault(device, []).append(alarm)
+            if found.kind not in ADVISORIES:
+                self._charts.distrust(device)
+            yield raising(self._baseline, self._charts, alarm.slot, found, trip, values)
+
+    def _adopted(self, device: int, finding: Finding) -> Standing:
+        """An alarm that another detector raised. Its event says how large the fault was."""
+        channel = int(finding.slot.split(":")[1])
+        limit = float(self._charts.limits[device, 1, channel])
+        size = sum(each.observed - each.expected for each in finding.suspects[:1]) / self._baseline.scale[channel]
+        size = float(np.nan_to_num(size)) or limit
+        found = Diagnosis(finding.kind, [channel], [size], [0.0], 0.0, min(abs(size), limit) / 2, tuning.WINDOW)
+        return standing(found, self._charts, device)
+
+    def _close(self, device: int, alarm: Standing, reason: Reason) -> list[Finding]:
+        self._active[device].remove(alarm)
+        if not self._active[device]:
+            del self._active[device]
+        return [Finding(-1, slot, alarm.kind, ended=reason) for slot in [alarm.slot] + [alarm.worse_slot] * alarm.worse]
+
+    def _arm(self, device: int) -> None:
+        armed, healthy, aside = self.armed[device], self.healthy[device], self.aside[device]
+        armed[:], healthy[:], aside[:] = self.trial[device] == 0, True, False
+        armed[WHOLE] = not self.trial[device].any()
+        for alarm in self._active.get(device, ()):
+            first = alarm.channels[0]
+            if alarm.kind in ("bias", "noise"):
+                aside[first], healthy[LEVEL, first], healthy[NOISE:] = True, False, False
+                armed[:WHOLE, alarm.channels] = armed[RESIDUAL:, alarm.channels] = False
+            elif alarm.kind == "process":
+                armed[:OUTSIDE] = armed[WHOLE:] = healthy[:] = False
+            elif alarm.kind != "spike":
+                armed[NOVELTY if alarm.kind == "novel" else (OUTSIDE, first)] = False
+        if aside.sum() >= _MOST_ASIDE:
+            armed[:OUTSIDE] = armed[RESIDUAL:] = False
+        if self.due[device]:  # a jump shows for one block only, so it must not be missed meanwhile
+            armed[:JUMP] = False
+            armed[JUMP] &= self._trips[device].chart != JUMP
