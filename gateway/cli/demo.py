@@ -17,5 +17,5 @@ def command(
         Settings.model_fields["http"].default
     ),
 ) -> None:
-    """Run a broker, simulated sensors with faults, and the real gateway."""
+    """Run a broker, simulated pumps with slow faults, and the real gateway."""
     play(duration, http, stop_on_signals())

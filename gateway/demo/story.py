@@ -5,6 +5,7 @@ import logging
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,35 +13,38 @@ from rich.console import Console
 
 from gateway.clock import wall_time
 from gateway.demo.broker import embedded_broker
+from gateway.durations import DAY, HOUR, MINUTE
 from gateway.fitting import Training, fit_model
 from gateway.live.serve import Gateway
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link
-from gateway.offline.simulate import SimulatedFleet, array_sampler, json_payloads, publish
-from gateway.offline.synthetic import FaultKind, SensorArray, SensorFault
-from gateway.records import numbered_channels
+from gateway.offline.pump import CHANNELS, FIRST_TIME, UNITS, Pumps, SlowFault, SlowFaultKind
+from gateway.offline.simulate import SimulatedFleet, json_payloads, publish
 from gateway.settings import Settings
 from gateway.store.registry import Registry
 from gateway.wire import topics
 from gateway.wire.messages import Messages
 
-_DEVICES, _RATE = 4, 20  # readings a second from each
-_CHANNELS = numbered_channels(16)
-_FIRST_AT, _LASTS, _EVERY = 4, 6, 16  # seconds
-_SCRIPT: list[tuple[FaultKind, int, str]] = [
-    ("bias", 4, "now reads 3.0 too high"),
-    ("stuck", 10, "is now stuck"),
-    ("noise", 1, "is now noisy"),
-    ("dropout", 7, "now sends no value"),
+_PUMPS, _SEED = 3, 1
+# In seconds of simulated time.
+_PERIOD, _HISTORY = MINUTE, 14 * DAY
+_FIRST_AT, _LASTS, _EVERY = 6 * HOUR, 36 * HOUR, 60 * HOUR
+_SPEED_UP = 2 * HOUR  # pass in each real second
+# Each fault, its growth in a day, and what to say of it. They are faster than real ones, so that nobody waits long.
+_SCRIPT: list[tuple[SlowFaultKind, float, str]] = [
+    ("bearing", 6, "the inboard bearing of {pump} begins to warm, by {growth} °C a day at full speed"),
+    ("transmitter", 0.2, "the discharge transmitter of {pump} begins to drift, by {growth} bar a day"),
+    ("wear", 4, "the impeller of {pump} begins to wear, and loses {growth}% of its head a day"),
 ]
 
 
 def play(duration: float | None, http: str, stop: threading.Event) -> None:
     logging.getLogger("gateway").setLevel(logging.ERROR)  # the commentary shows the alarms, as a subscriber gets them
-    array, now = SensorArray(), wall_time()
-    history = SimulatedFleet(array_sampler(array, 1), 1, 1 / _RATE, now, [], seed=1).next(2000)
-    model = fit_model(Training(history, _CHANNELS, "simulated history", timed=True), "demo", 1, now).model
+    faults: list[SlowFault] = []  # the commentary adds to them as time passes
+    fleet = SimulatedFleet(Pumps(_PUMPS, _PERIOD, _SEED, faults).sample, _PUMPS, _PERIOD, FIRST_TIME, [], _SEED)
+    history = fleet.next(_PUMPS * _HISTORY // _PERIOD)
+    model = fit_model(Training(history, CHANNELS, "simulated history", timed=True), "demo", 1, wall_time()).model
     with embedded_broker() as url, TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
         # Built without the environment, so that a real gateway's settings cannot point the demo at a real broker.
         settings = Settings.model_construct(
@@ -51,6 +55,7 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
             models=Path(folder),
             http=http,
             flush=2,
+            unit=UNITS,
         )
         Registry(settings.models).add(model)
         gateway = Gateway(settings)
@@ -59,8 +64,6 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
             while not (gateway.health.ready or serving.done() or stop.wait(0.02)):
                 pass
             if gateway.health.ready:
-                faults: list[SensorFault] = []
-                fleet = SimulatedFleet(array_sampler(array, 2), _DEVICES, 1 / _RATE, wall_time(), faults, seed=2)
                 commentary = _Commentary(gateway, fleet, faults, url)
                 alarms = topics.prefix(settings.id) + "alarms/#"
                 link = Link(Endpoint.of(settings), Session("demo-devices", persistent=False), [alarms])
@@ -69,7 +72,10 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
                     commentary.follow(messages)
                     return not (stop.is_set() or serving.done())
 
-                publish(fleet, link, settings.topic, json_payloads, (duration or math.inf) * fleet.rate, carry_on)
+                total = (duration or math.inf) * _SPEED_UP * fleet.rate
+                publish(
+                    fleet, link, settings.topic, partial(json_payloads, channels=CHANNELS), total, carry_on, _SPEED_UP
+                )
         finally:
             stop.set()
         serving.result()
@@ -78,13 +84,15 @@ def play(duration: float | None, http: str, stop: threading.Event) -> None:
 
 
 class _Commentary:
-    def __init__(self, gateway: Gateway, fleet: SimulatedFleet, faults: list[SensorFault], broker: str) -> None:
+    def __init__(self, gateway: Gateway, fleet: SimulatedFleet, faults: list[SlowFault], broker: str) -> None:
         self._stats, self._fleet, self._faults = gateway.stats, fleet, faults
         self._console = Console(markup=False, highlight=False, soft_wrap=True)
         self._round = 0
         self._console.print(
-            f"{_DEVICES} simulated devices send {len(_CHANNELS)} channels {_RATE} times a second; the gateway forwards "
-            f"3 scores.\nBroker     {broker} (MQTT 3.1.1)\nLive page  {gateway.url}/\nCtrl-C stops the demo.\n"
+            f"{_PUMPS} simulated pumps start, stop and change speed. Each sends {len(CHANNELS)} channels a minute, and "
+            f"{_SPEED_UP // HOUR} hours pass in a second.\n"
+            f"The gateway has a model of their last {_HISTORY // DAY} days.\n"
+            f"Broker     {broker} (MQTT 3.1.1)\nLive page  {gateway.url}/\nCtrl-C stops the demo.\n"
         )
 
     def follow(self, messages: Messages) -> None:
@@ -105,19 +113,24 @@ class _Commentary:
             "cyan",
         )
 
+    @property
+    def _elapsed(self) -> float:
+        """Simulated seconds since the history ended."""
+        return self._fleet.made / self._fleet.rate - _HISTORY
+
     def _direct(self) -> None:
-        step = self._fleet.made // _DEVICES
-        kind, channel, text = _SCRIPT[self._round % len(_SCRIPT)]
-        device = self._round % _DEVICES
-        subject = f"{_CHANNELS[channel]} of {self._fleet.names[device]}"
-        begin = (_FIRST_AT + self._round * _EVERY) * _RATE
-        if not self._faults and step >= begin:
-            self._faults.append(SensorFault(kind, channel, start=0, device=device))
-            self._say(f"Injecting a fault: {subject} {text}.", "yellow")
-        elif self._faults and step >= begin + _LASTS * _RATE:
+        """Starts and mends the script's faults, on each pump in turn."""
+        kind, growth, text = _SCRIPT[self._round % len(_SCRIPT)]
+        device, begin = self._round % _PUMPS, _FIRST_AT + self._round * _EVERY
+        pump = self._fleet.names[device]
+        if not self._faults and self._elapsed >= begin:
+            self._faults.append(SlowFault(kind, _HISTORY + begin, _LASTS, growth, device))
+            self._say(f"Injecting a fault: {text.format(pump=pump, growth=growth)}.", "yellow")
+        elif self._faults and self._elapsed >= begin + _LASTS:
             self._faults.clear()
             self._round += 1
-            self._say(f"Mending {subject}.", "yellow")
+            self._say(f"Mending {pump}.", "yellow")
 
     def _say(self, text: str, style: str) -> None:
-        self._console.print(f"{self._fleet.made / self._fleet.rate:5.1f} s  {text}", style=style)
+        days, minutes = divmod(int(self._elapsed // MINUTE), DAY // MINUTE)
+        self._console.print(f"Day {days + 1} {minutes // 60:02}:{minutes % 60:02}  {text}", style=style)

@@ -58,11 +58,12 @@ def publish(
     carry_on: Callable[[Messages], bool],
     speed_up: float = 1,
 ) -> None:
-    """Publishes `total` readings at QoS 1, `speed_up` times as fast as they are dated.
+    """Publishes `total` more readings at QoS 1, `speed_up` times as fast as they are dated.
 
     `carry_on` sees what the link receives, and can end it.
     """
-    rate = fleet.rate * speed_up
+    rate, before = fleet.rate * speed_up, fleet.made
+    total += before
     while not link.ready and carry_on(link.step()):
         if link.problem:
             raise UserError(link.problem)
@@ -72,7 +73,7 @@ def publish(
         connection = link.connection
         if connection is not current:
             flying, current = 0, connection
-        due = (time.monotonic() - began) * rate + 1
+        due = before + (time.monotonic() - began) * rate + 1
         if connection:
             connection.acknowledge()
             flying -= len(connection.receipts)
