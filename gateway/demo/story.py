@@ -26,11 +26,11 @@ from gateway.store.registry import Registry
 from gateway.wire import topics
 from gateway.wire.messages import Messages
 
-_PUMPS, _SEED = 3, 1
+_PUMPS, _SEED = 3, 5
 # In seconds of simulated time.
 _PERIOD, _HISTORY = MINUTE, 14 * DAY
-_FIRST_AT, _LASTS, _EVERY = 6 * HOUR, 36 * HOUR, 60 * HOUR
-_SPEED_UP = 2 * HOUR  # pass in each real second
+_FIRST_AT, _LASTS, _EVERY = 2 * DAY, 36 * HOUR, 3 * DAY
+_SPEED_UP = 4 * HOUR  # pass in each real second
 # Each fault, its growth in a day, and what to say of it. They are faster than real ones, so that nobody waits long.
 _SCRIPT: list[tuple[SlowFaultKind, float, str]] = [
     ("bearing", 6, "the inboard bearing of {pump} begins to warm, by {growth} °C a day at full speed"),
@@ -93,6 +93,9 @@ class _Commentary:
             f"{_SPEED_UP // HOUR} hours pass in a second.\n"
             f"The gateway has a model of their last {_HISTORY // DAY} days.\n"
             f"Broker     {broker} (MQTT 3.1.1)\nLive page  {gateway.url}/\nCtrl-C stops the demo.\n"
+        )
+        self._say(
+            f"The pumps are healthy for {_FIRST_AT // DAY} days, while the gateway learns how they differ.", "cyan"
         )
 
     def follow(self, messages: Messages) -> None:

@@ -22,7 +22,10 @@ def test_the_wheel_runs_the_demo(tmp_path):
     run("venv/bin/pip", "install", "-q", "--no-compile", "-c", ROOT / "requirements.lock", f"{wheel}[demo]")
     # A real gateway's settings must not reach the demo.
     env = os.environ | {"PCA_GATEWAY_TOPIC": "#", "PCA_GATEWAY_USERNAME": "someone"}
-    shown = run("venv/bin/pca-gateway", "demo", "--duration", "15", "--http", "127.0.0.1:0", env=env)
-    story = r"Injecting a fault: ch05 of sim01.*ALARM raised[^\n]*sim01: ch05.*Mending.*ALARM cleared.*bytes saved"
+    shown = run("venv/bin/pca-gateway", "demo", "--duration", "26", "--http", "127.0.0.1:0", env=env)
+    story = (
+        r"Injecting a fault: the inboard bearing of sim01.*ALARM raised[^\n]*sim01: inboard_bearing[^\n]*°C"
+        r".*Mending.*ALARM cleared.*bytes saved"
+    )
     assert re.search(story, shown, re.DOTALL), shown
     assert shown.count("ALARM") == 2
