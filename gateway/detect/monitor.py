@@ -39,7 +39,7 @@ class Monitor:
         self.gate = Gate(None, None, ())
         self.methods = Handover(Generation("", Unjudged(0), None))
         self.forgotten: set[int] = set()  # until they report again
-        self._channels: Sequence[str] = ()
+        self.channels: Sequence[str] = ()
         self._silence = Silence()
         self._names: Sequence[str] = ()
         self._index: dict[str, int] = {}  # of the devices that have been heard
@@ -88,7 +88,7 @@ class Monitor:
         """Goes on with another model or other settings. Channels may change only while there was no real model."""
         gate.load(self.gate.dump())
         old, self.methods = self.methods, Handover(generation)
-        self.ref, self._channels, self.gate = ref, channels, gate
+        self.ref, self.channels, self.gate = ref, channels, gate
         self._changed.update(self._index.values())
         if old.current.pca is None:
             return self.align(self.log, now)
@@ -101,7 +101,7 @@ class Monitor:
         the textbook method and the device now has the other, or the reverse.
         """
         self.log, changes = log, []
-        columns = {name: at for at, name in enumerate(self._channels)}
+        columns = {name: at for at, name in enumerate(self.channels)}
         for name, device in self._index.items():
             method = self.methods.keeper(device)
             for alarm in log.of(name):
@@ -201,9 +201,9 @@ class Monitor:
         return [self._end(-1, device, alarm, "rebaselined", self._evidence(now)) for device, alarm in alarms]
 
     def _raise(self, device: int, finding: Finding, time: int, q: float | None, text: str = "") -> list[Change]:
-        name, units = self._names[device], units_of([self._channels[s.channel] for s in finding.suspects], self.units)
+        name, units = self._names[device], units_of([self.channels[s.channel] for s in finding.suspects], self.units)
         channels = tuple(
-            Channel(self._channels[suspect.channel], suspect.observed, suspect.expected, unit)
+            Channel(self.channels[suspect.channel], suspect.observed, suspect.expected, unit)
             for suspect, unit in zip(finding.suspects, units, strict=True)
         )
         event = Event(

@@ -23,7 +23,7 @@ from gateway.engine.clocks import Clocks
 from gateway.engine.framing import Framer, Scored
 from gateway.engine.generations import gate_for, generation_for, parse_label
 from gateway.engine.ingest import Batch, Ingest
-from gateway.engine.sample import Sample
+from gateway.engine.sample import Sample, stuck_values
 from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
 from gateway.pca.projection import Projection
@@ -271,7 +271,7 @@ class Runtime:
         self.framer.add(scored)
         self.fed = True
         if self.sample:
-            self.sample.add(readings, running, self.clock)
+            self.sample.add(readings, running, self.clock, stuck_values(readings, self.monitor))
         else:
             self.appraisal.add(scored, running, self.model, self.monitor)
         return scored

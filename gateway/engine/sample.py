@@ -5,8 +5,11 @@ spaced whatever its clock does, and doubling the stride thins the past and the f
 is first thinned to about one reading a minute, then devices are left out, and only then is it thinned further.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from gateway.detect.monitor import Monitor
 from gateway.durations import parse_duration
 from gateway.records import SECOND, Arrays, Bools, Floats, Ints, Readings, grown, nest, part
 
@@ -58,15 +61,16 @@ class Sample:
         self._totals["periods"] += 1
         self.later = []
 
-    def add(self, readings: Readings, running: Bools, clock: float) -> None:
-        """`clock` counts the seconds spent listening."""
+    def add(self, readings: Readings, running: Bools, clock: float, stuck: Bools | bool = False) -> None:
+        """`clock` counts the seconds spent listening. `stuck` values are left out, so as not to become normal."""
+        sound = replace(readings, values=np.where(stuck, np.nan, readings.values))
         totals, start = self._totals, 0
         totals["listened"] += min(np.nan_to_num(clock - totals["clock"]), self._longest)
         totals["clock"] = clock
         # In pieces, since replayed history can pass the end of the period in the middle of a batch.
         while start < len(readings) and (left := self.goal - self.progress) > 0:
             rows = slice(start, start + int(min(max(16, 4 * len(readings.names)), np.inf if self.timed else left)))
-            self._add(readings.take(rows), running[rows])
+            self._add(sound.take(rows), running[rows])
             start = rows.stop
         if start < len(readings):
             later = Readings.concatenate([*self.later, readings.take(slice(start, None))])
@@ -166,6 +170,17 @@ class Sample:
         for column in self._rows.values():
             column[: len(kept)] = column[kept]
         self._size = len(kept)
+
+
+def stuck_values(readings: Readings, monitor: Monitor) -> Bools:
+    """(readings, channels) where a value is the one that an active `stuck` alarm names."""
+    stuck = np.zeros(readings.values.shape, bool)
+    for device in monitor.troubled():
+        for channel in (each for event in monitor.alarms(device) if event.kind == "stuck" for each in event.channels):
+            if channel.name in monitor.channels:
+                at = monitor.channels.index(channel.name)
+                stuck[:, at] |= (readings.device == device) & (readings.values[:, at] == channel.observed)
+    return stuck
 
 
 def _columns(readings: Readings) -> Arrays:

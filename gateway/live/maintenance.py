@@ -57,7 +57,7 @@ class Maintenance:
             whole = (
                 "forgotten" if request.action == "forget" else "a new baseline is being learned from the next readings"
             )
-            outcome = f"the latest readings of {request.channel} are its baseline" if request.channel else whole
+            outcome = f"what {request.channel} reads now is its baseline" if request.channel else whole
         for name in found:
             self._alarms.note(name, action)
         log.warning("Maintenance by %r on %r (%d matching): %r", request.user, request.device, len(found), outcome)

@@ -126,7 +126,7 @@ class Link:
                 wanted = " and ".join(self.filters)
                 if refusal := next((code for code in codes if code.is_failure), None):
                     text = f"{self.endpoint} refused the subscription to {wanted}: {refusal}. Check its access list."
-                    self._report(diagnosis.Diagnosis(text, mistake=True))
+                    self._report(diagnosis.ConnectionProblem(text, mistake=True))
                     connection.abandon("the subscription was refused")
                     return
                 if any(code.value == 0 for code in codes):
@@ -149,7 +149,7 @@ class Link:
         self._retry_at = now + self._delay * random.uniform(0.7, 1.0)  # a fleet must not return in step
         self._delay = min(1.5 * self._delay, _LONGEST_DELAY_REFUSED if found.mistake else _LONGEST_DELAY)
 
-    def _report(self, found: diagnosis.Diagnosis) -> None:
+    def _report(self, found: diagnosis.ConnectionProblem) -> None:
         if found.mistake and self._strict:
             raise UserError(found.text)
         if found.text not in self._logged:

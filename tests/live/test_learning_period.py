@@ -101,6 +101,33 @@ def test_a_machine_at_rest_is_forwarded_and_a_sensor_that_comes_later_is_added(b
     assert upstream(client)[53] == pytest.approx(dict(zip(CHANNELS, rows[50], strict=True)), abs=0.1)
 
 
+def test_stuck_and_missing_are_raised_meanwhile_and_outlast_the_provisional_model(broker, start_service, array):
+    rows = array.sample(1800)[:, :6]
+    rows[1200:1600, 1], rows[1200:1600, 4] = rows[1200, 1], np.nan
+    # The counter comes first, so the channels are numbered otherwise once it is left out.
+    messages = [(topic, json.dumps({"hours": at} | json.loads(text))) for at, (topic, text) in enumerate(named(rows))]
+    client = broker.client("pca/#")
+    service = start_service("--broker", broker.url, "--learn", "1d", "--flush", 0.1)
+
+    def events():
+        found = {(each["id"], each["state"]): each for each in client.documents("pca/gateway/alarms/#")}.values()
+        return sorted((e["channels"][0]["name"], e.get("reason", e["kind"]), e["model"]) for e in found)
+
+    client.publish_all(messages[:1300])
+    service.until(lambda: events() == [("b", "stuck", "learned"), ("e", "missing", "learned")])
+    client.publish_all(messages[1300:1500])
+    service.logs("Scoring with learned@v1")
+    service.kill()
+    service.start()
+    client.publish_all(messages[1500:1600])
+    service.reaches("readings_scored_total", 100)
+    assert len(events()) == 2
+    client.publish_all(messages[1600:])
+    service.until(lambda: len(events()) >= 4)
+    assert [each for each in events() if each[2] != "learned"] == [(name, "recovered", "learned@v1") for name in "be"]
+    assert len({each["id"] for each in client.documents("pca/gateway/alarms/#")}) == 2
+
+
 def test_a_list_with_a_null_in_it_is_forwarded_whole(broker, start_service):
     client, service = broker.client("pca/#"), start_service("--broker", broker.url, "--learn", "7d", "--flush", 0.1)
     client.publish("sensors/p7/readings", b"[1, 2, null]")

@@ -51,6 +51,28 @@ def raise_of(device, events):
     return next(event for event in events if (event["device"], event["state"]) == (device, "raised"))
 
 
+@pytest.mark.parametrize("holder", ["local", "upstream"])
+def test_an_alarm_that_only_a_broker_remembers_is_cleared_under_its_id(holder, tmp_path, start_broker, start_service):
+    states, events = unpack("sent", tmp_path)
+    brokers = {"local": start_broker(), "upstream": start_broker()}
+    brokers[holder].client().publish_all(states.items(), retain=True)
+    client = brokers["local"].client("pca/#")
+    service = start_service("--broker", brokers["local"].url, "--upstream", brokers["upstream"].url)
+    assert raise_of("sim01", events)["id"] in run_command("status", "--json", cwd=tmp_path).stdout
+    client.publish_all(story()[3 * KILLED_AT : 3 * 390])
+    service.reaches("readings_scored_total", 3 * (390 - KILLED_AT))
+    assert service.metric("device_condition", device="sim01", condition="alarm")
+    service.kill()
+    service.start()
+    client.publish_all(story()[3 * 390 :])
+    service.reaches("devices", 3, condition="normal")
+    (cleared,) = service.until(lambda: client.documents("pca/gateway/alarms/sim01"))
+    assert (cleared["id"], cleared["reason"]) == (raise_of("sim01", events)["id"], "recovered")
+    assert not client.documents("pca/gateway/alarms/sim03")  # its raise was withheld, so its clear is too
+    assert all(event["state"] == "cleared" for event in client.documents("pca/gateway/alarms/#"))
+    assert service.metric("losses_total") == 0
+
+
 def test_a_backlog_arrives_and_its_alarms_carry_on(tmp_path, start_broker, start_service):
     unpack("unsent", tmp_path)
     local, upstream = start_broker(), start_broker()
