@@ -94,7 +94,8 @@ class DeviceGroups:
 
     def previous(self, values: NDArray[Any], carried: NDArray[Any]) -> NDArray[Any]:
         """For sorted `values` (n, ...), those of the device's row before. A first row gets `carried[device]`."""
-        before = np.roll(values, 1, axis=0)
+        before = np.empty_like(values)
+        before[1:] = values[:-1]
         before[self.first] = carried[self.device[self.first]]
         return before
 

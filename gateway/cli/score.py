@@ -10,7 +10,6 @@ import typer
 from gateway.cli.options import DETECTION, TABLES, with_settings
 from gateway.detect.alarms import Event
 from gateway.errors import UserError
-from gateway.memory import reuse_blocks_up_to
 from gateway.offline.score import score_table
 from gateway.settings import Settings
 from gateway.store.files import replacing
@@ -31,7 +30,6 @@ def command(
     ] = None,
 ) -> None:
     """Score a file of readings, as the service would."""
-    reuse_blocks_up_to(30 << 20)
     model = Registry(settings.models).load(settings.model)
     settings = settings.of_model(model.name)
     if events:

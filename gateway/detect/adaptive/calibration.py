@@ -7,8 +7,9 @@ import numpy as np
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Baseline, Spreads, most_modes, standardise
 from gateway.detect.adaptive.blocks import Pace
-from gateway.detect.adaptive.charts import CHARTS, LEVEL, Charts
-from gateway.detect.adaptive.expectation import lagged
+from gateway.detect.adaptive.charts import CHARTS, LEVEL, Charts, weighted
+from gateway.detect.adaptive.expectation import SETTLED, lagged
+from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.mixture import FEATURES, Expected, Gaussians, Mixture
 from gateway.detect.adaptive.tiles import Singles
 from gateway.detect.adaptive.training import Stream
@@ -84,7 +85,7 @@ def learn_baseline(stream: Stream) -> Baseline:
 
 def smallest_faults(baseline: Baseline) -> Floats:
     """(channels,) in their own units, the lasting bias that takes a level chart over its limit wherever it stood."""
-    limits = Charts(baseline.spreads, baseline.peaks).limits[0]
+    limits = Limits(Charts(baseline.spreads), baseline.spreads, baseline.peaks).values[0]
     smallest: Floats = baseline.scale * (limits[LEVEL] + baseline.peaks[LEVEL]).min(axis=0)
     return smallest
 
@@ -96,9 +97,7 @@ def _rows(stream: Stream, values: Singles, lags: Floats) -> _Rows:
     # A value gets its own. An average gets all of its channel's changes, which mutes it unless the channel is smooth.
     change = _changes(values, stream.gap)
     own, whole = _change_model(change)[1] ** 2, _mean(change**2)
-    ridge = tuning.RIDGE + np.concatenate(
-        [own * tuning.LO + whole * (1 - tuning.LO), whole, whole]
-    ) / 2 * tuning.LAM * size / len(values)
+    ridge = tuning.RIDGE + np.concatenate([own, whole, whole]) / 2 * size / len(values)
     modes = most_modes(size, min(len(values) // (tuning.ROWS_PER_FEATURE * size), tuning.MODES))
     return _Rows(features[:, 0], ridge, modes)
 
@@ -110,7 +109,7 @@ def _change_model(change: Singles) -> tuple[Floats, Floats]:
     covariance, share = known.T @ known / len(known), width / len(known)
     own = covariance.diagonal()
     for _ in range(_ROUNDS):
-        precision = np.linalg.inv(covariance + np.diag(max(share, tuning.CR) * own + _QUIETEST**2))
+        precision = np.linalg.inv(covariance + np.diag(max(share, 0.01) * own + _QUIETEST**2))
         own = 1 / precision.diagonal() / max(1 - share, 0.25)  # as it would be out of sample
     return precision, np.sqrt(own)
 
@@ -134,7 +133,7 @@ def _without_offsets(stream: Stream, values: Singles) -> tuple[Singles, bool]:
     own = [np.flatnonzero(stream.device == device) for device in np.unique(stream.device)]
     offsets, every = np.array([_mean(values[rows]) for rows in own]), np.ones(values.shape[1], bool)
     # A device's mean also shows how long it spent in each mode, so the offsets are measured again within the modes.
-    for _ in range(2):
+    for _ in range(_ROUNDS):
         shifted = values.copy()
         for rows, offset in zip(own, offsets, strict=True):
             shifted[rows] -= offset
@@ -144,11 +143,11 @@ def _without_offsets(stream: Stream, values: Singles) -> tuple[Singles, bool]:
         for rows, offset in zip(own, offsets, strict=True):
             mode = int(np.bincount(labels[rows]).argmax())
             deviation = _mean(features[rows[labels[rows] == mode]] - mixture.mean[0, mode])
-            offset += mixture.offset_of(mode, deviation, every)
+            offset[:] = mixture.offset_of(mode, deviation + offset, every)
     unshifted = expect(modes, _rows(stream, values, np.array(tuning.LAGS, float)).features)
     standard = unshifted.residual[:, 0] / unshifted.spread[:, 0]
     unlike = any(
-        (np.abs(_mean(standard[rows])) > tuning.SIGMAS / np.sqrt(min(len(rows), tuning.SETTLED))).any() for rows in own
+        (np.abs(_mean(standard[rows])) > tuning.SIGMAS / np.sqrt(min(len(rows), SETTLED))).any() for rows in own
     )
     return shifted, unlike
 
@@ -157,13 +156,13 @@ def _spreads(
     expected: Expected, values: Singles, change: Singles, modes: Gaussians, grain: Floats, pace: Pace, timed: bool
 ) -> Spreads:
     predicted, width = _median(expected.spread[:, 0]), values.shape[1]
-    residual = expected.residual[:, 0] * np.minimum(predicted / expected.spread[:, 0], tuning.CAP) ** tuning.PW
+    residual = weighted(expected, predicted)[:, 0]
     precision, own = _change_model(change)
     rms = np.sqrt(_mean(residual**2))
     noise = np.sqrt(
         np.maximum(_mean(np.diff(residual, axis=0)[~np.isnan(change[1:]).all(axis=1)] ** 2) / 2, _QUIETEST**2)
     )
-    wanders = bool((rms > tuning.WANDER * noise).any())
+    wanders = bool((rms > tuning.WANDERING * noise).any())
     return Spreads(
         blocks=len(values),
         seconds=len(values) * (pace.step if timed else tuning.LONGEST_BLOCK),
@@ -182,15 +181,16 @@ def _spreads(
 
 
 def _peaks(spreads: Spreads, expected: Expected, values: Singles, change: Singles, share: Singles) -> Floats:
-    peaks, width = np.zeros((CHARTS, values.shape[1])), values.shape[1]
-    charts = Charts(spreads, peaks + 1e9)
+    charts, peaks = Charts(spreads), np.zeros((CHARTS, values.shape[1]))
+    aside, no_limit = np.zeros((1, values.shape[1]), bool), np.full(1, np.inf, np.float32)
     for start in range(0, len(values), _TILE):
         rows = slice(start, start + _TILE)
         tile = Expected(*(getattr(expected, name)[rows] for name in Expected.__slots__))
-        aside = np.zeros((1, width), bool)
-        measured = charts.measure(_ONLY, tile, values[rows, None], change[rows, None], share[rows, None], aside)
+        measured = charts.measure(
+            _ONLY, tile, values[rows, None], change[rows, None], share[rows, None], aside, no_limit
+        )
         peaks = np.fmax(peaks, np.fmax.reduce(np.abs(measured.statistics[:, 0]), axis=0))
-        charts.advance(_ONLY, measured, _ONLY + len(tile.mode), np.ones(peaks.shape, bool))
+        charts.advance(_ONLY, measured, _ONLY + len(tile.mode))
         charts.review(_ONLY)
     return peaks
 

@@ -51,9 +51,9 @@ def escalation(baseline: Baseline, alarm: Standing, values: Floats) -> Finding:
     return Finding(-1, alarm.worse_slot, "bias", tuple(suspects), statistic=statistic, worse=True)
 
 
-def standing(found: Diagnosis, charts: Charts, device: int) -> Standing:
+def standing(found: Diagnosis, charts: Charts, limits: Singles) -> Standing:
     """The alarm for a diagnosis, with its tolerance for the value that `followed` gives."""
-    channel, limits = (found.channels or [0])[0], charts.limits[device]
+    channel = (found.channels or [0])[0]
     alarm = Standing(found.kind, found.channels or [0], 0.0, origin=found.origin, blocks=EXAMINED * found.blocks)
     match found.kind:
         case "bias":
@@ -61,13 +61,13 @@ def standing(found: Diagnosis, charts: Charts, device: int) -> Standing:
             alarm.tolerance = math.copysign(max(found.tolerance, 1e-6), alarm.size)
             alarm.first_size = math.copysign(max(abs(alarm.size), 2 * abs(alarm.tolerance)), alarm.size)
         case "noise":  # about the median change of a channel whose chart is at its limit
-            alarm.tolerance = (
-                2 * tuning.NK * math.sqrt(math.expm1(limits[NOISE, channel])) * float(charts.change[channel])
-            )
+            alarm.tolerance = 1.4 * math.sqrt(math.expm1(limits[NOISE, channel])) * float(charts.change[channel])
         case "spike":
             alarm.tolerance = float(limits[RESIDUAL, channel])
+        case "drift":  # weather comes and goes, so it must have been back for days
+            alarm.tolerance = float(limits[OUTSIDE, channel]) / 100
         case _:
-            at = {"process": SURPRISE, "novel": NOVELTY}.get(found.kind, (OUTSIDE, channel))
+            at = SURPRISE if found.kind == "process" else NOVELTY
             alarm.tolerance = float(limits[at] + charts.neutral[at]) / 2
     return alarm
 

@@ -13,6 +13,7 @@ from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, m
 from gateway.records import Arrays, Bools, Ints
 
 MOST_MODES = tuning.MODES * 3 // 2
+SETTLED = tuning.SCALES[-1]  # blocks in a mode, after which a device's offsets there stay as they are
 
 
 def lagged(before: Singles, values: Singles, lags: Singles, pace: Singles, gap: Bools) -> Singles:
@@ -32,7 +33,7 @@ class Expectation(PerDevice):
         self.before: Singles = blank(FEATURES, width)  # the last block's features
         self.window: Singles = blank(tuning.WINDOW, FEATURES, width, fill=np.nan)  # a ring of them, indexed by count
         self.offsets: Singles = blank(MOST_MODES, width)
-        self.visits: Ints = blank(MOST_MODES, width, fill=tuning.SETTLED, kind=np.int16)  # blocks behind each offset
+        self.visits: Ints = blank(MOST_MODES, width, fill=SETTLED, kind=np.int16)  # blocks behind each offset
         self.mode: Ints = blank(kind=np.int64)  # of the last block
         super().__init__()
         self._baseline, self._shared, self._lags = (
@@ -50,7 +51,9 @@ class Expectation(PerDevice):
     ) -> tuple[Singles, Expected]:
         """The features of a tile of blocks, and what is expected of them. The state is left as it is."""
         features = lagged(self.before[devices], values, self._lags, pace, gap)
-        mixture = Mixture.stack([self.mixture(each) for each in devices.tolist()]) if self._own else self._shared
+        mixture, each = self._shared, devices.tolist()
+        if not self._own.keys().isdisjoint(each):
+            mixture = Mixture.stack([self.mixture(device) for device in each]) if len(each) > 1 else self._own[each[0]]
         return features, mixture.expect(features, self.offsets[devices, : mixture.modes], np.isnan(values) | aside)
 
     def advance(self, devices: Ints, features: Singles, expected: Expected, taken: Ints) -> None:
@@ -83,36 +86,37 @@ class Expectation(PerDevice):
         self.visits[device, : self.mixture(device).modes, channels] = 0
         self.window[device][..., channels] = np.nan
 
-    def settle(self, device: int) -> None:
-        """Moves the offsets that are still being measured towards what the window shows."""
-        mixture, (features, modes) = self.mixture(device), self._complete_window(device)
-        offsets, visits = self.offsets[device], self.visits[device]
-        for mode in set(modes.tolist()):
-            if (open_channels := visits[mode] < tuning.SETTLED).any():
+    def settle(self, device: int) -> bool:
+        """Moves the offsets that are still being measured towards the window. Says whether they were known already."""
+        mixture, offsets, visits = self.mixture(device), self.offsets[device], self.visits[device]
+        features, distances = self._window_and_distances(device)
+        # A narrow mode with the wrong offsets is never the likeliest, so until those are known it gets what is nearest.
+        nearest = distances.argmin(axis=1)
+        unknown = visits[nearest].min(axis=1) < tuning.WINDOW
+        modes = np.where(unknown, nearest, self.replay(device, features, np.zeros(mixture.width, bool)).mode[:, 0])
+        for mode in sorted(set(modes.tolist())):
+            if (unsettled := visits[mode] < SETTLED).any():
                 own = features[modes == mode]
+                visits[mode, unsettled] += len(own)
                 deviation = own.mean(axis=0, dtype=np.float64) - mixture.mean[0, mode] - offsets[mode]
-                visits[mode, open_channels] += len(own)
-                offsets[mode] += (
-                    mixture.offset_of(mode, deviation, open_channels) * len(own) / np.maximum(visits[mode], 1)
-                )
-                np.copyto(offsets, offsets[mode], where=visits == 0)  # the best guess for modes not yet seen
+                share = len(own) / np.maximum(visits[mode], tuning.WINDOW // 2)
+                offsets[mode] += share * mixture.offset_of(mode, deviation, unsettled)
+        np.copyto(offsets, offsets[visits.sum(axis=1)[: mixture.modes].argmax()], where=visits == 0)  # the best guess
+        return not unknown.any()
 
     def learn(self, device: int) -> None:
-        """Adds the window to the device's modes: as a new one if it is far from all and there is room."""
-        features, modes = self._complete_window(device)
+        """Adds each block of the window to its nearest mode. If most are far from all, those become a new mode."""
+        mixture, offsets = self.mixture(device), self.offsets[device]
+        features, distances = self._window_and_distances(device)
         if not len(features):
             return
-        mixture, offsets = self.mixture(device), self.offsets[device]
-        known, rows = (
-            mixture.gaussians(),
-            (features - offsets[modes, None]).reshape(len(features), -1).astype(np.float64),
-        )
-        novelty = self.replay(device, features, np.zeros(features.shape[2], bool)).novelty[:, 0]
-        apart = mixture.modes < self._baseline.most_modes and np.median(novelty) > tuning.BLIND
-        new = Gaussians.of_rows(rows, np.ones((len(rows), 1)) if apart else np.eye(mixture.modes)[modes])
+        modes, far, known = distances.argmin(axis=1), distances.min(axis=1) > tuning.FAR**2, mixture.gaussians()
+        apart = mixture.modes < self._baseline.most_modes and far.mean() > 0.5
+        rows = (features - offsets[modes, None]).reshape(len(features), -1).astype(np.float64)
+        new = Gaussians.of_rows(rows, (far[:, None] if apart else modes[:, None] == np.arange(mixture.modes)) * 1.0)
         new = new._replace(covariance=new.covariance + np.diag(self._baseline.ridge))
         if apart:
-            offsets[mixture.modes], self.visits[device, mixture.modes] = offsets[modes[-1]], tuning.SETTLED
+            offsets[mixture.modes], self.visits[device, mixture.modes] = offsets[modes[far][0]], SETTLED
             known = Gaussians(*map(np.concatenate, zip(known, new.shrunk(known.pooled()), strict=True)))
         self._own[device] = Mixture.of(known if apart else known.merged(new))
 
@@ -132,10 +136,12 @@ class Expectation(PerDevice):
         tables = zip(devices.tolist(), np.split(arrays["tables"], starts[1:]), strict=False)
         self._own = {device: Mixture(table[None].copy(), self._shared.width) for device, table in tables}
 
-    def _complete_window(self, device: int) -> tuple[Singles, Ints]:
-        features = self.recent(device)
+    def _window_and_distances(self, device: int) -> tuple[Singles, Singles]:
+        """The window's complete blocks, and the mean square of each one's distance from each mode's centre."""
+        mixture, features = self.mixture(device), self.recent(device)
         features = features[~np.isnan(features).any(axis=(1, 2))]
         if len(features):  # a glitch is neither a mode nor an offset
-            distance = np.abs(features[:, 0] - np.median(features[:, 0], axis=0)).max(axis=1)
-            features = features[distance <= tuning.CLIP * max(float(np.median(distance)), 1)]
-        return features, self.replay(device, features, np.zeros(features.shape[2], bool)).mode[:, 0]
+            away = np.abs(features[:, 0] - np.median(features[:, 0], axis=0)).max(axis=1)
+            features = features[away <= tuning.CLIP * max(float(np.median(away)), 1)]
+        centres = mixture.mean[0] + self.offsets[device, : mixture.modes, None]
+        return features, ((features[:, None] - centres) ** 2).mean(axis=(2, 3))

@@ -4,19 +4,22 @@ The device's last blocks are judged again with suspects left out, one at a time 
 al. 1996). If leaving out one or two makes the rest normal, those sensors are at fault. Otherwise the process is.
 """
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gateway.detect.adaptive import tuning
-from gateway.detect.adaptive.charts import BESIDE, JUMP, LEVEL, NOISE, RESIDUAL, SURPRISE, Charts
+from gateway.detect.adaptive.charts import BESIDE, JUMP, LEVEL, NOISE, RESIDUAL, SURPRISE, Charts, weighted
 from gateway.detect.adaptive.expectation import Expectation
 from gateway.detect.adaptive.mixture import FEATURES, Expected
 from gateway.detect.adaptive.states import Trip
+from gateway.detect.adaptive.tiles import Singles
 from gateway.detect.findings import Kind
 from gateway.records import Bools
 
 EXAMINED = 4  # blocks, from the one that tripped. A spike is over by then, and a bias is not.
+_MARGIN = tuning.MARGINS["level"]
 _MOST_SENSORS = 2  # that fail at once
 
 
@@ -31,12 +34,15 @@ class Diagnosis:
     origin: float = 0.0  # the first channel's residual before the fault, if that is known not to be zero
     tolerance: float = 0.0  # the least distance from there at which a bias still shows
     blocks: int = 1  # that it took to show
+    shown: dict[int, int] = field(default_factory=dict)  # by mode, for about how many of those it did
 
 
 class Examination:
-    def __init__(self, expectation: Expectation, charts: Charts, device: int, aside: Bools, trip: Trip) -> None:
+    def __init__(
+        self, expectation: Expectation, charts: Charts, limits: Singles, device: int, aside: Bools, trip: Trip
+    ) -> None:
         self._expectation, self._charts, self._device, self._trip = expectation, charts, device, trip
-        self._limits, self._averages, self._aside = charts.limits[device], charts.averages[device], aside
+        self._limits, self._averages, self._aside = limits, charts.averages[device], aside
         self._features = expectation.recent(device)
         self._first = self._last = self._without([])
         self.suspects: list[int] = []  # the channels that made the last blocks surprising
@@ -49,7 +55,9 @@ class Examination:
         """Whether the device has been off in many channels from its very first blocks."""
         if self._surprising():
             return bool(self._last.surprise[0, 0] > self._limits[SURPRISE])
-        early = np.nan_to_num(self._charts.weighted(self._without(self.suspects or [self._blamed()])))[:-EXAMINED, 0]
+        early = np.nan_to_num(weighted(self._without(self.suspects or [self._blamed()]), self._charts.spread))[
+            :-EXAMINED, 0
+        ]
         usual = np.maximum(self._limits[RESIDUAL] / tuning.SIGMAS / np.sqrt(len(early) / 4 + 1e-9), self._limits[1] / 2)
         return bool(np.count_nonzero(np.abs(early.sum(axis=0)) > len(early) * usual) > _MOST_SENSORS + 1)
 
@@ -64,11 +72,7 @@ class Examination:
         elif chart < LEVEL.stop:
             found = [self._level(self._blamed())]
         else:
-            found = (
-                [replace(self._describe("noise", self._noisiest(), slice(-1, None)), blocks=tuning.NS)]
-                if chart == NOISE
-                else []
-            )
+            found = [self._noise()] if chart == NOISE else []
         return [each for each in found if each] or (self._jump() if chart == JUMP else [])
 
     def process(self) -> Diagnosis:
@@ -85,23 +89,23 @@ class Examination:
         chart = self._trip.chart
         blocks = tuning.SCALES[chart] if chart < LEVEL.stop else EXAMINED
         if blocks > tuning.WINDOW:
-            blame = self._averages[chart] / self._charts.predicted
+            blame = self._averages[chart] / self._charts.spread
         else:
             weights = (1 - 1 / blocks) ** np.arange(len(self._features))[::-1]
             blame = weights @ np.nan_to_num(self._first.residual / self._first.spread)[:, 0]
         return int(np.where(self._aside, -1, np.abs(np.nan_to_num(blame))).argmax())
 
     def _by_shape(self, channel: int) -> Diagnosis | None:
-        residual = self._charts.weighted(self._last)[:, 0, channel]
+        residual = weighted(self._last, self._charts.spread)[:, 0, channel]
         recent, limits = residual[-EXAMINED:], self._limits[:, channel]
         # The chart that tripped is the evidence, so the residual need only be beyond its healthy peak, and steady.
         middle = np.median(recent[1:])
-        if abs(middle) > max(limits[0] / tuning.BS, tuning.SP * np.ptp(recent[1:])):
+        if abs(middle) > max(limits[0] / _MARGIN, 1.5 * np.ptp(recent[1:])):
             return self._bias(channel, EXAMINED - 1, float(limits[1]))
-        large = np.abs(residual[-2 * EXAMINED :]) > limits[RESIDUAL] / tuning.MARGIN
+        large = np.abs(residual[-2 * EXAMINED :]) > limits[RESIDUAL] / _MARGIN
         if (
             large.sum() >= EXAMINED - 1
-            and np.nanmean(np.diff(residual[-EXAMINED:]) ** 2) > 2 * (limits[RESIDUAL] / tuning.MARGIN) ** 2
+            and np.nanmean(np.diff(residual[-EXAMINED:]) ** 2) > 2 * (limits[RESIDUAL] / _MARGIN) ** 2
         ):
             return self._describe("noise", channel, slice(-1, None))
         if large.sum() == 1 and not np.isnan(recent).any() and abs(recent[0]) > limits[RESIDUAL]:
@@ -111,7 +115,7 @@ class Examination:
     def _level(self, channel: int) -> Diagnosis | None:
         """A bias, unless the channel has become so noisy that its mean says little."""
         chart, scale = self._trip.chart, tuning.SCALES[self._trip.chart]
-        changes = np.nan_to_num(np.diff(self._charts.weighted(self._first)[-2 * EXAMINED - 1 :, 0, channel]))
+        changes = np.nan_to_num(np.diff(weighted(self._first, self._charts.spread)[-2 * EXAMINED - 1 :, 0, channel]))
         error = np.sqrt(changes @ changes / (4 * EXAMINED) / (2 * scale - 1))
         if abs(self._averages[chart, channel]) < tuning.SIGMAS / 2 * error:
             return self._by_shape(channel)
@@ -119,8 +123,10 @@ class Examination:
 
     def _bias(self, channel: int, blocks: int, limit: float) -> Diagnosis:
         found = self._describe("bias", channel, slice(-min(blocks, tuning.WINDOW), None))
-        size = abs(found.observed[0] - found.expected[0])
-        return Diagnosis("bias", found.channels, found.observed, found.expected, 0.0, min(size, limit) / 2, blocks)
+        size = found.observed[0] - found.expected[0]
+        tolerance, residual = min(abs(size), limit) / 2, self._last.residual[:, 0, channel]
+        shown = Counter(self._last.mode[np.sign(size) * residual > tolerance, 0].tolist() * EXAMINED)
+        return replace(found, tolerance=tolerance, blocks=blocks, shown=dict(shown))
 
     def _jump(self) -> list[Diagnosis]:
         """A bias, if the residual has stayed where it jumped to. It may be small beside the channel's wandering."""
@@ -128,13 +134,25 @@ class Examination:
         residual = np.nan_to_num(self._last.residual[:, 0, channel])
         jump = float(self._charts.changes[self._device, -since, channel])
         origin, now = float(np.median(residual[-since - BESIDE : -since])), float(np.median(residual[-EXAMINED:]))
-        if abs(jump) < tuning.JM or (now - origin) / jump < tuning.JC:
+        start = not self._expectation.mixture(self._device).alike[self._last.mode[-since - 1, 0]][
+            self._last.mode[-1, 0]
+        ]
+        if start or abs(jump) < tuning.CLEAR_STEP or (now - origin) / jump < 0.5:
             return []
         observed = float(self._features[1 - since, 0, channel])
         return [Diagnosis("bias", [channel], [observed], [observed - jump], origin, abs(jump) / 2)]
 
-    def _noisiest(self) -> int:
-        return int((self._averages[NOISE] / self._limits[NOISE] * ~self._aside).argmax())
+    def _noise(self) -> Diagnosis | None:
+        """Noise goes up and down from one block to the next. A channel that is merely busy keeps its direction."""
+        channel = int((self._averages[NOISE] / self._limits[NOISE] * ~self._aside).argmax())
+        changes = np.nan_to_num(np.diff(self._first.residual[:, 0, channel]))
+        changes = changes.clip(-(most := 3 * np.median(np.abs(changes))), most)
+        if changes[1:] @ changes[:-1] >= -0.25 * (changes @ changes):  # half way to the correlation of white noise
+            self._charts.restart(self._device, self._mask([channel]), slice(NOISE, NOISE + 1))
+            return None
+        return replace(
+            self._describe("noise", channel, slice(-1, None)), blocks=int(self._charts.lengths[NOISE, channel])
+        )
 
     def _describe(self, kind: Kind, channel: int, blocks: slice) -> Diagnosis:
         channels = [channel, *self._rivals(channel)]

@@ -9,13 +9,15 @@ import numpy as np
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.blocks import Averager, Blocks, Clock
-from gateway.detect.adaptive.charts import NOVELTY, Charts
-from gateway.detect.adaptive.expectation import Expectation
+from gateway.detect.adaptive.charts import NOVELTY, SURPRISE, Charts, Measured
+from gateway.detect.adaptive.expectation import SETTLED, Expectation
+from gateway.detect.adaptive.limits import Limits
+from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.runs import Runs
 from gateway.detect.adaptive.supervisor import Supervisor
-from gateway.detect.adaptive.tiles import PerDevice, at_depth, work_off
+from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, work_off
 from gateway.detect.findings import Finding, Size
-from gateway.records import Arrays, Ints, Readings, group_by_device, nest, part
+from gateway.records import Arrays, Bools, Ints, Readings, group_by_device, nest, part
 
 # Raise it with any change to what the parts store. Devices then start again from the model, and keep their alarms.
 STATE_VERSION = 2
@@ -27,14 +29,16 @@ class Adaptive:
         self._baseline = baseline
         self._clock, self._runs = Clock(baseline.pace.period), Runs(baseline.habits)
         self._averager, self._expectation = Averager(len(baseline.mean), baseline.pace), Expectation(baseline)
-        self._charts = Charts(baseline.spreads, baseline.peaks, tuning.SENSITIVITY[sensitivity])
-        self._supervisor = Supervisor(baseline, self._expectation, self._charts, accept_after)
+        self._charts = Charts(baseline.spreads)
+        self._limits = Limits(self._charts, baseline.spreads, baseline.peaks, sensitivity)
+        self._supervisor = Supervisor(baseline, self._expectation, self._charts, self._limits, accept_after)
         self._parts: dict[str, PerDevice] = {
             "clock": self._clock,
             "runs": self._runs,
             "blocks": self._averager,
             "expectation": self._expectation,
             "charts": self._charts,
+            "limits": self._limits,
             "alarms": self._supervisor,
         }
 
@@ -84,7 +88,7 @@ class Adaptive:
         if arrays.get("version") == STATE_VERSION:
             for name, each in self._parts.items():
                 each.load(part(arrays, name))
-            self._charts.set_limits(np.arange(len(self._charts.limits)))
+            self._limits.update(np.arange(len(self._limits.values)))
         elif "centre" in arrays:  # version 1 kept each device's offsets under this name
             self._grow(len(arrays["centre"]))
             self._supervisor.take_offsets(arrays["centre"])
@@ -102,40 +106,48 @@ class Adaptive:
 
     def _take(self, blocks: Blocks, findings: list[Finding], devices: Ints, at: Ints, offered: Ints) -> Ints:
         """Measures a tile, moves each device up to the first block at which something happens, and deals with that."""
-        expectation, charts, supervisor, tile = self._expectation, self._charts, self._supervisor, blocks.take(at)
+        supervisor, tile = self._supervisor, blocks.take(at)
         supervisor.greet(devices)
-        values, aside = self._baseline.standardise(tile.values), supervisor.aside[devices]
+        count = self._expectation.count[devices] + np.arange(1, len(at) + 1)[:, None]
+        features, expected, measured, settling = self._measure(devices, tile, count)
+        sizes, window_end = np.abs(measured.statistics), count % tuning.WINDOW == 0
+        lesson = window_end & (settling | (sizes[:, :, *NOVELTY] > tuning.NOVEL))
+        events = lesson | (window_end & supervisor.busy[devices]) | (count == supervisor.due[devices])
+        if (tripped := (sizes > self._limits.values[devices]) & supervisor.armed[devices]).any():
+            events |= tripped.any(axis=(2, 3))
+        taken: Ints = np.minimum(np.where(events.any(axis=0), events.argmax(axis=0) + 1, offered), offered)
+        verdicts = supervisor.follow(devices, tile, expected, measured, taken)
+
+        self._expectation.advance(devices, features, expected, taken)
+        self._charts.advance(devices, measured, taken)
+        self._limits.note(devices, sizes, taken, supervisor.healthy[devices])
+        for place in sorted({*at_depth(events, taken - 1).nonzero()[0].tolist(), *verdicts}):
+            block, device = (taken[place] - 1, place), int(devices[place])
+            found = supervisor.attend(device, verdicts.get(place, []), measured.statistics[block], tile.values[block])
+            findings += [replace(each, row=int(tile.row[block])) for each in found]
+        if len(reviewed := devices[at_depth(lesson | (count % _REVIEW == 0), taken - 1)]):
+            self._charts.review(reviewed)
+            self._limits.review(reviewed)
+        return taken
+
+    def _measure(self, devices: Ints, tile: Blocks, count: Ints) -> tuple[Singles, Expected, Measured, Bools]:
+        """A tile's features, expectation and charts; and the blocks in modes whose offsets are still being measured."""
+        expectation, aside = self._expectation, self._supervisor.aside[devices]
+        values = self._baseline.standardise(tile.values)
         features, expected = expectation.measure(devices, values, tile.pace, tile.gap, aside)
         change = values - np.concatenate([expectation.before[None, devices, 0], values[:-1]])
         change[tile.gap] = np.nan
-        visits = expectation.visits[devices, expected.mode]
-        if (unsettled := visits < tuning.WINDOW // 2).any():
-            unknown = unsettled.any(axis=2)
+        # A new device's moving averages start from its first block, which looks like new running and is not.
+        expected.others[count < 2 * self._baseline.lags[-1]] = np.nan
+        visits, settling = expectation.visits[devices, expected.mode], np.zeros(count.shape, bool)
+        if visits.min() < SETTLED:
+            settling, unknown = visits.min(axis=2) < SETTLED, visits.min(axis=2) < tuning.WINDOW // 2
             expected.residual[unknown] = expected.surprise[unknown] = expected.others[unknown] = np.nan
         values -= expectation.offsets[devices, expected.mode]
-        measured = charts.measure(devices, expected, values, change, tile.pace, aside)
-
-        statistics, depth = measured.statistics, np.arange(1, len(at) + 1)[:, None]
-        tripped = (np.abs(statistics) > charts.limits[devices]) & supervisor.armed[devices]
-        lesson = (statistics[:, :, *NOVELTY] > tuning.NOVEL) | (visits.min(axis=2) < tuning.SETTLED)
-        window_ends = (expectation.count[devices] + depth) % tuning.WINDOW == 0
-        stops = tripped.any(axis=(2, 3)) | (lesson & window_ends) | (depth == offered)
-        taken: Ints = stops.argmax(axis=0) + 1
-        verdicts = supervisor.follow(devices, tile, expected, measured, taken)
-
-        expectation.advance(devices, features, expected, taken)
-        charts.advance(devices, measured, taken, supervisor.healthy[devices])
-        count, last = expectation.count[devices], taken - 1
-        window_end = count % tuning.WINDOW == 0
-        lesson = at_depth(lesson, last) & window_end
-        eventful = at_depth(tripped, last).any(axis=(1, 2)) | (count == supervisor.due[devices]) | lesson
-        eventful |= window_end & supervisor.busy[devices]
-        for place in sorted({*np.flatnonzero(eventful).tolist(), *verdicts}):
-            block = last[place], place
-            found = supervisor.attend(
-                int(devices[place]), verdicts.get(place, []), statistics[block], tile.values[block]
-            )
-            findings += [replace(each, row=int(tile.row[block])) for each in found]
-        if len(reviewed := devices[lesson | (count % _REVIEW == 0)]):
-            charts.review(reviewed)
-        return taken
+        limit = self._limits.values[devices, *SURPRISE]
+        return (
+            features,
+            expected,
+            self._charts.measure(devices, expected, values, change, tile.pace, aside, limit),
+            settling,
+        )

@@ -7,7 +7,7 @@ the deviation e and u = Pe, channel j's residual is inv(P_jj) u_j. So one produc
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple, Self
@@ -43,7 +43,7 @@ class Gaussians(NamedTuple):
         return pooled
 
     def shrunk(self, pooled: Floats) -> Self:
-        share = (tuning.PRIOR_ROWS / (self.rows + tuning.PRIOR_ROWS))[:, None, None]
+        share = (tuning.WINDOW / (self.rows + tuning.WINDOW))[:, None, None]
         return self._replace(covariance=(1 - share) * self.covariance + share * pooled)
 
     def merged(self, other: Self) -> Self:
@@ -76,7 +76,7 @@ class Mixture:
     """Ready for use. All its arrays are views of one `table` (devices, modes, cells), which is quick to stack."""
 
     def __init__(self, table: Singles, width: int) -> None:
-        self.table, self.width, size = table, width, FEATURES * width
+        self.table, self.modes, self.width, size = table, table.shape[1], width, FEATURES * width
         shapes = [(), (), (width,), (FEATURES, width), (size, size), (FEATURES, FEATURES, width), (width, width)]
         edges = pairwise(accumulate(map(prod, shapes), initial=0))
         views = [table[..., a:b].reshape(*table.shape[:2], *shape) for (a, b), shape in zip(edges, shapes, strict=True)]
@@ -97,26 +97,25 @@ class Mixture:
     @classmethod
     def stack(cls, mixtures: Sequence[Self]) -> Self:
         """One for each device. Those with fewer modes are padded with modes of no weight."""
-        first = mixtures[0]
-        if all(each is first for each in mixtures):
-            return first
-        table = np.empty((len(mixtures), max(each.modes for each in mixtures), first.table.shape[2]), np.float32)
-        for rows, each in zip(table, mixtures, strict=True):
-            rows[: each.modes] = each.table[0]
-            if each.modes < len(rows):
-                rows[each.modes :] = each.table[0, 0]
-                rows[each.modes :, 1 : 2 + first.width] = _NEVER
-        return cls(table, first.width)
+        modes, width = max(each.modes for each in mixtures), mixtures[0].width
+        return cls(
+            np.concatenate([each.table if each.modes == modes else each._padded(modes) for each in mixtures]), width
+        )
 
-    @property
-    def modes(self) -> int:
-        return int(self.table.shape[1])
+    def _padded(self, modes: int) -> Singles:
+        table = self.table[:, np.arange(modes) % self.modes]
+        table[:, self.modes :, 1 : 2 + self.width] = _NEVER
+        return table
 
     @cached_property
     def alike(self) -> list[list[bool]]:
         """Which pairs of modes are the same kind of running, as two speeds are, but not on and off."""
-        centres = self.mean[0, :, 0]
-        alike: list[list[bool]] = (((centres[:, None] - centres) ** 2).mean(axis=2) < tuning.OTHER_RUNNING**2).tolist()
+        modes = self.gaussians()
+        centres, variances = modes.mean[:, : self.width], np.einsum("kjj->kj", modes.covariance)[:, : self.width]
+        apart = np.minimum(
+            (centres[:, None] - centres) ** 2 / (variances[:, None] + variances), 4 * tuning.OTHER_RUNNING**2
+        )
+        alike: list[list[bool]] = (apart.mean(axis=2) < tuning.OTHER_RUNNING**2).tolist()
         return alike
 
     def gaussians(self) -> Gaussians:
@@ -127,44 +126,48 @@ class Mixture:
         """The offsets on some channels that best explain a mean `deviation` (3, channels) from a mode."""
         pull = self.precision[0, mode].reshape(FEATURES, self.width, -1).sum(axis=0, dtype=np.float64)[channels]
         normal = pull.reshape(len(pull), FEATURES, -1).sum(axis=1)[:, channels]
-        # The prior leaves alone what the machine's own ups and downs explain as well.
-        normal += np.eye(len(normal)) / (np.mean(deviation[0, channels] ** 2) + tuning.RIDGE)
+        # Offsets are taken to be about as large as the residuals, so the machine's own ups and downs are left alone.
+        score = pull @ deviation.ravel()
+        normal += np.eye(len(normal)) / (tuning.CLIP**2 * np.mean((score / normal.diagonal()) ** 2) + tuning.RIDGE)
         offset = np.zeros(self.width)
-        offset[channels] = np.linalg.solve(normal, pull @ deviation.ravel())
+        offset[channels] = np.linalg.solve(normal, score)
         return offset
 
     def expect(self, features: Singles, offsets: Singles, unknown: Bools) -> Expected:
         """Of a tile of features. `offsets` are (devices, modes, channels); `unknown` channels predict no others."""
         width, tails, centre = self.width, np.float32(tuning.TAILS), self.mean + offsets[:, :, None]
-        hopeless = 2 * unknown.sum(axis=-1) > width
-        cells = np.tile(unknown & ~hopeless[..., None], FEATURES)
         deviation = features[:, :, None] - centre  # (depth, devices, modes, 3, channels)
         near = deviation.clip(-FARTHEST, FARTHEST).reshape(*deviation.shape[:3], FEATURES * width)
-        near[hopeless] = 0
-        filled, pull = fill_in(self.precision, near, cells)
+        if incomplete := unknown.any():
+            hopeless = 2 * unknown.sum(axis=-1) > width
+            near[hopeless], unknown = np.nan, np.tile(unknown & ~hopeless[..., None], FEATURES)
+        filled, pull = fill_in(self.precision, near, unknown)
         distance = np.maximum(np.vecdot(filled, pull), 0)
         mode = (self._weight - (tails + FEATURES * width) / 2 * np.log1p(distance / tails)).argmax(axis=-1)
-        filled, pull = filled.reshape(deviation.shape), pull.reshape(deviation.shape)
-
-        own = sum(self._own[:, :, :, each] * pull[..., each, None, :] for each in range(1, FEATURES))
-        own += self._own[:, :, :, 0] * pull[..., 0, None, :]
-        others = np.maximum(distance[..., None] - (own * pull).sum(axis=-2), 0)
-        residual = own[..., 0, :] + (deviation[..., 0, :] - filled[..., 0, :])
-        # Modes are weighed by how well they explain the other channels, and Student's t widens the spread far from all.
-        freedom = FEATURES * (width - 1)
-        weights = self._weights - (tails + freedom) / 2 * np.log1p(others / tails)
-        weights = np.exp(weights - weights.max(axis=2, keepdims=True))
-        weights /= weights.sum(axis=2, keepdims=True)
-        mean = (weights * residual).sum(axis=2)
-        variance = self._own[:, :, 0, 0] * (tails + others) / (tails + freedom) + (residual - mean[:, :, None]) ** 2
-
         likeliest = (np.arange(len(mode))[:, None], np.arange(mode.shape[1]), mode)
+        filled, pull = filled.reshape(deviation.shape), pull.reshape(deviation.shape)
+        if incomplete:
+            features = np.where(unknown.reshape(features.shape), (filled + centre)[likeliest], features)
         surprise = np.vecdot(pull[..., 0, :], np.matvec(self._forecast, pull[..., 0, :]))[likeliest] / width
-        others = (weights * others).sum(axis=2) / freedom
-        mean[hopeless] = surprise[hopeless] = others[hopeless] = np.nan
-        if cells.any():
-            features = np.where(cells.reshape(features.shape), (filled + centre)[likeliest], features)
-        return Expected(mean, np.sqrt((weights * variance).sum(axis=2)), others, surprise, mode, features)
+
+        own = reduce(np.add, (self._own[:, :, :, each] * pull[..., each, None, :] for each in range(FEATURES)))
+        others = np.maximum(distance[..., None] - _total((own * pull).swapaxes(2, 3)), 0)
+        residual = own[..., 0, :] + (deviation[..., 0, :] - filled[..., 0, :])
+        # Student's t widens the spread far from a mode, and modes are weighed by how well they explain the others.
+        freedom = np.float32(FEATURES * (width - 1))
+        variance = self._own[:, :, 0, 0] * (tails + others) / (tails + freedom)
+        weights = self._weights - (tails + freedom) / 2 * np.log1p(others / tails)
+        weights = np.exp(weights - reduce(np.maximum, weights.transpose(2, 0, 1, 3))[:, :, None])
+        weights /= _total(weights)[:, :, None]
+        mean = _total(weights * residual)
+        spread = np.sqrt(_total(weights * (variance + (residual - mean[:, :, None]) ** 2)))
+        return Expected(mean, spread, _total(weights * others) / freedom, surprise, mode, features)
+
+
+def _total(terms: Singles) -> Singles:
+    """The sum along the third axis, which is short. `sum` is slow there."""
+    total: Singles = reduce(np.add, (terms[:, :, each] for each in range(terms.shape[2])))
+    return total
 
 
 def fill_in(precision: Singles, deviation: Singles, unknown: Bools) -> tuple[Singles, Singles]:

@@ -17,6 +17,7 @@ from gateway.records import Bools, DeviceGroups, Floats, Ints
 
 _KINDS: tuple[Kind, ...] = ("missing", "stuck")  # a run's column is its kind's place times the width, plus its channel
 _ONE = 1024  # a period, in the whole numbers that runs are counted in
+_SPARE = 7  # readings beyond twice the longest healthy run, before an alarm; as many good ones clear it
 _FEW = 3  # channels; more that stop together share an alarm
 STILL = 8  # a channel that kept one value for this part of its history is a setting, and is never stuck
 
@@ -48,7 +49,7 @@ class Runs(PerDevice):
     ) -> tuple[list[Finding], Bools | None]:
         """For sorted readings: the findings, and which values repeat for too long to be believed."""
         device, width, first = groups.device, self._width, np.flatnonzero(groups.first)
-        devices, counts = device[first], np.diff(first, append=len(device))
+        devices, counts = device[first], np.flatnonzero(groups.last) + 1 - first
         before = self.run[devices]
         run = self.lengths(groups, values, held, interval)
         self.seen[devices] += counts
@@ -121,9 +122,7 @@ class Runs(PerDevice):
 
     def _limit(self, device: int, seen: int) -> Floats:
         # The longest run so far says little after few readings.
-        limit: Floats = (2 + tuning.CAUTION * tuning.WINDOW / max(seen, 1)) * self.longest[
-            device
-        ] + tuning.SPARE_READINGS * _ONE
+        limit: Floats = (2 + tuning.CAUTION * tuning.WINDOW / max(seen, 1)) * self.longest[device] + _SPARE * _ONE
         return limit
 
     def _decide(self, device: int, row: int, values: Floats, before: Ints, run: Ints, seen: int) -> list[Finding]:
@@ -133,9 +132,9 @@ class Runs(PerDevice):
         ended = (run < before) & ((leader < 0) | (before < 2 * limit))
         np.maximum(longest, before * ended, out=longest)
         if leader.max() >= 0:
-            good[:] = np.where((run <= longest) & (leader >= 0), np.minimum(good + 1, tuning.SPARE_READINGS), 0)
-            for column in sorted(set(leader[good == tuning.SPARE_READINGS].tolist())):
-                if good[leader == column].min() == tuning.SPARE_READINGS:
+            good[:] = np.where((run <= longest) & (leader >= 0), np.minimum(good + 1, _SPARE), 0)
+            for column in sorted(set(leader[good == _SPARE].tolist())):
+                if good[leader == column].min() == _SPARE:
                     findings.append(self._close(device, column, row, "recovered"))
         over = (run >= limit) & (leader < 0)
         over[width:] &= STILL * longest[width:] + run[width:] < seen * _ONE / 2

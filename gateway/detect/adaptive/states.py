@@ -76,6 +76,7 @@ class Standing:
     seconds: float = 0.0  # since it was raised
     trip: Trip | None = None  # that raised it, unless another detector did
     evidence: int = 0  # that it has gone
+    back: int = 1 << 30  # blocks since the machine was last in another kind of running
     shown: dict[int, int] = field(default_factory=dict)  # by mode, the blocks in which the fault has shown
     first_size: float = 0.0
     published_size: float = 0.0
@@ -90,18 +91,22 @@ class Standing:
     def worse_slot(self) -> str:
         return f"{self.slot}:worse"
 
-    def step(self, value: float, mode: int, alike: Sequence[bool], seconds: float) -> Verdict | None:
+    def step(self, value: float, mode: int, alike: Sequence[bool], seconds: float, lag: float) -> Verdict | None:
         """Takes a block: the followed value, its mode, and which modes are the same kind of running as that one."""
         self.blocks, self.seconds = self.blocks + 1, self.seconds + seconds
         if math.isnan(value):
             return None
         value = value - self.origin if self.kind == "bias" else abs(value)
-        # A fault that has shrunk to a small part of its size is over, and what is left must earn an alarm of its own.
-        shows = value / self.tolerance > max(self.size / self.tolerance / tuning.TF, 1)
+        # A fault that has shrunk to a third of its size is over, and what is left must earn an alarm of its own.
+        shows = value / self.tolerance > max(self.size / self.tolerance / 3, 1)
         if shows:
             self.shown[mode] = self.shown.get(mode, 0) + 1
         usual_mode = max(self.shown, key=self.shown.__getitem__, default=mode)
         if self.kind not in ("novel", "spike") and not alike[usual_mode]:
+            self.back = self.evidence = 0
+        else:
+            self.back += 1
+        if self.back <= lag:  # after a start, a bearing takes a while to become hot again
             return None
         least, part, most = tuning.PATIENCE
         patience = tuning.WINDOW if self.kind == "spike" else min(max(self.blocks / part, least), most)

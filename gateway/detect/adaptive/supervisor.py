@@ -16,14 +16,16 @@ from gateway.detect.adaptive.charts import (
     NOISE,
     NOVELTY,
     OUTSIDE,
+    QUICK,
     RESIDUAL,
     WHOLE,
     Charts,
     Measured,
 )
 from gateway.detect.adaptive.evidence import escalation, followed, raising, standing
-from gateway.detect.adaptive.expectation import Expectation
+from gateway.detect.adaptive.expectation import SETTLED, Expectation
 from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination
+from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.states import ADVISORIES, Standing, Trip, Verdict
 from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
@@ -31,6 +33,7 @@ from gateway.detect.findings import Finding, Kind, Reason, Size
 from gateway.records import Arrays, Bools, Floats, Ints
 
 _MOST_ASIDE = 3  # faulty sensors; with more, the process is blamed
+_TRIAL = 3  # windows after an accepted change: up to two to measure the offsets, and one for the charts
 _KINDS: tuple[Kind, ...] = ("bias", "noise", "process", *ADVISORIES)
 _Saved = TypeAdapter(tuple[dict[int, list[Standing]], dict[int, Trip]])
 Verdicts = list[tuple[Standing, Verdict]]
@@ -38,7 +41,7 @@ Verdicts = list[tuple[Standing, Verdict]]
 
 class Supervisor(PerDevice):
     def __init__(
-        self, baseline: Baseline, expectation: Expectation, charts: Charts, accept_after: float | None
+        self, baseline: Baseline, expectation: Expectation, charts: Charts, limits: Limits, accept_after: float | None
     ) -> None:
         width = len(baseline.mean)
         self.aside: Bools = blank(width, kind=bool)  # faulty, so left out of what predicts the others
@@ -50,7 +53,7 @@ class Supervisor(PerDevice):
         self.trial: Ints = blank(width, kind=np.int64)  # windows until a channel is judged again, after a change
         self.new: Bools = blank(fill=baseline.unlike, kind=bool)  # its offsets are still to be measured
         super().__init__()
-        self._baseline, self._expectation, self._charts = baseline, expectation, charts
+        self._baseline, self._expectation, self._charts, self._limits = baseline, expectation, charts, limits
         self._accept_after, self._channels = accept_after or math.inf, np.arange(width)
         self._active: dict[int, list[Standing]] = {}
         self._trips: dict[int, Trip] = {}
@@ -76,6 +79,7 @@ class Supervisor(PerDevice):
     ) -> dict[int, Verdicts]:
         """Steps the active alarms through a tile. Where one changes, `taken` is cut short and the change returned."""
         verdicts: dict[int, Verdicts] = {}
+        lag = 2 * float(self._baseline.lags[-1])
         for place, device in enumerate(devices.tolist() if self._active else ()):
             if not (alarms := self._active.get(device)):
                 continue
@@ -87,7 +91,7 @@ class Supervisor(PerDevice):
             blocks = zip(expected.mode[own].tolist(), tile.seconds[own].tolist(), strict=True)
             for at, (mode, seconds) in enumerate(blocks):
                 for alarm, values, longest in courses:
-                    verdict = alarm.step(values[at], mode, alike[mode], seconds)
+                    verdict = alarm.step(values[at], mode, alike[mode], seconds, lag)
                     if verdict := verdict or ("accepted" if alarm.seconds >= longest else None):
                         verdicts.setdefault(place, []).append((alarm, verdict))
                     if alarm.take_news():
@@ -147,8 +151,8 @@ class Supervisor(PerDevice):
 
     def _accepted_after(self, device: int, alarm: Standing) -> float:
         """Seconds. After a short history, a change of the whole machine is most likely a mode that it missed."""
-        if alarm.kind == "process" and self._charts.younger(device, tuning.YOUNG):
-            return min(self._accept_after, tuning.NEW_MODE_AFTER)
+        if alarm.kind == "process" and self._limits.younger(device, tuning.NEW_MODE[0]):
+            return min(self._accept_after, tuning.NEW_MODE[1])
         return math.inf if alarm.kind in ADVISORIES else self._accept_after
 
     def _change(self, device: int, alarm: Standing, verdict: Verdict, values: Floats) -> list[Finding]:
@@ -158,8 +162,8 @@ class Supervisor(PerDevice):
         findings = self._close(device, alarm, "recovered" if verdict == "recovered" else "rebaselined")
         if alarm.kind in ("drift", "novel"):
             return findings
-        if alarm.trip and self._charts.younger(device, tuning.YOUNG):
-            self._charts.allow(device, alarm.trip)
+        if alarm.trip:
+            self._limits.widen(device, alarm.trip)
         own = (self._channels == alarm.channels[0]) | (alarm.kind == "process")
         if verdict == "accepted":
             self._take_as_normal(device, own, offsets=alarm.kind == "bias")
@@ -170,7 +174,7 @@ class Supervisor(PerDevice):
 
     def _note_trips(self, device: int, statistics: Singles, values: Floats) -> Iterator[Finding]:
         """An advisory is raised at once. Of the other charts, the one furthest over its limit is examined."""
-        limits = self._charts.limits[device]
+        limits = self._limits.values[device]
         over = np.where((np.abs(statistics) > limits) & self.armed[device], np.abs(statistics) / limits, 0)
 
         def trip(chart: int, channel: int) -> Trip:
@@ -191,7 +195,9 @@ class Supervisor(PerDevice):
 
     def _examine(self, device: int, values: Floats) -> Iterator[Finding]:
         trip, self.due[device] = self._trips.pop(device), 0
-        examination = Examination(self._expectation, self._charts, device, self.aside[device], trip)
+        examination = Examination(
+            self._expectation, self._charts, self._limits.values[device], device, self.aside[device], trip
+        )
         if self._expectation.count[device] <= tuning.WINDOW and examination.unlike():
             self._take_as_normal(device, self._channels >= 0, offsets=True)
             return
@@ -203,23 +209,23 @@ class Supervisor(PerDevice):
             if each.kind == "spike":
                 self._expectation.repair(device, self._channels == each.channels[0])
             if each.kind != "process":  # the other channels' charts have felt it too; a spike moves only quick ones
-                self._charts.restart(device, self._channels >= 0, slice(2 if each.kind == "spike" else OUTSIDE))
+                self._charts.restart(device, self._channels >= 0, slice(QUICK if each.kind == "spike" else OUTSIDE))
 
     def _end_window(self, device: int) -> None:
         expectation, charts, trial = self._expectation, self._charts, self.trial[device]
         visits = expectation.visits[device, expectation.mode[device]].min()
         novel = charts.averages[device, *NOVELTY] > tuning.NOVEL
         if not (self._has(device, "process") or self.due[device]):
-            if visits < tuning.SETTLED:
-                expectation.settle(device)
-            if novel and visits >= tuning.WINDOW // 2:
+            known = visits >= SETTLED or expectation.settle(device)
+            if novel and known:
                 expectation.learn(device)
         if trial.any():
-            charts.adopt(device, trial == 1)
+            if (trial == 1).any():
+                self._limits.adopt(device, trial == 1, _TRIAL * tuning.WINDOW)
             charts.restart(device, trial > 1)
             trial -= trial > 0
             self.changed.add(device)
-        self.busy[device] = bool(novel or trial.any() or visits < tuning.SETTLED)
+        self.busy[device] = bool(novel or trial.any() or visits < SETTLED)
 
     def _take_as_normal(self, device: int, channels: Bools, offsets: bool) -> None:
         """With `offsets`, as a shift of those sensors in every mode; otherwise as a further way of running."""
@@ -228,29 +234,29 @@ class Supervisor(PerDevice):
         else:
             self._expectation.learn(device)
         self._charts.restart(device, channels, slice(WHOLE))
-        self._charts.distrust(device)
+        self._limits.distrust(device)
         self._trips.pop(device, None)
-        self.trial[device, channels], self.busy[device], self.due[device] = tuning.TRIAL, True, 0
+        self.trial[device, channels], self.busy[device], self.due[device] = _TRIAL, True, 0
         self.changed.add(device)
         self._arm(device)
 
     def _open(self, device: int, found: Diagnosis, trip: Trip, values: Floats) -> Iterator[Finding]:
-        alarm = standing(found, self._charts, device)
-        alarm.trip, alarm.shown = trip, {int(self._expectation.mode[device]): 1}
+        alarm = standing(found, self._charts, self._limits.values[device])
+        alarm.trip, alarm.shown = trip, found.shown or {int(self._expectation.mode[device]): 1}
         if all(each.slot != alarm.slot for each in self._active.get(device, ())):
             self._active.setdefault(device, []).append(alarm)
             if found.kind not in ADVISORIES:
-                self._charts.distrust(device)
+                self._limits.distrust(device)
             yield raising(self._baseline, self._charts, alarm.slot, found, trip, values)
 
     def _adopted(self, device: int, finding: Finding) -> Standing:
         """An alarm that another detector raised. Its event says how large the fault was."""
         channel = int(finding.slot.split(":")[1])
-        limit = float(self._charts.limits[device, 1, channel])
+        limit = float(self._limits.values[device, 1, channel])
         size = sum(each.observed - each.expected for each in finding.suspects[:1]) / self._baseline.scale[channel]
         size = float(np.nan_to_num(size)) or limit
         found = Diagnosis(finding.kind, [channel], [size], [0.0], 0.0, min(abs(size), limit) / 2, tuning.WINDOW)
-        return standing(found, self._charts, device)
+        return standing(found, self._charts, self._limits.values[device])
 
     def _close(self, device: int, alarm: Standing, reason: Reason) -> list[Finding]:
         self._active[device].remove(alarm)

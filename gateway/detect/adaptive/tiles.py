@@ -6,12 +6,13 @@ again in the next tile. So no result depends on where a batch or a tile ends.
 """
 
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.records import Arrays, Ints, grown
+from gateway.records import Arrays, Ints, group_by_device, grown
 
 Singles = NDArray[np.float32]
 _CELLS = 2**15  # in a tile, counting one for each channel; keeps its arrays in the processor's cache
@@ -56,8 +57,8 @@ def work_off(device: Ints, width: int, room: Callable[[Ints], Ints], take: Calla
     `room` says how many blocks each of some devices may be offered. `take` gets devices, their (depth, devices)
     blocks and how many of those are not padding, and returns how many each took: one at least.
     """
-    place = np.flatnonzero(np.diff(device, prepend=-1))
-    end = np.append(place[1:], len(device))
+    groups = group_by_device(device)
+    place, end = groups.first.nonzero()[0], groups.last.nonzero()[0] + 1
     while len(place):
         offered = np.minimum(end - place, room(device[place]))
         depth_class = _DEPTHS.searchsorted(offered)
@@ -75,17 +76,17 @@ def work_off(device: Ints, width: int, room: Callable[[Ints], Ints], take: Calla
 
 def moving_average(start: Singles, values: Singles, weights: Singles) -> Singles:
     """Exponentially weighted, along the first axis. A NaN in `values` leaves the average as it is."""
-    absent = np.isnan(values)
-    if absent.any():
-        values, weights = np.where(absent, 0, values), np.where(absent, 0, weights)
     averages: Singles = values * weights
-    for average, kept in zip(averages, np.broadcast_to(1 - weights, averages.shape), strict=True):
+    if (absent := np.isnan(averages)).any():
+        averages[absent], weights = 0, np.where(absent, 0, weights)
+    for average, kept in zip(averages, cycle(1 - weights)):
         average += kept * start
         start = average
     return averages
 
 
 def at_depth(tile: NDArray[Any], depth: Ints) -> NDArray[Any]:
-    """One row of the tile for each device."""
-    rows: NDArray[Any] = tile[depth, np.arange(tile.shape[1])]
+    """The rows of the tile at these depths (..., devices)."""
+    devices = tile.shape[1]
+    rows: NDArray[Any] = tile.reshape(-1, *tile.shape[2:]).take(depth * devices + np.arange(devices), axis=0)
     return rows
