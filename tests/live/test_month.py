@@ -46,7 +46,6 @@ def test_a_pump_stops_and_starts_and_a_new_one_joins_with_no_alarm(site):
     site.assert_all_came_upstream()
 
 
-@pytest.mark.xfail(reason="the offset that the detector measures after a rebaseline is off, and is raised as a bias")
 def test_a_failed_sensor_is_replaced_by_one_with_another_offset(site):
     offsets = site.plant.offsets
     offsets["feed-1"][4] += 3
@@ -70,7 +69,6 @@ def test_a_failed_sensor_is_replaced_by_one_with_another_offset(site):
     site.assert_all_came_upstream()
 
 
-@pytest.mark.xfail(reason="the detector names single sensors for a season beyond its training")
 def test_a_moderate_change_of_season_raises_no_alarm(site):
     site.run(2000, season=1.5)
     site.run(1500)
