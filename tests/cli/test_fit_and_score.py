@@ -1,5 +1,7 @@
 """`fit` and `score`, through the real command."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -55,13 +57,25 @@ def test_score_names_the_sensor_and_keeps_the_inputs_order_when_rows_are_shuffle
     assert scored(folder, rows[order]).equals(table[order])
 
 
-@pytest.mark.parametrize(("count", "message"), [(100, "Devices learning when the file ends"), (400, "Advisories: 1.")])
-def test_a_file_in_other_units_does_not_look_healthy(plant, count, message):
+@pytest.mark.parametrize(("count", "learning"), [(100, True), (400, False)])
+def test_a_file_in_other_units_does_not_look_healthy(plant, count, learning):
     folder, rows, _ = plant
     rows[:count].with_columns(pl.col(pl.Float64) * 1.8 + 32).write_csv(folder / "in.csv")
     output = run_command("score", "in.csv", "--out", "out.csv", cwd=folder).stdout
-    assert message in output
+    assert ("Devices learning when the file ends" in output) == learning
     assert "Q is over its limit in 100% of the readings" in output
+
+
+def test_score_writes_the_events_with_what_decided_them_and_obeys_accept_after(plant):
+    folder, rows, _ = plant
+    rows.write_csv(folder / "in.csv")
+    run_command("score", "in.csv", "--out", "out.csv", "--events", "e.jsonl", "--accept-after", "2m", cwd=folder)
+    raised, cleared = map(json.loads, (folder / "e.jsonl").read_text().splitlines())
+    assert (raised["state"], raised["device"], raised["kind"]) == ("raised", "=p7", "bias")
+    assert raised["channels"][0]["name"] == "ch05"
+    assert raised["statistic"]["value"] > raised["statistic"]["limit"] > 0
+    assert (cleared["id"], cleared["state"], cleared["reason"]) == (raised["id"], "cleared", "rebaselined")
+    assert pl.read_csv(folder / "out.csv")["alarm"].sum() == pytest.approx(120, abs=5)
 
 
 def test_a_file_with_no_times_is_written_with_none(plant):
@@ -77,6 +91,7 @@ def test_a_file_with_no_times_is_written_with_none(plant):
         ("fit normal.csv --name a --components 0.9", "use --variance"),
         ("fit normal.csv --name a --timezone Mars", "not a time zone"),
         ("score normal.csv --out normal.csv", "is the input"),
+        ("score normal.csv --out out.csv --events events.txt", "ends in .jsonl"),
     ],
 )
 def test_a_mistake_gets_a_message(plant, arguments, message):

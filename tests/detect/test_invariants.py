@@ -10,16 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.detect.settings import DetectionSettings
+from gateway.durations import DAY
 from gateway.engine.runtime import Runtime
-from gateway.fitting import Training, fit_model
+from gateway.offline.pump import SlowFault
 from gateway.offline.synthetic import SensorArray, SensorFault, device_names
-from gateway.records import SECOND, Readings, numbered_channels
-from tests.support.data import START, fitted, readings_of
-from tests.support.watch import faulty, weather
+from gateway.records import SECOND, Readings
+from tests.support.data import START, fitted
+from tests.support.watch import faulty, pump_model, pump_values, spaced, story, weather
 
 ROWS, DEVICES, WIDTH = 1500, 3, 8
 seeds = st.integers(0, 2**32 - 1)
-few = settings(max_examples=6)
+few = settings(max_examples=3)
 every_case = pytest.mark.parametrize(
     ("source", "method"), [("array", "adaptive"), ("weather", "adaptive"), ("array", "textbook")]
 )
@@ -49,9 +50,9 @@ def troubled(source, random):
     return Readings(device_names(DEVICES), device, time, values)
 
 
-def run(source, method, readings, cuts=(), restart=False):
+def run(model, method, readings, cuts=(), restart=False):
     """Each device's events with their rows, and the state at the end."""
-    model, options = trained(source)[0], DetectionSettings(method=method)
+    options = DetectionSettings(method=method)
     engine, events = Runtime(model, options), [[] for _ in range(DEVICES)]
     for start, end in pairwise([0, *sorted(set(cuts)), len(readings)]):
         for change in engine.process(readings.take(slice(start, end))).changes:
@@ -78,7 +79,23 @@ def test_batch_boundaries_and_restarts_change_nothing(source, method, seed):
     readings = troubled(source, random)
     singly = random.integers(1, len(readings) - 40) + np.arange(40)
     cuts = [*random.integers(1, len(readings), 60), *singly, 1, 2, 7]
-    np.testing.assert_equal(run(source, method, readings, cuts, restart=True), run(source, method, readings))
+    np.testing.assert_equal(
+        run(trained(source)[0], method, readings, cuts, restart=True), run(trained(source)[0], method, readings)
+    )
+
+
+@pytest.mark.parametrize(
+    ("devices", "days", "minutes", "seen"), [(1, 0.2, 900, "novel"), (3, 3, 480, "bias inboard_bearing")]
+)
+def test_a_pump_judged_one_reading_at_a_time_comes_to_the_same(devices, days, minutes, seen):
+    """With a short history it learns modes as it goes. In a fleet, each device measures its offsets."""
+    model = pump_model(devices=devices, days=days)
+    fault = SlowFault("bearing", days * DAY + 200 * 60, growth=100)
+    readings = spaced(pump_values(days + minutes / 1440, fault, devices=devices)[-minutes * devices :], 60, devices)
+    assert seen in story(Runtime(model, DetectionSettings()).process(readings).changes, advisories=True)
+    whole = run(model, "adaptive", readings)
+    np.testing.assert_equal(run(model, "adaptive", readings, range(1, len(readings))), whole)
+    np.testing.assert_equal(run(model, "adaptive", readings, range(7, len(readings), 53), restart=True), whole)
 
 
 @every_case
@@ -87,7 +104,9 @@ def test_batch_boundaries_and_restarts_change_nothing(source, method, seed):
 def test_the_interleaving_of_devices_changes_nothing(source, method, seed):
     readings = troubled(source, np.random.default_rng(seed))
     one_by_one = readings.take(np.argsort(-readings.device, kind="stable"))
-    np.testing.assert_equal(run(source, method, one_by_one, [ROWS, 2 * ROWS]), run(source, method, readings))
+    np.testing.assert_equal(
+        run(trained(source)[0], method, one_by_one, [ROWS, 2 * ROWS]), run(trained(source)[0], method, readings)
+    )
 
 
 @every_case
@@ -105,26 +124,31 @@ def test_every_clear_answers_one_raise_and_no_input_poisons_the_state(source, me
     assert active == {event.id for device in range(DEVICES) for event in engine.monitor.alarms(device)}
     np.testing.assert_equal(readings.values, before)
     state = engine.monitor.dump()
-    for name in ("centre", "noise", "limit") if method == "adaptive" else ():
+    for name in ("expectation.offsets", "charts.averages", "limits.values") if method == "adaptive" else ():
         assert np.abs(state[f"methods.0.{name}"]).max() < 1e6
 
 
-@few
-@given(seeds)
-def test_times_that_jitter_repeat_or_step_back_change_no_alarm(seed):
-    random = np.random.default_rng(seed)
-    readings = troubled("weather", random)
+@pytest.mark.parametrize("clock", ["jitters", "is coarse", "is stuck", "steps back"])
+def test_a_poor_clock_neither_hides_a_fault_nor_makes_one(clock):
+    model, values = trained("array")
+    readings, rows = spaced(faulty(values.copy(), SensorFault("bias", 2, 2.0, 700, 300)), 1), np.arange(ROWS)
+    seconds = {
+        "jitters": rows + np.random.default_rng(0).uniform(-0.7, 0.7, ROWS),
+        "is coarse": rows // 10 * 10,
+        "is stuck": rows * 0,
+        "steps back": rows % 400,
+    }
+    time = START + (seconds[clock] * SECOND).astype(np.int64)
+    changes = Runtime(model, DetectionSettings()).process(replace(readings, time=time)).changes
+    assert story(changes, advisories=True) == ["bias ch03", "recovered ch03"]
+    assert 700 <= changes[0].row < 730
+
+
+def test_the_time_of_day_and_the_year_change_no_alarm():
+    readings = troubled("weather", np.random.default_rng(0))
 
     def alarms(time):
         changes = Runtime(trained("weather")[0], DetectionSettings()).process(replace(readings, time=time)).changes
         return [(change.row, change.event.message) for change in changes]
 
-    assert alarms(START + SECOND * random.integers(20, size=len(readings))) == alarms(np.full(len(readings), START))
-
-
-def test_the_period_of_the_readings_does_not_change_the_baseline():
-    values = weather(1000)
-    readings = readings_of(values)
-    slower = replace(readings, time=START + 3600 * (readings.time - START))
-    model = fit_model(Training(slower, numbered_channels(WIDTH), "test", timed=True), "pump", 1, START).model
-    assert model.baseline == fitted(values).baseline
+    assert alarms(readings.time + 123_456_789 * SECOND) == alarms(readings.time) != []

@@ -22,15 +22,25 @@ def test_spikes_are_set_aside_and_do_not_blunt_the_model(array):
     assert np.flatnonzero(result.set_aside["a channel spikes"]).tolist() == rows.tolist()
     assert result.model.fitted_on.rows_set_aside == 20
     for channel, name in enumerate(result.model.channels):
-        assert story(watch(result.model, faulty(array.sample(250), SensorFault("bias", channel, 0.5)))[1]) == [
+        assert story(watch(result.model, faulty(array.sample(400), SensorFault("bias", channel, 0.5)))[1]) == [
             f"bias {name}"
         ]
+
+
+@pytest.mark.parametrize("rows", [[700, 701, 702], [0, 1]])
+def test_a_few_wild_rows_together_are_set_aside_and_hide_no_later_fault(array, rows):
+    values = array.sample(2000)
+    values[rows, 4] = 65535
+    result = fit_model(Training(readings_of(values), numbered_channels(16), "test", timed=True), "pump", 1, 0)
+    assert np.flatnonzero(result.set_aside["a channel spikes"]).tolist() == rows
+    assert result.model.pca.mean[4] == pytest.approx(array.offset[4], abs=0.5)
+    assert story(watch(result.model, faulty(array.sample(400), SensorFault("bias", 4, 1.0)))[1]) == ["bias ch05"]
 
 
 def test_fit_warns_of_a_short_history_of_wandering_channels():
     training = Training(readings_of(weather(500)), numbered_channels(8), "test", timed=True)
     (note,) = fit_model(training, "pump", 1, 0).notes
-    assert "1,500 healthy readings" in note
+    assert "a week or more" in note
 
 
 def test_clean_data_loses_no_rows(model):

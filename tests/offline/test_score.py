@@ -10,6 +10,7 @@ from gateway.offline.score import Scorer, score_table
 from gateway.settings import Settings
 from gateway.tables.read import Table
 from tests.support.data import readings_of
+from tests.support.watch import model_of
 
 
 @pytest.mark.parametrize("chunk", [7, 500, 3000])
@@ -30,6 +31,16 @@ def test_each_row_shows_its_devices_newest_alarm_however_the_file_is_cut(model, 
     assert table.select("alarm", "kind", "channel").rows() == expected
     assert {"ch05", "ch10"} <= set(table["channel"])
     np.testing.assert_array_equal(table["q"], model.pca.project(values).q)
+
+
+def test_stopped_rows_do_not_count_towards_the_share_of_q_over_its_limit(array):
+    values = array.sample(10_000)
+    values[:, 0] += 1000
+    values[np.arange(10_000) % 1000 >= 400] = 0
+    scorer = Scorer(model_of(readings_of(values[:5000]), running="ch01 > 500"), DetectionSettings(), timed=True)
+    scorer.score(readings_of(values[5000:]))
+    assert 1500 < scorer.running <= 2000
+    assert scorer.over_limit / scorer.running == pytest.approx(0.01, abs=0.008)
 
 
 @pytest.mark.parametrize(("seconds", "notes"), [([5, 1, 5, 2], 0), ([5, 1, 6, 0], 1)])
