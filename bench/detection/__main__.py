@@ -1,6 +1,7 @@
 """Prints the detection figures as Markdown tables, the default method beside plain Q.
 
 Run: python -m bench.detection [--data DIR] [--sensitivity low|normal|high] [PART ...]
+With no PART it runs all but `ablation`, which takes several minutes.
 """
 
 import argparse
@@ -11,7 +12,10 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before numpy loads
 
 from bench.detection import recordings, synthetic
+from bench.detection.ablation import ablation
 from bench.detection.cost import cost
+from bench.detection.machines import machines
+from bench.detection.pumps import pumps
 from bench.detection.trial import PLAIN_Q, Detector
 from gateway.detect.settings import DetectionSettings
 
@@ -22,32 +26,40 @@ def parts(data: Path | None, seeds: range) -> dict[str, Part]:
     without_data: dict[str, Part] = {
         "faults": lambda detector: synthetic.faults(detector, seeds),
         "healthy": lambda detector: synthetic.false_alarms(detector, seeds),
+        "pumps": pumps,
         "cost": cost,
     }
     if data is None:
         return without_data
-    house, transformer = data / "appliances/energydata_complete.csv", data / "ett/ETTh1.csv"
     return without_data | {
         "tep": lambda detector: recordings.tennessee_eastman(detector, data),
         "skab": lambda detector: recordings.skab(detector, data),
-        "appliances": lambda detector: recordings.injected(detector, recordings.table(house, recordings.ROOMS)),
-        "etth1": lambda detector: recordings.injected(detector, recordings.table(transformer, recordings.LOADS)),
-        "held-out": lambda detector: recordings.held_out(detector, house, transformer),
+        "appliances": lambda detector: recordings.injected(detector, *recordings.load(data, "appliances")),
+        "etth1": lambda detector: recordings.injected(detector, *recordings.load(data, "ETTh1")),
+        "machines": lambda detector: machines(detector, data),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.detection", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts(Path(), range(0)))}")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts(Path(), range(0)))}, ablation"
+    )
     parser.add_argument("--data", type=Path, metavar="DIR", help="the public recordings; see docs/detection.md")
     parser.add_argument("--sensitivity", choices=("low", "normal", "high"), default="normal")
     parser.add_argument("--first-seed", type=int, default=200, help="of 20 synthetic arrays")
     arguments = parser.parse_args()
     known = parts(arguments.data, range(arguments.first_seed, arguments.first_seed + 20))
-    if unknown := set(arguments.parts) - set(known):
+    if unknown := set(arguments.parts) - {*known, *["ablation"] * bool(arguments.data)}:
         parser.error(f"cannot run {', '.join(sorted(unknown))}: there is no such part, or it needs --data")
+    settings = DetectionSettings(sensitivity=arguments.sensitivity)
     for name in arguments.parts or known:
-        adaptive, plain = known[name](DetectionSettings(sensitivity=arguments.sensitivity)), known[name](PLAIN_Q)
+        if name == "ablation":
+            print()
+            for line in ablation(settings, arguments.data):
+                print(line, flush=True)
+            continue
+        adaptive, plain = known[name](settings), known[name](PLAIN_Q)
         print(f"\n| {name} | adaptive | plain Q |\n| --- | --- | --- |")
         for measure, figure in adaptive.items():
             print(f"| {measure} | {figure} | {plain[measure]} |", flush=True)

@@ -107,9 +107,9 @@ def test_a_step_among_wandering_channels_is_held_until_it_goes(outdoors):
 
 
 @pytest.mark.parametrize("period", [1, 60])
-def test_a_lasting_step_among_wandering_channels_stays_in_alarm(outdoors, period):
-    model, values = outdoors
-    engine, changes = watch(model, faulty(values.copy(), SensorFault("bias", 2, 2.0)), period=period)
+def test_a_lasting_step_among_wandering_channels_stays_in_alarm(period):
+    values = faulty(weather(14_000, seed=1), SensorFault("bias", 2, 2.0, start=4100))
+    engine, changes = watch(model_of(spaced(values[:4000], period)), values[4000:], period=period)
     assert story(changes) == ["bias ch03"]
     assert engine.monitor.condition(0) == "alarm"
 

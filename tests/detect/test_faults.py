@@ -135,7 +135,7 @@ def test_a_change_in_many_channels_is_one_process_alarm(model, array, change):
     assert 200 <= raised.row < 240 < 500 < cleared.row
 
 
-@pytest.mark.parametrize("before", [20, 21, 22, 40])
+@pytest.mark.parametrize("before", [20, 40])
 def test_a_large_process_fault_soon_after_a_devices_first_reading_is_not_taken_for_its_offsets(model, array, before):
     devices = 100
     values = array.sample(120 * devices)

@@ -43,7 +43,7 @@ def test_starts_stops_and_weather_raise_no_alarm(period, seed):
     assert np.count_nonzero(np.diff(values[:, SPEED] > 0)) > 80
     engine, changes = watch(pump_model(period, seed), values, period=period)
     assert story(changes) == []
-    assert len(changes) <= 4
+    assert len(changes) <= 4  # two advisories, and their clears
     assert engine.monitor.condition(0) == "normal"
 
 
