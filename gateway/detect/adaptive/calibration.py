@@ -162,6 +162,8 @@ def _spreads(
     noise = np.sqrt(
         np.maximum(_mean(np.diff(residual, axis=0)[~np.isnan(change[1:]).all(axis=1)] ** 2) / 2, _QUIETEST**2)
     )
+    if (whole := ~np.isnan(change[1:]).any(axis=1)).sum() > tuning.WINDOW:  # filling in a channel quietens the rest
+        noise = np.maximum(noise, np.sqrt(_mean(np.diff(residual, axis=0)[whole] ** 2) / 2))
     wanders = bool((rms > tuning.WANDERING * noise).any())
     return Spreads(
         blocks=len(values),

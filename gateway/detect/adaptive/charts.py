@@ -52,6 +52,7 @@ class Charts(PerDevice):
         self.averages: Singles = blank(_AVERAGED, width, fill=neutral[:_AVERAGED])
         self.changes: Singles = blank(2 * BESIDE, width, fill=np.nan)
         self.alone: Bools = blank(2 * BESIDE, width, kind=bool)
+        self.loudness: Singles = blank(width, fill=1)  # of a sensor whose noise has been accepted, against the model's
         self.centre: Singles = blank(width)  # of the clipping: the slowest average, at the last review
         super().__init__()
         self.neutral, self.lengths = neutral, np.ones((CHARTS, width), np.float32)
@@ -94,7 +95,9 @@ class Charts(PerDevice):
         # No one block may trip an average, or linger in one.
         inputs = statistics[:, :, :_AVERAGED]
         inputs[:, :, LEVEL] = np.minimum(np.maximum(residual, centre - self._clip), centre + self._clip)[:, :, None]
-        inputs[:, :, NOISE] = np.log1p(np.minimum(np.square(own / (2 * self.change)), tuning.CLIP**4))
+        inputs[:, :, NOISE] = np.log1p(
+            np.minimum(np.square(own / (2 * self.change * self.loudness[devices])), tuning.CLIP**4)
+        )
         inputs[:, :, OUTSIDE] = outside / np.maximum(np.abs(outside), np.maximum(self._high - self._low, 1))
         inputs[:, :, *SURPRISE] = np.minimum(expected.surprise, tuning.CLIP * limit)
         inputs[:, :, *NOVELTY] = np.minimum(expected.novelty, tuning.CLIP * tuning.BLIND)

@@ -51,7 +51,7 @@ def escalation(baseline: Baseline, alarm: Standing, values: Floats) -> Finding:
     return Finding(-1, alarm.worse_slot, "bias", tuple(suspects), statistic=statistic, worse=True)
 
 
-def standing(found: Diagnosis, charts: Charts, limits: Singles) -> Standing:
+def standing(found: Diagnosis, charts: Charts, device: int, limits: Singles) -> Standing:
     """The alarm for a diagnosis, with its tolerance for the value that `followed` gives."""
     channel = (found.channels or [0])[0]
     alarm = Standing(found.kind, found.channels or [0], 0.0, origin=found.origin, blocks=EXAMINED * found.blocks)
@@ -61,7 +61,11 @@ def standing(found: Diagnosis, charts: Charts, limits: Singles) -> Standing:
             alarm.tolerance = math.copysign(max(found.tolerance, 1e-6), alarm.size)
             alarm.first_size = math.copysign(max(abs(alarm.size), 2 * abs(alarm.tolerance)), alarm.size)
         case "noise":  # about the median change of a channel whose chart is at its limit
-            alarm.tolerance = 1.4 * math.sqrt(math.expm1(limits[NOISE, channel])) * float(charts.change[channel])
+            alarm.tolerance = (
+                1.4
+                * math.sqrt(math.expm1(limits[NOISE, channel]))
+                * float((charts.change * charts.loudness[device])[channel])
+            )
         case "spike":
             alarm.tolerance = float(limits[RESIDUAL, channel])
         case "drift":  # weather comes and goes, so it must have been back for days

@@ -120,7 +120,7 @@ class Adaptive:
 
         self._expectation.advance(devices, features, expected, taken)
         self._charts.advance(devices, measured, taken)
-        self._limits.note(devices, sizes, taken, supervisor.healthy[devices])
+        self._limits.note(devices, measured.statistics, taken, supervisor.healthy[devices])
         for place in sorted({*at_depth(events, taken - 1).nonzero()[0].tolist(), *verdicts}):
             block, device = (taken[place] - 1, place), int(devices[place])
             found = supervisor.attend(device, verdicts.get(place, []), measured.statistics[block], tile.values[block])

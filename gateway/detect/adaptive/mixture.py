@@ -97,15 +97,14 @@ class Mixture:
     @classmethod
     def stack(cls, mixtures: Sequence[Self]) -> Self:
         """One for each device. Those with fewer modes are padded with modes of no weight."""
-        modes, width = max(each.modes for each in mixtures), mixtures[0].width
-        return cls(
-            np.concatenate([each.table if each.modes == modes else each._padded(modes) for each in mixtures]), width
-        )
-
-    def _padded(self, modes: int) -> Singles:
-        table = self.table[:, np.arange(modes) % self.modes]
-        table[:, self.modes :, 1 : 2 + self.width] = _NEVER
-        return table
+        first = mixtures[0]
+        table = np.empty((len(mixtures), max(each.modes for each in mixtures), first.table.shape[2]), np.float32)
+        for rows, each in zip(table, mixtures, strict=True):
+            rows[: each.modes] = each.table[0]
+            if each.modes < len(rows):
+                rows[each.modes :] = each.table[0, 0]
+                rows[each.modes :, 1 : 2 + first.width] = _NEVER
+        return cls(table, first.width)
 
     @cached_property
     def alike(self) -> list[list[bool]]:

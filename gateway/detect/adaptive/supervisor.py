@@ -51,6 +51,7 @@ class Supervisor(PerDevice):
         self.due: Ints = blank(kind=np.int64)  # the count of blocks at which a trip is examined; 0 without one
         self.tripping: Floats = blank(width, kind=np.float64)  # the values of the block that tripped
         self.trial: Ints = blank(width, kind=np.int64)  # windows until a channel is judged again, after a change
+        self.cleared: Ints = blank(width, 2, kind=np.int64)  # the count when a channel last recovered, and that age
         self.new: Bools = blank(fill=baseline.unlike, kind=bool)  # its offsets are still to be measured
         super().__init__()
         self._baseline, self._expectation, self._charts, self._limits = baseline, expectation, charts, limits
@@ -170,6 +171,8 @@ class Supervisor(PerDevice):
         elif alarm.kind != "spike":
             self._expectation.repair(device, own & self.aside[device])
             self._charts.restart(device, own | np.isin(self._channels, alarm.channels))
+            self._charts.averages[device, *NOVELTY] = 1
+            self.cleared[device, own] = self._expectation.count[device], alarm.blocks
         return findings
 
     def _note_trips(self, device: int, statistics: Singles, values: Floats) -> Iterator[Finding]:
@@ -206,10 +209,11 @@ class Supervisor(PerDevice):
             found = [examination.process()] if examination.suspects else found[:1]
         for each in found:
             yield from self._open(device, each, trip, self.tripping[device] if each.kind == "spike" else values)
+            if each.kind != "process":  # the other channels' charts have felt it too
+                for charts in (slice(QUICK), slice(NOISE, OUTSIDE)) if each.kind == "spike" else (slice(OUTSIDE),):
+                    self._charts.restart(device, self._channels >= 0, charts)
             if each.kind == "spike":
                 self._expectation.repair(device, self._channels == each.channels[0])
-            if each.kind != "process":  # the other channels' charts have felt it too; a spike moves only quick ones
-                self._charts.restart(device, self._channels >= 0, slice(QUICK if each.kind == "spike" else OUTSIDE))
 
     def _end_window(self, device: int) -> None:
         expectation, charts, trial = self._expectation, self._charts, self.trial[device]
@@ -221,8 +225,10 @@ class Supervisor(PerDevice):
                 expectation.learn(device)
         if trial.any():
             if (trial == 1).any():
-                self._limits.adopt(device, trial == 1, _TRIAL * tuning.WINDOW)
-            charts.restart(device, trial > 1)
+                window = expectation.replay(device, expectation.recent(device), self.aside[device])
+                self._limits.adopt(device, trial == 1, window, _TRIAL * tuning.WINDOW)
+            charts.restart(device, trial > 0)
+            self._limits.distrust(device)
             trial -= trial > 0
             self.changed.add(device)
         self.busy[device] = bool(novel or trial.any() or visits < SETTLED)
@@ -241,8 +247,12 @@ class Supervisor(PerDevice):
         self._arm(device)
 
     def _open(self, device: int, found: Diagnosis, trip: Trip, values: Floats) -> Iterator[Finding]:
-        alarm = standing(found, self._charts, self._limits.values[device])
+        alarm = standing(found, self._charts, device, self._limits.values[device])
         alarm.trip, alarm.shown = trip, found.shown or {int(self._expectation.mode[device]): 1}
+        # A fault that comes straight back had not gone, and is waited for twice as patiently.
+        (when, age), (least, part, most) = self.cleared[device, alarm.channels[0]].tolist(), tuning.PATIENCE
+        if age and self._expectation.count[device] - when < most:
+            alarm.blocks = max(alarm.blocks, 2 * min(max(age, least * part), most * part))
         if all(each.slot != alarm.slot for each in self._active.get(device, ())):
             self._active.setdefault(device, []).append(alarm)
             if found.kind not in ADVISORIES:
@@ -256,7 +266,7 @@ class Supervisor(PerDevice):
         size = sum(each.observed - each.expected for each in finding.suspects[:1]) / self._baseline.scale[channel]
         size = float(np.nan_to_num(size)) or limit
         found = Diagnosis(finding.kind, [channel], [size], [0.0], 0.0, min(abs(size), limit) / 2, tuning.WINDOW)
-        return standing(found, self._charts, self._limits.values[device])
+        return standing(found, self._charts, device, self._limits.values[device])
 
     def _close(self, device: int, alarm: Standing, reason: Reason) -> list[Finding]:
         self._active[device].remove(alarm)
