@@ -83,17 +83,13 @@ def test_an_alarm_outlasts_promotions_and_restarts_until_its_fault_ends(plant, s
     assert plant.run(1000) == [("sim02", "recovered", "ch04")]
 
 
-ACCEPTED_BIAS = pytest.mark.xfail(reason="what is left of an accepted bias is raised again")
-ACCEPTED_NOISE = pytest.mark.xfail(reason="accepted noise is raised again")
-
-
 @pytest.mark.parametrize(
     ("fault", "channel"),
     [
         ("offset", 3),
-        pytest.param("offset", None, marks=ACCEPTED_BIAS),
-        pytest.param("extra_noise", 3, marks=ACCEPTED_NOISE),
-        pytest.param("extra_noise", None, marks=ACCEPTED_NOISE),
+        ("offset", None),
+        ("extra_noise", 3),
+        ("extra_noise", None),
     ],
 )
 def test_rebaselining_accepts_a_new_sensor_and_goes_on_watching(plant, channel, fault):
@@ -106,7 +102,6 @@ def test_rebaselining_accepts_a_new_sensor_and_goes_on_watching(plant, channel, 
     assert plant.run(100) == [("sim02", "bias", "ch04")]
 
 
-@ACCEPTED_BIAS
 def test_rebaselining_a_channel_leaves_the_alarms_on_others(plant):
     plant.offset[3] = 3
     plant.run(100)

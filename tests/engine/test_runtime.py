@@ -115,7 +115,6 @@ def test_devices_past_the_limits_are_refused_and_known_ones_go_on(model):
     assert stream.runtime.framer.scored == 3
 
 
-@pytest.mark.xfail(reason="one reading of 9e29 leaves a process alarm that healthy readings do not clear")
 def test_absurd_values_poison_neither_state_nor_output(model, array):
     stream = Stream(model)
     healthy = messages_of(eventful(array, 390, devices=1))

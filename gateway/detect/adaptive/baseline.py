@@ -15,7 +15,7 @@ from gateway.detect.adaptive.tiles import Singles
 from gateway.records import Floats
 
 FORMAT_VERSION = 2  # version 1 has no such key; see upgrade.py
-WILDEST = 1e4  # sd; float32 still resolves a thousandth there
+WILDEST = 1e5  # sd; float32 still resolves a hundredth there
 _MOST_CELLS = 2**17  # in a device's precision matrices
 
 

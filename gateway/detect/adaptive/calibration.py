@@ -1,5 +1,6 @@
 """Learning a baseline from training readings: the modes, then how the charts behave out of sample."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -71,8 +72,7 @@ def learn_baseline(stream: Stream) -> Baseline:
     values, unlike = standardise(stream.values, mean, scale), False
     if stream.device.any():
         values, unlike = _without_offsets(stream, values)
-    lags = _choose_lags(stream, values)
-    rows = _rows(stream, values, lags)
+    lags, rows = _choose(stream, values)
     modes, edges = rows.fit(), np.linspace(0, len(values), _FOLDS + 1).astype(int)
     # The folds are contiguous, since neighbouring blocks are nearly copies of each other.
     folds = map(slice, edges[:-1], edges[1:])
@@ -92,7 +92,9 @@ def smallest_faults(baseline: Baseline) -> Floats:
 
 def _rows(stream: Stream, values: Singles, lags: Floats) -> _Rows:
     start, size = np.zeros((1, FEATURES, values.shape[1]), np.float32), FEATURES * values.shape[1]
-    features = lagged(start, values[:, None], lags.astype(np.float32), stream.share[:, None], stream.gap[:, None])
+    features = lagged(
+        start, values[:, None], lags.astype(np.float32), stream.share[:, None], stream.gap[:, None], start[:, 0]
+    )
     # Relations estimated from few rows fit their noise, so noise is added: the more, the fewer rows there are.
     # A value gets its own. An average gets all of its channel's changes, which mutes it unless the channel is smooth.
     change = _changes(values, stream.gap)
@@ -114,18 +116,33 @@ def _change_model(change: Singles) -> tuple[Floats, Floats]:
     return precision, np.sqrt(own)
 
 
-def _choose_lags(stream: Stream, values: Singles) -> Floats:
-    """The shortest that predict the later half from the earlier nearly as well as any."""
+def _choose(stream: Stream, values: Singles) -> tuple[Floats, _Rows]:
+    """The shortest lags that predict nearly as well as any, and a single mode if that leaves only white noise."""
     choices = [np.array(tuning.LAGS, float) * each for each in _STRETCHES]
     choices = choices[:1] + [lags for lags in choices[1:] if 2 * tuning.WINDOW * lags[1] < len(values)]
-    later, errors = slice(len(values) // 2, None), []
-    for lags in choices if len(choices) > 1 else ():
-        rows = replace(_rows(stream, values, lags), modes=1)
-        tested = rows.features[later]
-        residual = expect(rows.fit(without=later), tested[:: len(tested) // _SAMPLE + 1]).residual[:, 0]
-        errors.append(np.log(_mean(np.abs(residual)) + tuning.RIDGE).mean())
-    best: Floats = choices[int(np.argmax(np.array(errors) < min(errors) + 0.05)) if errors else 0]
-    return best
+    lags = choices[_simplest(replace(_rows(stream, values, each), modes=1) for each in choices) if choices[1:] else 0]
+    rows = _rows(stream, values, lags)
+    if rows.modes > 1 and _error(single := replace(rows, modes=1))[1]:
+        rows = single
+    return lags, rows
+
+
+def _simplest(choices: Iterable[_Rows]) -> int:
+    errors = np.array([_error(rows)[0] for rows in choices])
+    return int(np.argmax(errors < errors.min() + 0.05))
+
+
+def _error(rows: _Rows) -> tuple[float, bool]:
+    """The log of the residuals' typical size in the later half, from the earlier; and whether they are white noise."""
+    later = slice(len(rows.features) // 2, None)
+    residual = expect(rows.fit(without=later), rows.features[later][:_SAMPLE]).residual[:, 0]
+    return float(np.log(_mean(np.abs(residual)) + tuning.RIDGE).mean()), not _wanders(residual)
+
+
+def _wanders(residual: Singles) -> bool:
+    return bool(
+        (_mean(residual**2) > tuning.WANDERING**2 * (_mean(np.diff(residual, axis=0) ** 2) / 2 + _QUIETEST**2)).any()
+    )
 
 
 def _without_offsets(stream: Stream, values: Singles) -> tuple[Singles, bool]:
@@ -164,7 +181,7 @@ def _spreads(
     )
     if (whole := ~np.isnan(change[1:]).any(axis=1)).sum() > tuning.WINDOW:  # filling in a channel quietens the rest
         noise = np.maximum(noise, np.sqrt(_mean(np.diff(residual, axis=0)[whole] ** 2) / 2))
-    wanders = bool((rms > tuning.WANDERING * noise).any())
+    wanders = _wanders(residual)
     return Spreads(
         blocks=len(values),
         seconds=len(values) * (pace.step if timed else tuning.LONGEST_BLOCK),

@@ -16,11 +16,11 @@ MOST_MODES = tuning.MODES * 3 // 2
 SETTLED = tuning.SCALES[-1]  # blocks in a mode, after which a device's offsets there stay as they are
 
 
-def lagged(before: Singles, values: Singles, lags: Singles, pace: Singles, gap: Bools) -> Singles:
+def lagged(before: Singles, values: Singles, lags: Singles, pace: Singles, gap: Bools, centre: Singles) -> Singles:
     """The features (depth, devices, 3, channels) of a tile of blocks, given those of each device's block `before`."""
     earlier = np.concatenate([before[None, :, 0], values[:-1]])
-    earlier = np.where(gap[..., None] | np.isnan(earlier), values, earlier)
-    earlier[np.abs(earlier - values) > FARTHEST] = np.nan  # a wild block would linger in the averages
+    earlier[np.abs(earlier - centre) > FARTHEST] = np.nan  # a wild block would linger in the averages
+    earlier[gap] = values[gap]
     weights = np.where(gap[..., None], 1, pace[..., None] / lags)  # after a gap they start afresh
     averages = moving_average(before[:, 1:], earlier[:, :, None], weights[..., None])
     return np.concatenate([values[:, :, None], averages], axis=2)
@@ -50,7 +50,7 @@ class Expectation(PerDevice):
         self, devices: Ints, values: Singles, pace: Singles, gap: Bools, aside: Bools
     ) -> tuple[Singles, Expected]:
         """The features of a tile of blocks, and what is expected of them. The state is left as it is."""
-        features = lagged(self.before[devices], values, self._lags, pace, gap)
+        features = lagged(self.before[devices], values, self._lags, pace, gap, self.offsets[devices, 0])
         mixture, each = self._shared, devices.tolist()
         if not self._own.keys().isdisjoint(each):
             mixture = Mixture.stack([self.mixture(device) for device in each]) if len(each) > 1 else self._own[each[0]]
@@ -79,7 +79,7 @@ class Expectation(PerDevice):
         if len(features):
             filled = self.replay(device, features, channels).features[:, 0]
             self.window[device, np.arange(count - len(filled), count) % tuning.WINDOW] = filled
-            self.before[device][:, channels] = np.nan_to_num(filled[-1][:, channels])
+            self.before[device, 1:][:, channels] = np.nan_to_num(filled[-1, 1:][:, channels])
 
     def unsettle(self, device: int, channels: Bools) -> None:
         """The offsets of these channels will be measured again, in each mode as the device comes to it."""

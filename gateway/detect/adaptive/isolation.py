@@ -54,7 +54,8 @@ class Examination:
     def unlike(self) -> bool:
         """Whether the device has been off in many channels from its very first blocks."""
         if self._surprising():
-            return bool(self._last.surprise[0, 0] > self._limits[SURPRISE])
+            first, now = self._last.surprise[0, 0], np.nanmean(self._last.surprise[-EXAMINED:])
+            return bool(len(self._features) <= 2 * EXAMINED and first > max(self._limits[SURPRISE], now / 2))
         early = np.nan_to_num(weighted(self._without(self.suspects or [self._blamed()]), self._charts.spread))[
             :-EXAMINED, 0
         ]
@@ -102,13 +103,15 @@ class Examination:
         middle = np.median(recent[1:])
         if abs(middle) > max(limits[0] / _MARGIN, 1.5 * np.ptp(recent[1:])):
             return self._bias(channel, EXAMINED - 1, float(limits[1]))
-        large = np.abs(residual[-2 * EXAMINED :]) > limits[RESIDUAL] / _MARGIN
-        if (
-            large.sum() >= EXAMINED - 1
-            and np.nanmean(np.diff(residual[-EXAMINED:]) ** 2) > 2 * (limits[RESIDUAL] / _MARGIN) ** 2
-        ):
+        large = (earlier := residual[-2 * EXAMINED :])[np.abs(earlier) > limits[RESIDUAL] / _MARGIN]
+        if len(large) >= EXAMINED - 1 and large.min() < 0 < large.max():
             return self._describe("noise", channel, slice(-1, None))
-        if large.sum() == 1 and not np.isnan(recent).any() and abs(recent[0]) > limits[RESIDUAL]:
+        if (
+            len(large) == 1
+            and not np.isnan(recent).any()
+            and abs(recent[0]) > limits[RESIDUAL]
+            and not self._switched(EXAMINED)
+        ):
             return self._describe("spike", channel, slice(-len(recent), 1 - len(recent) or None))
         return None
 
@@ -129,15 +132,16 @@ class Examination:
         return replace(found, tolerance=tolerance, blocks=blocks, shown=dict(shown))
 
     def _jump(self) -> list[Diagnosis]:
-        """A bias, if the residual has stayed where it jumped to. It may be small beside the channel's wandering."""
+        """A bias, which may be small beside the channel's wandering.
+
+        Not if the residual has fallen back, or has jumped to where it belongs, or the machine has started or stopped.
+        """
         channel, since = self._trip.channel, BESIDE + EXAMINED
         residual = np.nan_to_num(self._last.residual[:, 0, channel])
         jump = float(self._charts.changes[self._device, -since, channel])
         origin, now = float(np.median(residual[-since - BESIDE : -since])), float(np.median(residual[-EXAMINED:]))
-        start = not self._expectation.mixture(self._device).alike[self._last.mode[-since - 1, 0]][
-            self._last.mode[-1, 0]
-        ]
-        if start or abs(jump) < tuning.CLEAR_STEP or (now - origin) / jump < 0.5:
+        stayed, mended = (now - origin) / jump > 0.5, abs(now) < abs(origin) - abs(jump) / 2
+        if abs(jump) < tuning.CLEAR_STEP or not stayed or mended or self._switched(since):
             return []
         observed = float(self._features[1 - since, 0, channel])
         return [Diagnosis("bias", [channel], [observed], [observed - jump], origin, abs(jump) / 2)]
@@ -153,6 +157,11 @@ class Examination:
         return replace(
             self._describe("noise", channel, slice(-1, None)), blocks=int(self._charts.lengths[NOISE, channel])
         )
+
+    def _switched(self, blocks: int) -> bool:
+        """Whether the machine has started or stopped in the last blocks."""
+        modes = self._last.mode[-blocks - 1 :, 0]
+        return not self._expectation.mixture(self._device).alike[modes[0]][modes[-1]]
 
     def _describe(self, kind: Kind, channel: int, blocks: slice) -> Diagnosis:
         channels = [channel, *self._rivals(channel)]
