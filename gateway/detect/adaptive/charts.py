@@ -85,8 +85,13 @@ class Charts(PerDevice):
 
         `values` are less the devices' offsets, and `limit` is each device's for the surprise.
         """
+        loudness = self.loudness[devices]
         statistics = np.zeros((*values.shape[:2], CHARTS, values.shape[2]), np.float32)
-        residual, centre, own = weighted(expected, self.spread), self.centre[devices], self._unexplained(change, aside)
+        residual, centre, own = (
+            weighted(expected, self.spread),
+            self.centre[devices],
+            self._unexplained(change, aside | (loudness > 1)),
+        )
         changes = np.concatenate([self.changes[devices].swapaxes(0, 1), own])
         # When the machine starts or stops, all channels leap, and the others' changes imply much of each one's.
         alone = np.concatenate([self.alone[devices].swapaxes(0, 1), 2 * np.abs(change - own) < np.abs(own)])
@@ -95,9 +100,7 @@ class Charts(PerDevice):
         # No one block may trip an average, or linger in one.
         inputs = statistics[:, :, :_AVERAGED]
         inputs[:, :, LEVEL] = np.minimum(np.maximum(residual, centre - self._clip), centre + self._clip)[:, :, None]
-        inputs[:, :, NOISE] = np.log1p(
-            np.minimum(np.square(own / (2 * self.change * self.loudness[devices])), tuning.CLIP**4)
-        )
+        inputs[:, :, NOISE] = np.log1p(np.minimum(np.square(own / (2 * self.change * loudness)), tuning.CLIP**4))
         inputs[:, :, OUTSIDE] = outside / np.maximum(np.abs(outside), np.maximum(self._high - self._low, 1))
         inputs[:, :, *SURPRISE] = np.minimum(expected.surprise, tuning.CLIP * limit)
         inputs[:, :, *NOVELTY] = np.minimum(expected.novelty, tuning.CLIP * tuning.BLIND)
@@ -122,6 +125,12 @@ class Charts(PerDevice):
         self.averages[device, charts][:, channels] = self.neutral[charts][:, channels]
         self.averages[device, *SURPRISE] = self.neutral[SURPRISE]
         self.review(device)
+
+    def accept_noise(self, device: int, channel: int) -> float:
+        """Takes a channel's last changes as usual. They are few, so the largest stands for them; it is returned."""
+        largest = float(np.fmax.reduce(np.abs(self.changes[device, :, channel]), initial=0))
+        self.loudness[device, channel] = max(largest / self.change[channel], 2 * self.loudness[device, channel])
+        return largest
 
     def _jumps(self, changes: Singles) -> Singles:
         depth, size = len(changes) - 2 * BESIDE, np.abs(changes)

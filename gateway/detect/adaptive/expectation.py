@@ -120,6 +120,12 @@ class Expectation(PerDevice):
             known = Gaussians(*map(np.concatenate, zip(known, new.shrunk(known.pooled()), strict=True)))
         self._own[device] = Mixture.of(known if apart else known.merged(new))
 
+    def add_noise(self, device: int, channel: int, variance: float) -> None:
+        """Has every mode expect that much more white noise of a channel, so that the others rely on it less."""
+        modes, cells = self.mixture(device).gaussians(), channel + self._shared.width * np.arange(FEATURES)
+        modes.covariance[:, cells, cells] += variance / np.array([1, *(2 * self._lags - 1)])
+        self._own[device] = Mixture.of(modes)
+
     def reset(self, device: int) -> None:
         super().reset(device)
         self._own.pop(device, None)

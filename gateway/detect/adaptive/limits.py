@@ -20,9 +20,7 @@ from gateway.detect.adaptive.charts import (
     SURPRISE,
     WHOLE,
     Charts,
-    weighted,
 )
-from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.states import Trip
 from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
 from gateway.records import Bools, Floats, Ints
@@ -97,22 +95,16 @@ class Limits(PerDevice):
             self.peaks[at] *= tuning.HYSTERESIS
         self.update(np.array([device]))
 
-    def adopt(self, device: int, channels: Bools, window: Expected, blocks: int) -> None:
+    def adopt(self, device: int, channels: Bools, blocks: int) -> None:
         """Lets what some channels have done in the `blocks` since an accepted change count as healthy at once."""
-        changes = np.abs(np.diff(weighted(window, self._charts.spread)[:, 0], axis=0))
-        louder = np.quantile(np.nan_to_num(changes), 0.68, axis=0) / 2**0.5 / self._spreads.noise
-        # So few blocks give only a rough figure. A little more than usual is chance, and much more gets a margin.
-        self._charts.loudness[device, channels] = np.where(louder > 1.5, 1.5 * louder, 1)[channels]
         seen = self.waiting[device].max(axis=0)
-        seen[:WHOLE, ~channels] = seen[RESIDUAL:, ~channels] = seen[NOISE] = 0
-        if louder[channels].max() > 1.5:
-            seen[SURPRISE] = np.fmax.reduce(window.surprise[:, 0], initial=0)
+        seen[:WHOLE, ~channels] = seen[RESIDUAL:, ~channels] = 0
         self.peaks[device], self.history[device, channels] = np.maximum(self.peaks[device], seen), blocks
         self.update(np.array([device]))
 
     def update(self, devices: Ints) -> None:
         spreads, neutral, history = self._spreads, self._charts.neutral, self.history[devices, None]
-        peaks, white = self.peaks[devices], self._white(history, self._charts.loudness[devices, None])
+        peaks, white = self.peaks[devices], self._white(history)
         caution = 1 + tuning.CAUTION * self._charts.lengths / history
         reach = self._margins * (peaks - neutral)
         reach[:, NOISE] += (self._margins[NOISE] - 1) * NOISE_MEAN  # a quiet spell in training is no promise
@@ -128,13 +120,13 @@ class Limits(PerDevice):
         limits[:, WHOLE, 1:] = tuning.BLIND
         self.values[devices] = limits
 
-    def _white(self, history: Ints, loudness: Singles) -> Floats:
+    def _white(self, history: Ints) -> Floats:
         """(devices, charts, channels) the limits that white noise would need."""
         samples, sigmas = 2 * self._charts.lengths - 1, tuning.SIGMAS  # an EWMA is worth that many
         # An offset is only an estimate, and its error adds to the average's.
         error = np.sqrt(1 / samples + 1 / np.minimum(history, tuning.SCALES[-1]))
         sigmas *= 1 + sigmas**2 / 2 / self._spreads.blocks  # as Student's t does, since the noise is an estimate too
-        white: Floats = sigmas * loudness * self._spreads.noise * error
+        white: Floats = sigmas * self._spreads.noise * error
         white[:, RESIDUAL] *= 1.2  # it has a fresh chance at every block
         white[:, JUMP], white[:, NOISE] = tuning.ISOLATED, NOISE_MEAN + sigmas * NOISE_SD / np.sqrt(samples[NOISE])
         # The cube root of a mean of squares is nearly Gaussian (Wilson and Hilferty 1931).

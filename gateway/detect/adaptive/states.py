@@ -70,7 +70,7 @@ class Standing:
     kind: Kind
     channels: list[int]  # the first is the one that is followed
     tolerance: float  # signed, for a bias
-    size: float = 0.0  # the followed value's recent mean while the fault shows
+    size: float = 0.0  # the followed value's recent mean
     origin: float = 0.0  # a biased channel's residual before its fault
     blocks: int = 0  # its age, counting from when the fault may have begun
     seconds: float = 0.0  # since it was raised
@@ -113,9 +113,9 @@ class Standing:
         self.evidence = 0 if shows and self.kind == "spike" else max(self.evidence + (-1 if shows else 1), 0)
         if self.evidence >= patience:
             return "recovered"
-        if not shows or self.kind not in ("bias", "noise"):
+        if self.kind not in ("bias", "noise") or 2 * self.evidence > least:  # the size stands while it may have gone
             return None
-        self.size += (value - self.size) / min(patience, tuning.WINDOW)
+        self.size += (value - self.size) / tuning.WINDOW
         self.trend.add(self.seconds, value)
         return (
             "worse" if self.kind == "bias" and not self.worse and self.size / self.first_size > tuning.WORSE else None

@@ -117,7 +117,8 @@ class Supervisor(PerDevice):
 
     def relearn(self, device: int) -> None:
         offsets, self.new[device] = not self._has(device, "process"), False
-        self._active.pop(device, None)
+        for alarm in list(self._active.get(device, ())):
+            self._close(device, alarm, "rebaselined")
         self._take_as_normal(device, self._channels >= 0, offsets)
 
     def accept(self, device: int, channel: int) -> list[Finding]:
@@ -204,6 +205,9 @@ class Supervisor(PerDevice):
         if self._expectation.count[device] <= tuning.WINDOW and examination.unlike():
             self._take_as_normal(device, self._channels >= 0, offsets=True)
             return
+        if QUICK <= trip.chart < LEVEL.stop and self._limits.younger(device, tuning.NEW_MODE[0]):
+            self._limits.widen(device, trip)  # hours of history cannot say where a wandering residual should stay
+            return
         found = examination.diagnoses()
         if self.aside[device].sum() + sum(each.kind in ("bias", "noise") for each in found) > _MOST_ASIDE:
             found = [examination.process()] if examination.suspects else found[:1]
@@ -225,8 +229,7 @@ class Supervisor(PerDevice):
                 expectation.learn(device)
         if trial.any():
             if (trial == 1).any():
-                window = expectation.replay(device, expectation.recent(device), self.aside[device])
-                self._limits.adopt(device, trial == 1, window, _TRIAL * tuning.WINDOW)
+                self._limits.adopt(device, trial == 1, _TRIAL * tuning.WINDOW)
             charts.restart(device, trial > 0)
             self._limits.distrust(device)
             trial -= trial > 0
@@ -269,6 +272,9 @@ class Supervisor(PerDevice):
         return standing(found, self._charts, device, self._limits.values[device])
 
     def _close(self, device: int, alarm: Standing, reason: Reason) -> list[Finding]:
+        if reason == "rebaselined" and alarm.kind == "noise":
+            change = self._charts.accept_noise(device, alarm.channels[0])
+            self._expectation.add_noise(device, alarm.channels[0], change**2 / 2)
         self._active[device].remove(alarm)
         if not self._active[device]:
             del self._active[device]
