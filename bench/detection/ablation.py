@@ -14,7 +14,7 @@ from gateway.engine.runtime import Runtime
 from gateway.offline.pump import CHANNELS, pump_history
 from gateway.offline.synthetic import NOISE_SD, SensorArray
 
-_TRIALS, _MOST_ROWS = 5, 8000  # of each shape, and after training, in each recording
+_TRIALS, _MOST_ROWS = 4, 8000  # of each shape, and after training, in each recording
 
 
 def ablation(settings: DetectionSettings, data: Path) -> Iterator[str]:
@@ -33,7 +33,7 @@ def _recorded(settings: DetectionSettings, data: Path) -> dict[str, str]:
         "machines: false alarms, time in alarm": f"{total.false_alarms}, {total.in_alarm:.1%}",
         "steps, ramps named": f"{total.steps:.0%}, {total.ramps:.0%}",
         "labelled events": f"{total.caught} of {total.events}",
-        "SKAB: F1, false": ", ".join(recordings.skab(settings, data, stride=2).values()),
+        "SKAB: F1, false": ", ".join(recordings.skab(settings, data).values()),
     }
 
 
@@ -62,7 +62,7 @@ def _noise_named(settings: DetectionSettings) -> str:
 def _said(settings: DetectionSettings) -> list[str]:
     """What only advisories and sentences show, on a pump with a spike, a bias and a heat wave in turn."""
     (time, values), day = pump_history(0, 21), 1440
-    values[14 * day + 600, CHANNELS.index("vibration")] += 0.5
+    values[14 * day + 600, CHANNELS.index("vibration")] += 2
     values[15 * day : 16 * day, CHANNELS.index("discharge_pressure")] += 0.1
     warmed = [CHANNELS.index(name) for name in ("inboard_bearing", "outboard_bearing", "winding", "ambient")]
     values[17 * day :, warmed] += np.minimum(np.arange(4 * day) / 10, 40)[:, None]

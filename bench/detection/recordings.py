@@ -42,9 +42,9 @@ def tennessee_eastman(detector: Detector, data: Path) -> dict[str, str]:
     }
 
 
-def skab(detector: Detector, data: Path, stride: int = 1) -> dict[str, str]:
+def skab(detector: Detector, data: Path) -> dict[str, str]:
     flags, labels = [], []
-    for path in sorted(data.glob("skab/*/*.csv"))[::stride]:
+    for path in sorted(data.glob("skab/*/*.csv")):
         channels = pl.read_csv(path, separator=";", n_rows=0).columns[1:-1]
         rows = table(path, channels, ";")
         time = every(1, len(rows))
