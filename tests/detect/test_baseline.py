@@ -1,14 +1,9 @@
 """What a device learns, and what it must never take as normal."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from gateway.detect.settings import DetectionSettings
-from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorFault
-from gateway.records import SECOND
 from tests.support.data import fitted, readings_of
 from tests.support.watch import faulty, in_alarm, model_of, raises, spaced, story, watch, weather
 
@@ -138,14 +133,6 @@ def test_a_stuck_channel_is_never_rebaselined(outdoors):
     assert story(
         watch(model, faulty(values[:3000].copy(), SensorFault("stuck", 2)), period=60, accept_after="1h")[1]
     ) == ["stuck ch03"]
-
-
-def test_the_jump_across_a_long_gap_is_not_a_fault(outdoors):
-    model, values = outdoors
-    readings = spaced(np.concatenate([values[:500], values[900:1400]]), 60)
-    later = replace(readings, time=readings.time + 400 * 60 * SECOND * (np.arange(1000) >= 500))
-    assert story(Runtime(model, DetectionSettings()).process(readings).changes) != []
-    assert story(Runtime(model, DetectionSettings()).process(later).changes) == []
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -104,7 +104,7 @@ def test_the_same_fault_is_caught_every_time(model, array):
     assert story(watch(model, faulty(array.sample(5000), *faults))[1]) == ["bias ch04", "recovered ch04"] * 5
 
 
-@pytest.mark.parametrize("size", [5, 65535, 1e30])
+@pytest.mark.parametrize("size", [5, 60, 65535, 1e30])
 def test_a_spike_is_reported_and_leaves_no_trace(model, array, size):
     values = faulty(array.sample(1500), SensorFault("bias", 3, size, length=1), SensorFault("bias", 8, 0.5, start=1200))
     _, changes = watch(model, values)

@@ -50,7 +50,7 @@ def test_starts_stops_and_weather_raise_no_alarm(period, seed):
 @pytest.mark.parametrize("period", [60, 10])
 @pytest.mark.parametrize(
     ("kind", "days", "channels"),
-    [("bearing", 1.5, {"inboard_bearing"}), ("wear", 4, PRESSURES), ("transmitter", 3, PRESSURES)],
+    [("bearing", 1.2, {"inboard_bearing"}), ("wear", 4, PRESSURES), ("transmitter", 3, PRESSURES)],
 )
 class TestASlowFault:
     def test_is_named_soon_and_held_through_stops_until_it_is_mended(self, kind, days, channels, period):
