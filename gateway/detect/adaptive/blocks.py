@@ -86,6 +86,6 @@ class Averager(PerDevice):
         self.sums[device[groups.last]] = np.where(closes[groups.last, None], 0, sums[block[groups.last]])
 
         sums = sums[closes[ends]]
-        readings, seconds, gaps = sums[:, -3:].T
+        readings, seconds, gaps = sums[:, -3:].T.copy()  # or each `take` would copy them whole
         part = np.minimum(seconds / pace.step, 1).astype(np.float32)
         return Blocks(device[closes], groups.order[closes], sums[:, :-3] / readings[:, None], seconds, part, gaps > 0)

@@ -16,7 +16,7 @@ from gateway.detect.adaptive.mixture import FEATURES, Expected
 from gateway.detect.adaptive.states import Trip
 from gateway.detect.adaptive.tiles import Singles
 from gateway.detect.findings import Kind
-from gateway.records import Bools
+from gateway.records import Bools, Floats
 
 EXAMINED = 4  # blocks, from the one that tripped. A spike is over by then, and a bias is not.
 _MARGIN = tuning.MARGINS["level"]
@@ -117,7 +117,9 @@ class Examination:
 
     def _level(self, channel: int) -> Diagnosis | None:
         """A bias, unless the channel has become so noisy that its mean says little."""
-        chart, scale = self._trip.chart, tuning.SCALES[self._trip.chart]
+        chart, scale, shift = self._trip.chart, tuning.SCALES[self._trip.chart], self._shift().diagonal()
+        # Of two that cannot be told apart, the one that would be off by far less of its own spread is the likelier.
+        channel = next((rival for rival in self._rivals(channel) if shift[rival] > 4 * shift[channel]), channel)
         changes = np.nan_to_num(np.diff(weighted(self._first, self._charts.spread)[-2 * EXAMINED - 1 :, 0, channel]))
         error = np.sqrt(changes @ changes / (4 * EXAMINED) / (2 * scale - 1))
         if abs(self._averages[chart, channel]) < tuning.SIGMAS / 2 * error:
@@ -173,13 +175,18 @@ class Examination:
 
     def _rivals(self, channel: int) -> list[int]:
         """The channel, if any, in which a fault would look the same: then only their disagreement is known."""
-        width, mode = len(self._aside), int(self._expectation.mode[self._device])
-        precision = self._expectation.mixture(self._device).precision[0, mode]
-        shift = precision.reshape(FEATURES, width, FEATURES, width).sum(axis=(0, 2), dtype=np.float64)
+        shift = self._shift()
         alike = shift[channel] ** 2 / (shift.diagonal() * shift[channel, channel])
         distance = np.nansum(self._first.others[-EXAMINED:, 0], axis=0)
         alike[self._aside | self._mask([channel, *self.suspects]) | (distance > 2 * distance[channel])] = 0
         return [int(alike.argmax())] if alike.max() > tuning.ALIKE else []
+
+    def _shift(self) -> Floats:
+        """(channels, channels) the present mode's precision for lasting offsets."""
+        width, mode = len(self._aside), int(self._expectation.mode[self._device])
+        precision = self._expectation.mixture(self._device).precision[0, mode]
+        shift: Floats = precision.reshape(FEATURES, width, FEATURES, width).sum(axis=(0, 2), dtype=np.float64)
+        return shift
 
     def _without(self, channels: list[int]) -> Expected:
         return self._expectation.replay(self._device, self._features, self._aside | self._mask(channels))
