@@ -58,6 +58,9 @@ class Method(Protocol):
     def learning(self, device: int) -> bool:
         """Whether faults of the device can go unseen for now."""
 
+    def knows(self, device: int) -> bool:
+        """Whether it has seen enough of the device to take over from another method."""
+
     def sizes(self, device: int) -> dict[str, Size]:
         """By slot, for those of the device's alarms that have a size."""
 
@@ -65,7 +68,10 @@ class Method(Protocol):
         """The devices for which `learning` or `sizes` has changed since the last call."""
 
     def relearn(self, device: int) -> None:
-        """Forgets the device, alarms included, and takes what it does next as normal."""
+        """Ends the device's alarms, and takes what it does now and next as normal."""
+
+    def start_over(self, device: int) -> None:
+        """Forgets the device, alarms included, and takes only what it does next as normal."""
 
     def accept(self, device: int, channel: int) -> list[Finding]:
         """Takes what one channel does now as normal, and ends the alarms on it."""

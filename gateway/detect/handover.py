@@ -1,7 +1,8 @@
 """Passing devices from one model, or one set of settings, to the next, without a gap or a false event.
 
 The method that was watching a device goes on doing so while the new one learns it, with its findings ignored. The
-device changes hands once it has been learned and has no alarm. So a fault is never learned as normal.
+device changes hands once it has been learned, running as well as stopped, and has no alarm. So a fault that the old
+method can see is not learned as normal.
 """
 
 from collections.abc import Collection
@@ -54,8 +55,8 @@ class Handover:
         method, moved = self.current.method, []
         for device in np.flatnonzero(self._keeper != _CURRENT).tolist():
             if device in alarmed or device in self._suspect:
-                method.relearn(device)  # a fault must not be learned as normal
-            elif not method.learning(device):
+                method.start_over(device)  # a fault must not be learned as normal
+            elif method.knows(device):
                 moved.append(device)
         self._keeper[moved], self._suspect = _CURRENT, set()
         self._forget_idle()

@@ -85,11 +85,16 @@ class Textbook:
     def learning(self, device: int) -> bool:
         return False
 
+    def knows(self, device: int) -> bool:
+        return True
+
     def take_changed(self) -> set[int]:
         return set()
 
     def relearn(self, device: int) -> None:
         self._raised[device : device + 1] = self._run[device : device + 1] = 0
+
+    start_over = relearn
 
     def accept(self, device: int, channel: int) -> list[Finding]:
         return []  # its limits are the model's, and no channel has one of its own

@@ -31,12 +31,17 @@ class Unjudged:
     def learning(self, device: int) -> bool:
         return True
 
+    def knows(self, device: int) -> bool:
+        return False
+
     def take_changed(self) -> set[int]:
         return set()
 
     def relearn(self, device: int) -> None:
         self._runs.grow(device + 1)
         self._runs.reset(device)
+
+    start_over = relearn
 
     def accept(self, device: int, channel: int) -> list[Finding]:
         self._runs.grow(device + 1)

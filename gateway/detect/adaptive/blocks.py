@@ -1,5 +1,8 @@
 """Means of a few consecutive readings. All but the checks on runs judge these, which keeps fast devices cheap.
 
+A reading that has just lost a channel is passed over, since a mean of different readings for each channel would
+break their relations. A channel that stays away is unknown in the block, and the others are judged without it.
+
 A block lasts the baseline's `step` where it can. It has no fewer readings than in training, since a shorter mean would
 be noisier than any that the limits were set on, and no more than MOST_READINGS.
 """
@@ -65,6 +68,7 @@ class Averager(PerDevice):
     def __init__(self, width: int, pace: Pace) -> None:
         self.filled: Ints = blank(kind=np.int64)  # of the open block, in units of _WHOLE
         self.sums: Floats = blank(width + 3, kind=np.float64)  # of its values, readings, seconds and gaps
+        self.absent: Bools = blank(2, width, kind=bool)  # from the last reading, and the one before
         super().__init__()
         self._pace = pace
 
@@ -72,13 +76,16 @@ class Averager(PerDevice):
         """The blocks that these sorted readings complete."""
         pace, device, first = self._pace, groups.device, groups.first
         share = _WHOLE // np.rint(pace.step / interval).clip(pace.readings, pace.most_readings).astype(np.int64)
+        terms = np.column_stack([values, np.ones(len(gap)), interval, gap])
+        if (passed_over := self._just_lost(groups, np.isnan(values)) & (share < _WHOLE)).any():
+            share[passed_over] = terms[passed_over, :-2] = 0
         filled = share.cumsum()
         filled += (self.filled[device[first]] - (filled - share)[first])[first.cumsum() - 1]
         closes = filled % _WHOLE < share
         groups.carry(filled % _WHOLE, self.filled)
 
         ends = closes | groups.last
-        block, terms = ends.cumsum() - ends, np.column_stack([values, np.ones(len(gap)), interval, gap])
+        block = ends.cumsum() - ends
         sums = np.zeros((block[-1] + 1, terms.shape[1]))
         sums[block[first]] = self.sums[device[first]]
         # `add.at` adds in order, so a sum has the same bits however the readings were batched.
@@ -89,3 +96,13 @@ class Averager(PerDevice):
         readings, seconds, gaps = sums[:, -3:].T.copy()  # or each `take` would copy them whole
         part = np.minimum(seconds / pace.step, 1).astype(np.float32)
         return Blocks(device[closes], groups.order[closes], sums[:, :-3] / readings[:, None], seconds, part, gaps > 0)
+
+    def _just_lost(self, groups: DeviceGroups, absent: Bools) -> Bools:
+        """Which readings lack a channel that either of the two before them had."""
+        if not absent.any() and not self.absent[groups.device[groups.first]].any():
+            return np.zeros(len(absent), bool)
+        last = groups.previous(absent, self.absent[:, 0])
+        earlier = groups.previous(last, self.absent[:, 1])
+        groups.carry(np.stack([absent, last], axis=1), self.absent)
+        lost: Bools = (absent & ~(last & earlier)).any(axis=1)
+        return lost

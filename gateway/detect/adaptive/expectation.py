@@ -14,6 +14,7 @@ from gateway.records import Arrays, Bools, Ints
 
 MOST_MODES = tuning.MODES * 3 // 2
 SETTLED = tuning.SCALES[-1]  # blocks in a mode, after which a device's offsets there stay as they are
+_USUAL = 0.1  # of the training rows
 
 
 def lagged(before: Singles, values: Singles, lags: Singles, pace: Singles, gap: Bools, centre: Singles) -> Singles:
@@ -85,6 +86,13 @@ class Expectation(PerDevice):
         """The offsets of these channels will be measured again, in each mode as the device comes to it."""
         self.visits[device, : self.mixture(device).modes, channels] = 0
         self.window[device][..., channels] = np.nan
+
+    def visited(self, device: int) -> bool:
+        """Whether its offsets have been measured in each usual kind of running, or it has had a week to show them."""
+        rows, alike = self._baseline.modes.rows, np.array(self._shared.alike)
+        measured = self.visits[device, : len(rows)].min(axis=1) >= tuning.WINDOW
+        waited = self.count[device] * self._baseline.pace.step > tuning.MATURE
+        return bool(waited or alike[measured].any(axis=0)[rows > _USUAL * rows.sum()].all())
 
     def settle(self, device: int) -> bool:
         """Moves the offsets that are still being measured towards the window. Says whether they were known already."""

@@ -59,6 +59,9 @@ class Adaptive:
         self._grow(device + 1)
         return self._supervisor.learning(device)
 
+    def knows(self, device: int) -> bool:
+        return not self.learning(device) and self._expectation.visited(device)
+
     def sizes(self, device: int) -> dict[str, Size]:
         return self._supervisor.sizes(device)
 
@@ -70,6 +73,12 @@ class Adaptive:
         self._grow(device + 1)
         for channel in self._runs.faulty(device):
             self._runs.accept(device, channel)
+        self._supervisor.relearn(device)
+
+    def start_over(self, device: int) -> None:
+        self._grow(device + 1)
+        for each in self._parts.values():
+            each.reset(device)
         self._supervisor.relearn(device)
 
     def accept(self, device: int, channel: int) -> list[Finding]:

@@ -137,7 +137,10 @@ class Runs(PerDevice):
                 if good[leader == column].min() == _SPARE:
                     findings.append(self._close(device, column, row, "recovered"))
         over = (run >= limit) & (leader < 0)
-        over[width:] &= STILL * longest[width:] + run[width:] < seen * _ONE / 2
+        # A channel that is still for so much of its history is a setting, unless most of the device has stopped too.
+        if 2 * ((run > longest)[width:].sum()) <= width:
+            setting = over[width:] & (STILL * longest[width:] + run[width:] >= seen * _ONE / 2)
+            over[width:][setting], longest[width:][setting] = False, np.inf
         for column in np.flatnonzero(over).tolist():
             if leader[column] < 0:
                 kind, own = column // width, np.arange(2 * width) // width == column // width

@@ -74,6 +74,7 @@ class Standing:
     origin: float = 0.0  # a biased channel's residual before its fault
     blocks: int = 0  # its age, counting from when the fault may have begun
     seconds: float = 0.0  # since it was raised
+    watched: float = 0.0  # of those, without the gaps, which one wrong timestamp can make years long
     trip: Trip | None = None  # that raised it, unless another detector did
     evidence: int = 0  # that it has gone
     back: int = 1 << 30  # blocks since the machine was last in another kind of running

@@ -58,6 +58,7 @@ class Supervisor(PerDevice):
         self._accept_after, self._channels = accept_after or math.inf, np.arange(width)
         self._active: dict[int, list[Standing]] = {}
         self._trips: dict[int, Trip] = {}
+        self._most_aside = min(_MOST_ASIDE, width // 2)  # the rest must be enough to tell when those recover
         self.changed: set[int] = set()
 
     def learning(self, device: int) -> bool:
@@ -89,11 +90,12 @@ class Supervisor(PerDevice):
                 (alarm, followed(alarm, expected, measured)[own].tolist(), self._accepted_after(device, alarm))
                 for alarm in alarms
             ]
-            blocks = zip(expected.mode[own].tolist(), tile.seconds[own].tolist(), strict=True)
-            for at, (mode, seconds) in enumerate(blocks):
+            blocks = zip(expected.mode[own].tolist(), tile.seconds[own].tolist(), tile.gap[own].tolist(), strict=True)
+            for at, (mode, seconds, gap) in enumerate(blocks):
                 for alarm, values, longest in courses:
+                    alarm.watched += min(seconds, self._baseline.pace.step) if gap else seconds
                     verdict = alarm.step(values[at], mode, alike[mode], seconds, lag)
-                    if verdict := verdict or ("accepted" if alarm.seconds >= longest else None):
+                    if verdict := verdict or ("accepted" if alarm.watched >= longest else None):
                         verdicts.setdefault(place, []).append((alarm, verdict))
                     if alarm.take_news():
                         self.changed.add(device)
@@ -140,6 +142,11 @@ class Supervisor(PerDevice):
         """For the first devices, in place of measuring them."""
         self._expectation.offsets[: len(offsets)], self.new[: len(offsets)] = offsets[:, None], False
 
+    def reset(self, device: int) -> None:
+        super().reset(device)
+        self._active.pop(device, None)
+        self._trips.pop(device, None)
+
     def dump(self) -> Arrays:
         saved = dict(sorted(self._active.items())), dict(sorted(self._trips.items()))
         return super().dump() | {"active": np.frombuffer(_Saved.dump_json(saved), np.uint8)}
@@ -172,6 +179,7 @@ class Supervisor(PerDevice):
         elif alarm.kind != "spike":
             self._expectation.repair(device, own & self.aside[device])
             self._charts.restart(device, own | np.isin(self._channels, alarm.channels))
+            self._charts.restart(device, self._channels >= 0, LEVEL)  # they are predicted from that sensor again
             self._charts.averages[device, *NOVELTY] = 1
             self.cleared[device, own] = self._expectation.count[device], alarm.blocks
         return findings
@@ -209,7 +217,7 @@ class Supervisor(PerDevice):
             self._limits.widen(device, trip)  # hours of history cannot say where a wandering residual should stay
             return
         found = examination.diagnoses()
-        if self.aside[device].sum() + sum(each.kind in ("bias", "noise") for each in found) > _MOST_ASIDE:
+        if self.aside[device].sum() + sum(each.kind in ("bias", "noise") for each in found) > self._most_aside:
             found = [examination.process()] if examination.suspects else found[:1]
         for each in found:
             yield from self._open(device, each, trip, self.tripping[device] if each.kind == "spike" else values)
@@ -287,13 +295,14 @@ class Supervisor(PerDevice):
         for alarm in self._active.get(device, ()):
             first = alarm.channels[0]
             if alarm.kind in ("bias", "noise"):
-                aside[first], healthy[LEVEL, first], healthy[NOISE:] = True, False, False
+                aside[first] |= aside.sum() < self._most_aside
+                healthy[LEVEL, first] = healthy[NOISE:] = False
                 armed[:WHOLE, alarm.channels] = armed[RESIDUAL:, alarm.channels] = False
             elif alarm.kind == "process":
                 armed[:OUTSIDE] = armed[WHOLE:] = healthy[:] = False
             elif alarm.kind != "spike":
                 armed[NOVELTY if alarm.kind == "novel" else (OUTSIDE, first)] = False
-        if aside.sum() >= _MOST_ASIDE:
+        if aside.sum() >= self._most_aside:
             armed[:OUTSIDE] = armed[RESIDUAL:] = False
         if self.due[device]:  # a jump shows for one block only, so it must not be missed meanwhile
             armed[:JUMP] = False
