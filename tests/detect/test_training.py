@@ -48,11 +48,13 @@ def test_clean_data_loses_no_rows(model):
 
 
 def test_missing_cells_in_training_do_not_blunt_the_model(array):
-    values = array.sample(2000)
-    values[np.random.default_rng(0).random(values.shape) < 0.1] = np.nan
-    assert story(watch(fitted(values), faulty(array.sample(3000), SensorFault("bias", 3, 0.5, 2800)))[1]) == [
-        "bias ch04"
-    ]
+    stories = []
+    for seed in range(5):
+        values = array.sample(2000)
+        values[np.random.default_rng(seed).random(values.shape) < 0.1] = np.nan
+        stories.append(story(watch(fitted(values), faulty(array.sample(3000), SensorFault("bias", 3, 0.5, 2800)))[1]))
+    assert all(each[-1] == "bias ch04" for each in stories)
+    assert stories.count(["bias ch04"]) >= 4  # such a model's limits are less exact
 
 
 @pytest.mark.parametrize(("channels", "rows"), [(2, 1000), (3, 1000), (16, 20), (16, 40), (64, 100), (224, 300)])

@@ -86,7 +86,8 @@ def learn_baseline(stream: Stream) -> Baseline:
 def smallest_faults(baseline: Baseline) -> Floats:
     """(channels,) in their own units, the lasting bias that takes a level chart over its limit wherever it stood."""
     limits = Limits(Charts(baseline.spreads), baseline.spreads, baseline.peaks).values[0]
-    smallest: Floats = baseline.scale * (limits[LEVEL] + baseline.peaks[LEVEL]).min(axis=0)
+    # A slow average has not reached its peak in a short training.
+    smallest: Floats = baseline.scale * (limits + np.maximum(baseline.peaks, limits / 2))[LEVEL].min(axis=0)
     return smallest
 
 

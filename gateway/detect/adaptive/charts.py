@@ -55,6 +55,7 @@ class Charts(PerDevice):
         self.loudness: Singles = blank(width, fill=1)  # of a sensor whose noise has been accepted, against the model's
         self.centre: Singles = blank(width)  # of the clipping: the slowest average, at the last review
         super().__init__()
+        self.wanders = spreads.wanders
         self.neutral, self.lengths = neutral, np.ones((CHARTS, width), np.float32)
         self.lengths[LEVEL] = np.array(tuning.SCALES)[:, None]
         self.lengths[NOISE], self.lengths[OUTSIDE] = tuning.SCALES[LEVEL.stop // 2], tuning.SCALES[-1]

@@ -60,6 +60,7 @@ def standing(found: Diagnosis, charts: Charts, device: int, limits: Singles) -> 
             alarm.size = alarm.published_size = found.observed[0] - found.expected[0]
             alarm.tolerance = math.copysign(max(found.tolerance, 1e-6), alarm.size)
             alarm.first_size = math.copysign(max(abs(alarm.size), 2 * abs(alarm.tolerance)), alarm.size)
+            alarm.last = alarm.size if found.origin else None
         case "noise":  # about the median change of a channel whose chart is at its limit
             alarm.tolerance = (
                 1.4

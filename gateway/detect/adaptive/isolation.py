@@ -124,7 +124,10 @@ class Examination:
         error = np.sqrt(changes @ changes / (4 * EXAMINED) / (2 * scale - 1))
         if abs(self._averages[chart, channel]) < tuning.SIGMAS / 2 * error:
             return self._by_shape(channel)
-        return self._bias(channel, scale, float(self._limits[chart, channel]))
+        # In white noise, a slow drift can trip a quick chart by chance. The slowest that shows it is used.
+        levels = self._averages[LEVEL, channel] * (not self._charts.wanders)
+        chart = max(chart, *np.flatnonzero(3 * levels * levels[chart] > levels[chart] ** 2).tolist(), 0)
+        return self._bias(channel, tuning.SCALES[chart], float(self._limits[chart, channel]))
 
     def _bias(self, channel: int, blocks: int, limit: float) -> Diagnosis:
         found = self._describe("bias", channel, slice(-min(blocks, tuning.WINDOW), None))

@@ -81,6 +81,7 @@ class Standing:
     shown: dict[int, int] = field(default_factory=dict)  # by mode, the blocks in which the fault has shown
     first_size: float = 0.0
     published_size: float = 0.0
+    last: float | None = None  # the value a block ago, while a jump that raised it has not been undone
     worse: bool = False  # whether it has been raised again
     trend: Trend = field(default_factory=Trend)
 
@@ -98,6 +99,8 @@ class Standing:
         if math.isnan(value):
             return None
         value = value - self.origin if self.kind == "bias" else abs(value)
+        if self.last is not None:
+            self.last = None if (self.last - value) / self.tolerance > 1 else value
         # A fault that has shrunk to a third of its size is over, and what is left must earn an alarm of its own.
         shows = value / self.tolerance > max(self.size / self.tolerance / 3, 1)
         if shows:
@@ -111,6 +114,7 @@ class Standing:
             return None
         least, part, most = tuning.PATIENCE
         patience = tuning.WINDOW if self.kind == "spike" else min(max(self.blocks / part, least), most)
+        patience = patience if self.last is None else most  # a channel can wander back to where it was, still biased
         self.evidence = 0 if shows and self.kind == "spike" else max(self.evidence + (-1 if shows else 1), 0)
         if self.evidence >= patience:
             return "recovered"
