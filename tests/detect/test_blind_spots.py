@@ -109,3 +109,12 @@ def test_one_wrong_timestamp_does_not_accept_an_alarm():
     readings.time[200] = 5 * SECOND
     device.runtime.process(readings)
     assert device.state == "alarm"
+
+
+def test_a_sensor_that_recovers_leaves_no_alarm_on_another():
+    values = related(3000, 6, causes=1, seed=3)
+    device = Device(model_of(spaced(values[:1000], 60)))
+    for channel in range(4):
+        values[1200 + 150 * channel : 1900, channel] += 0.6 * (-1) ** channel
+    assert "bias" in device.send(values[1000:])
+    assert device.state == "normal"
