@@ -29,9 +29,7 @@ class Handover:
     def __init__(self, current: Generation) -> None:
         self.current = current
         self.earlier: list[Generation] = []  # oldest first
-        self._keeper: Ints = np.zeros(
-            0, np.int64
-        )  # for each device, the index into `earlier` of the method that watches it
+        self._keeper: Ints = np.zeros(0, np.int64)  # by device, the index into `earlier` of the method that watches it
         self._suspect: set[int] = set()  # devices in which the new method found a fault while learning them
 
     def judge(self, readings: Readings) -> list[Finding]:
