@@ -48,5 +48,5 @@ $(BIOME): Makefile | $(BIN)/pip
 	@touch $@
 
 .venv/.dev: pyproject.toml requirements.lock | $(BIN)/pip
-	$(BIN)/pip install -q -c requirements.lock -e '.[demo,dev]'
+	$(BIN)/pip install -q -c requirements.lock -e '.[demo,dev,postgres]'
 	@touch $@ .venv/.demo

@@ -3,12 +3,14 @@
 set -eu
 
 missing=""
-for program in mosquitto git prometheus nats-server npm; do
+for program in mosquitto git prometheus prometheus-alertmanager nats-server npm; do
     command -v "$program" >/dev/null || missing="$missing $program"
 done
 command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null ||
     missing="$missing chromium"
 command -v docker-compose >/dev/null || docker compose version >/dev/null 2>&1 || missing="$missing docker-compose"
+command -v influxd >/dev/null || missing="$missing influxdb"
+command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing postgresql"
 [ -n "$missing" ] || exit 0
 
 sudo=""
