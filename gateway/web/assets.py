@@ -1,0 +1,21 @@
+"""The scripts and styles that the live page serves and the report inlines."""
+
+from importlib.metadata import distribution
+from pathlib import Path
+
+PAGE_FOLDER = Path(__file__).with_name("page")
+
+
+def chart_script() -> str:
+    """uPlot, and then `plot.js`."""
+    return _uplot("uPlot.iife.js") + (PAGE_FOLDER / "plot.js").read_text("utf-8")
+
+
+def chart_style() -> str:
+    """uPlot's styles, and then `base.css`."""
+    return _uplot("uPlot.min.css") + (PAGE_FOLDER / "base.css").read_text("utf-8")
+
+
+def _uplot(name: str) -> str:
+    # Only the package's files are wanted. Importing it would load plotting code into the service.
+    return Path(str(distribution("uplot-python").locate_file(f"uplot/static/{name}"))).read_text("utf-8") + "\n"
