@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
-from gateway.records import Arrays, Readings
+import numpy as np
+
+from gateway.records import Arrays, Floats, Ints, Readings
 
 Kind = Literal[
-    "bias", "spike", "stuck", "noise", "process", "missing", "silent", "drift", "novel", "residual", "distance"
+    "bias", "spike", "stuck", "noise", "process", "missing", "silent", "drift", "novel", "residual", "distance", "rule"
 ]
 Severity = Literal["advisory", "warning", "critical"]
 Reason = Literal["recovered", "rebaselined"]
@@ -51,9 +53,33 @@ class Size:
     per_day: float | None  # None unless it is clearly changing
 
 
+@dataclass(frozen=True, slots=True)
+class Band:
+    """Where healthy readings lie. Both arrays are (readings, channels), in the channels' units, and NaN if unknown."""
+
+    expected: Floats  # from the other channels, so that it does not follow a fault
+    half_width: Floats
+
+    @classmethod
+    def unknown(cls, readings: Readings) -> Self:
+        return cls(np.full(readings.values.shape, np.nan), np.full(readings.values.shape, np.nan))
+
+    def put(self, rows: Ints, band: Self) -> None:
+        self.expected[rows], self.half_width[rows] = band.expected, band.half_width
+
+
 class Method(Protocol):
     def judge(self, readings: Readings) -> list[Finding]:
         """Findings in order of row. They never depend on how a stream is cut into batches."""
+
+    def band(self, readings: Readings) -> Band:
+        """For the latest reading of each of some devices, or a mean of its last few, once `judge` has had them.
+
+        It changes nothing, and ignores the readings' times.
+        """
+
+    def owns(self, slot: str) -> bool:
+        """Whether it could see the end of an alarm in that slot."""
 
     def learning(self, device: int) -> bool:
         """Whether faults of the device can go unseen for now."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gateway.detect.findings import Finding, Kind, Size, Suspect
+from gateway.detect.findings import Band, Finding, Kind, Size, Suspect
 from gateway.pca.projection import Pca, Projection
 from gateway.records import Arrays, Floats, Readings, grown
 
@@ -72,6 +72,17 @@ class Textbook:
             blame, expected = np.nan_to_num((values - pca.mean) / np.maximum(pca.sd, pca.scale)) ** 2, pca.mean
         worst = [c for c in np.argsort(-blame)[:3].tolist() if blame[c] >= 0.5 * blame.max()]
         return tuple(Suspect(c, float(values[c]), float(expected[c])) for c in worst)
+
+    def band(self, readings: Readings) -> Band:
+        """The band ends where one channel alone would take Q to its limit."""
+        pca, values = self._pca, readings.values
+        projection = pca.project(values)
+        expected = values - pca.scale * projection.residual / pca.visible
+        expected = np.where(np.isnan(values), pca.reconstruct(projection.scores), expected)
+        return Band(expected, np.where(np.isnan(expected), np.nan, pca.scale * np.sqrt(self._q_limit / pca.visible)))
+
+    def owns(self, slot: str) -> bool:
+        return slot in _KINDS
 
     def sizes(self, device: int) -> dict[str, Size]:
         return {}

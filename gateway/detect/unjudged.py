@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gateway.detect.adaptive.runs import Habits, Runs
-from gateway.detect.findings import Finding, Size
+from gateway.detect.findings import Band, Finding, Size
 from gateway.records import Arrays, Readings, group_by_device
 
 
@@ -20,6 +20,12 @@ class Unjudged:
         own = readings.take(groups.order)
         findings, _ = self._runs.check(groups, own.values, own.held, np.ones(len(own)))
         return sorted(findings, key=lambda finding: finding.row)
+
+    def band(self, readings: Readings) -> Band:
+        return Band.unknown(readings)
+
+    def owns(self, slot: str) -> bool:
+        return self._runs.owns(slot)
 
     def sizes(self, device: int) -> dict[str, Size]:
         return {}

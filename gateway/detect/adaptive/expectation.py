@@ -52,10 +52,14 @@ class Expectation(PerDevice):
     ) -> tuple[Singles, Expected]:
         """The features of a tile of blocks, and what is expected of them. The state is left as it is."""
         features = lagged(self.before[devices], values, self._lags, pace, gap, self.offsets[devices, 0])
-        mixture, each = self._shared, devices.tolist()
-        if not self._own.keys().isdisjoint(each):
-            mixture = Mixture.stack([self.mixture(device) for device in each]) if len(each) > 1 else self._own[each[0]]
-        return features, mixture.expect(features, self.offsets[devices, : mixture.modes], np.isnan(values) | aside)
+        return features, self._expect(devices, features, aside)
+
+    def latest(self, devices: Ints, values: Singles, begun: Bools, pace: Singles, gap: Bools, aside: Bools) -> Expected:
+        """Of a tile of one reading for each device. That is of its last block, unless it has `begun` another."""
+        before = self.before[devices]
+        features = lagged(before, values, self._lags, pace[None], gap[None], self.offsets[devices, 0])
+        features[0, ~begun, 1:] = before[~begun, 1:]
+        return self._expect(devices, features, aside)
 
     def advance(self, devices: Ints, features: Singles, expected: Expected, taken: Ints) -> None:
         depth = np.maximum(taken - np.arange(min(len(features), tuning.WINDOW), 0, -1)[:, None], 0)
@@ -149,6 +153,12 @@ class Expectation(PerDevice):
         devices, starts = np.unique(arrays["owners"], return_index=True)
         tables = zip(devices.tolist(), np.split(arrays["tables"], starts[1:]), strict=False)
         self._own = {device: Mixture(table[None].copy(), self._shared.width) for device, table in tables}
+
+    def _expect(self, devices: Ints, features: Singles, aside: Bools) -> Expected:
+        mixture, each = self._shared, devices.tolist()
+        if not self._own.keys().isdisjoint(each):
+            mixture = Mixture.stack([self.mixture(device) for device in each]) if len(each) > 1 else self._own[each[0]]
+        return mixture.expect(features, self.offsets[devices, : mixture.modes], np.isnan(features[:, :, 0]) | aside)
 
     def _window_and_distances(self, device: int) -> tuple[Singles, Singles]:
         """The window's complete blocks, and the mean square of each one's distance from each mode's centre."""

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gateway.detect.adaptive import tuning
+from gateway.detect.adaptive.band import band_of
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.blocks import Averager, Blocks, Clock
 from gateway.detect.adaptive.charts import NOVELTY, SURPRISE, Charts, Measured
@@ -16,12 +17,14 @@ from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.runs import Runs
 from gateway.detect.adaptive.supervisor import Supervisor
 from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, work_off
-from gateway.detect.findings import Finding, Size
+from gateway.detect.findings import Band, Finding, Size
 from gateway.records import Arrays, Bools, Ints, Readings, group_by_device, nest, part
 
 # Raise it with any change to what the parts store. Devices then start again from the model, and keep their alarms.
 STATE_VERSION = 2
 _REVIEW = 8 * tuning.WINDOW  # blocks between reviews of a quiet device's limits
+_MEASURED = tuning.WINDOW // 2  # blocks in a mode, before which a device's offsets there are unknown
+_BAND_CELLS = 2**12  # values that `band` takes at once, since each device may bring a mixture of its own
 
 
 class Adaptive:
@@ -54,6 +57,24 @@ class Adaptive:
         blocks = self._averager.blocks(groups, values, interval, gap)
         work_off(blocks.device, values.shape[1], self._room, partial(self._take, blocks, findings))
         return sorted(findings, key=lambda finding: finding.row)
+
+    def band(self, readings: Readings) -> Band:
+        band, expectation = Band.unknown(readings), self._expectation
+        met = np.flatnonzero(readings.device < len(expectation.count))
+        met, step = met[expectation.count[readings.device[met]] > 0], _BAND_CELLS // readings.values.shape[1]
+        for start in range(0, len(met), step):
+            rows = met[start : start + step]
+            devices, values = readings.device[rows], self._baseline.standardise(readings.values[None, rows])
+            aside = self._supervisor.aside[devices] | self._runs.frozen(devices) | np.isnan(values[0])
+            values = np.nan_to_num(values)  # any value will do for a channel that is set aside
+            expected = expectation.latest(devices, values, *self._averager.open_blocks(devices), aside)
+            known = expectation.visits[devices, expected.mode[0]].min(axis=1) >= _MEASURED
+            found = band_of(self._baseline, expected, values, self._limits.values[devices], single=True)
+            band.put(rows[known], Band(found.expected[0, known], found.half_width[0, known]))
+        return band
+
+    def owns(self, slot: str) -> bool:
+        return self._runs.owns(slot) or self._supervisor.owns(slot)
 
     def learning(self, device: int) -> bool:
         self._grow(device + 1)
@@ -150,7 +171,7 @@ class Adaptive:
         expected.others[count < 2 * self._baseline.lags[-1]] = np.nan
         visits, settling = expectation.visits[devices, expected.mode], np.zeros(count.shape, bool)
         if visits.min() < SETTLED:
-            settling, unknown = visits.min(axis=2) < SETTLED, visits.min(axis=2) < tuning.WINDOW // 2
+            settling, unknown = visits.min(axis=2) < SETTLED, visits.min(axis=2) < _MEASURED
             expected.residual[unknown] = expected.surprise[unknown] = expected.others[unknown] = np.nan
         values -= expectation.offsets[devices, expected.mode]
         limit = self._limits.values[devices, *SURPRISE]

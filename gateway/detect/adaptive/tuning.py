@@ -35,6 +35,7 @@ CAUTION = 8.0  # a limit is twice as far out if the history is only this many ti
 ISOLATED = 4.0  # times the largest change beside it is a jump; natural changes build up and die away
 OUTSIDE = 0.1  # of its range in training, by which a channel must stay outside that range to be named
 MATURE = 7 * DAY  # a shorter history has not seen the machine's week, so wandering channels get more room
+BAND = 4.0  # times a healthy residual's usual size; the normal band that charts draw is no narrower
 
 # Isolation
 ALIKE = 0.8  # the share of one sensor's evidence that another must explain for the two to be named together
