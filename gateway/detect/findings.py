@@ -79,7 +79,7 @@ class Method(Protocol):
         """
 
     def owns(self, slot: str) -> bool:
-        """Whether it could see the end of an alarm in that slot."""
+        """Whether an alarm in that slot is one of its own, which it may be given by `align`."""
 
     def learning(self, device: int) -> bool:
         """Whether faults of the device can go unseen for now."""

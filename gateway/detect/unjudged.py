@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gateway.detect.adaptive.runs import Habits, Runs
+from gateway.detect.adaptive.states import is_own_slot
 from gateway.detect.findings import Band, Finding, Size
 from gateway.records import Arrays, Readings, group_by_device
 
@@ -25,7 +26,7 @@ class Unjudged:
         return Band.unknown(readings)
 
     def owns(self, slot: str) -> bool:
-        return self._runs.owns(slot)
+        return is_own_slot(slot)  # it keeps any such alarm for the detector that follows it
 
     def sizes(self, device: int) -> dict[str, Size]:
         return {}

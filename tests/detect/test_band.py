@@ -75,4 +75,4 @@ def test_a_method_owns_only_the_slots_whose_end_it_could_see(model):
     owned = [
         list(filter(each.owns, slots)) for each in (method_of(model), method_of(model, method="textbook"), Unjudged(16))
     ]
-    assert owned == [slots[:5], ["missing", "residual"], ["stuck:1", "missing:2"]]
+    assert owned == [slots[:5], ["missing", "residual"], slots[:5]]

@@ -15,6 +15,7 @@ from gateway.detect.adaptive.expectation import SETTLED, Expectation
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.runs import Runs
+from gateway.detect.adaptive.states import is_own_slot
 from gateway.detect.adaptive.supervisor import Supervisor
 from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, work_off
 from gateway.detect.findings import Band, Finding, Size
@@ -74,7 +75,7 @@ class Adaptive:
         return band
 
     def owns(self, slot: str) -> bool:
-        return self._runs.owns(slot) or self._supervisor.owns(slot)
+        return is_own_slot(slot)
 
     def learning(self, device: int) -> bool:
         self._grow(device + 1)

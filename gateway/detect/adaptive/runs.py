@@ -98,10 +98,6 @@ class Runs(PerDevice):
         groups.carry(run, self.run)
         return run
 
-    def owns(self, slot: str) -> bool:
-        kind, _, channel = slot.partition(":")
-        return kind in _KINDS and bool(channel)
-
     def frozen(self, devices: Ints) -> Bools:
         """(devices, channels) the latest values that have repeated for too long to be believed."""
         return (self.run[devices] > self.longest[devices])[:, self._width :]

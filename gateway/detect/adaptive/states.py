@@ -28,6 +28,12 @@ ADVISORIES: tuple[Kind, ...] = ("drift", "novel", "spike")
 _NEWS = 0.1  # the share by which a size must move to be worth telling
 
 
+def is_own_slot(slot: str) -> bool:
+    """Whether the detector could have raised an alarm there: one of its kinds, then a channel's number."""
+    kind, _, channel = slot.partition(":")
+    return bool(channel) and kind in ("bias", "noise", "process", "missing", "stuck", *ADVISORIES)
+
+
 @dataclass(frozen=True, slots=True)
 class Trip:
     """A control chart over its limit."""

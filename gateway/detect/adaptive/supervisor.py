@@ -64,9 +64,6 @@ class Supervisor(PerDevice):
     def learning(self, device: int) -> bool:
         return self._has(device, "novel") or bool(self.new[device] or self.trial[device].all())
 
-    def owns(self, slot: str) -> bool:
-        return slot.partition(":")[0] in _KINDS
-
     def sizes(self, device: int) -> dict[str, Size]:
         sizes = {}
         for alarm in self._active.get(device, ()):
