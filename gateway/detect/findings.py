@@ -6,7 +6,7 @@ from typing import Literal, Protocol, Self
 
 import numpy as np
 
-from gateway.records import Arrays, Floats, Ints, Readings
+from gateway.records import Arrays, Bools, Floats, Ints, Readings
 
 Kind = Literal[
     "bias", "spike", "stuck", "noise", "process", "missing", "silent", "drift", "novel", "residual", "distance", "rule"
@@ -68,6 +68,17 @@ class Band:
         self.expected[rows], self.half_width[rows] = band.expected, band.half_width
 
 
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """What a method has judged: readings, or means of a few with the time of the last. Each device's are in order."""
+
+    readings: Readings
+    band: Band
+
+    def take(self, rows: Bools | Ints) -> Self:
+        return type(self)(self.readings.take(rows), Band(self.band.expected[rows], self.band.half_width[rows]))
+
+
 class Method(Protocol):
     def judge(self, readings: Readings) -> list[Finding]:
         """Findings in order of row. They never depend on how a stream is cut into batches."""
@@ -77,6 +88,9 @@ class Method(Protocol):
 
         It changes nothing, and ignores the readings' times.
         """
+
+    def take_judged(self) -> list[Judged]:
+        """All since the last call. Nothing is kept before the first call; after it, call this often."""
 
     def owns(self, slot: str) -> bool:
         """Whether an alarm in that slot is one of its own, which it may be given by `align`."""

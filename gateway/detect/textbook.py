@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gateway.detect.findings import Band, Finding, Kind, Size, Suspect
+from gateway.detect.findings import Band, Finding, Judged, Kind, Size, Suspect
 from gateway.pca.projection import Pca, Projection
 from gateway.records import Arrays, Floats, Readings, grown
 
@@ -34,8 +34,11 @@ class Textbook:
         self._q_limit, self._t2_limit = theoretical_limits(pca) if theoretical else (pca.q_limit, pca.t2_limit)
         self._raised = np.zeros((0, len(_KINDS)), bool)
         self._run = np.zeros((0, len(_KINDS)), np.int64)  # readings in a row that were over (+) or under (−)
+        self._judged: list[Readings] | None = None
 
     def judge(self, readings: Readings) -> list[Finding]:
+        if self._judged is not None:
+            self._judged.append(readings)
         self._raised = grown(self._raised, len(readings.names))
         self._run = grown(self._run, len(readings.names))
         order = np.argsort(readings.device, kind="stable")
@@ -80,6 +83,10 @@ class Textbook:
         expected = values - pca.scale * projection.residual / pca.visible
         expected = np.where(np.isnan(values), pca.reconstruct(projection.scores), expected)
         return Band(expected, np.where(np.isnan(expected), np.nan, pca.scale * np.sqrt(self._q_limit / pca.visible)))
+
+    def take_judged(self) -> list[Judged]:
+        batches, self._judged = self._judged, []
+        return [Judged(readings := Readings.concatenate(batches), self.band(readings))] if batches else []
 
     def owns(self, slot: str) -> bool:
         return slot in _KINDS

@@ -6,7 +6,7 @@ import numpy as np
 
 from gateway.detect.adaptive.runs import Habits, Runs
 from gateway.detect.adaptive.states import is_own_slot
-from gateway.detect.findings import Band, Finding, Size
+from gateway.detect.findings import Band, Finding, Judged, Size
 from gateway.records import Arrays, Readings, group_by_device
 
 
@@ -24,6 +24,9 @@ class Unjudged:
 
     def band(self, readings: Readings) -> Band:
         return Band.unknown(readings)
+
+    def take_judged(self) -> list[Judged]:
+        return []
 
     def owns(self, slot: str) -> bool:
         return is_own_slot(slot)  # it keeps any such alarm for the detector that follows it

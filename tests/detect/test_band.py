@@ -53,6 +53,25 @@ class TestEachMethod:
             band = method.band(replace(last, values=values))
             assert abs(band.expected[0, 4] - true[-1, 4]) < band.half_width[0, 4] < 4
 
+    def test_keeps_what_it_has_judged_only_once_asked_and_however_it_was_batched(self, name, model, array):
+        true = array.sample(1200)
+        readings = spaced(faulty(true.copy(), SensorFault("bias", 4, 8, start=600)), 1, devices=2)
+        results = []
+        for step in (1000, 70):
+            method = method_of(model, method=name)
+            method.judge(readings.take(slice(200)))
+            assert method.take_judged() == []
+            for start in range(200, 1200, step):
+                method.judge(readings.take(slice(start, start + step)))
+            (judged,) = method.take_judged()
+            assert method.take_judged() == []
+            results.append(judged.take(judged.readings.device == 1))
+        own, other = results
+        np.testing.assert_allclose(own.band.expected, other.band.expected)
+        assert (np.diff(own.readings.time) > 0).all()
+        outside = (np.abs(own.readings.values - own.band.expected) > own.band.half_width)[:, 4]
+        assert outside.tolist() == (own.readings.time >= readings.time[600]).tolist()
+
     def test_is_left_as_it_was(self, name, model, array):
         method, readings = method_of(model, method=name), spaced(array.sample(300), 1, devices=3)
         method.judge(readings)

@@ -38,13 +38,13 @@ class Measured:
     alone: Bools  # the same shape: whether the others' changes imply little of the channel's
 
 
-def weights_of(expected: Expected, usual_spread: Singles | Floats) -> Singles | Floats:
+def weights_of(spread: Singles, usual_spread: Singles | Floats) -> Singles | Floats:
     """A residual counts for less where the mixture expects a wide spread, so that new running raises no alarm."""
-    return np.minimum(usual_spread / expected.spread, tuning.WEIGHTING) ** tuning.WEIGHTING
+    return np.minimum(usual_spread / spread, tuning.WEIGHTING) ** tuning.WEIGHTING
 
 
 def weighted(expected: Expected, usual_spread: Singles | Floats) -> Singles:
-    return np.asarray(expected.residual * weights_of(expected, usual_spread), np.float32)
+    return np.asarray(expected.residual * weights_of(expected.spread, usual_spread), np.float32)
 
 
 class Charts(PerDevice):

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gateway.detect.adaptive import tuning
-from gateway.detect.adaptive.band import band_of
+from gateway.detect.adaptive.band import Recorder, band_of, lowest_limits
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.blocks import Averager, Blocks, Clock
 from gateway.detect.adaptive.charts import NOVELTY, SURPRISE, Charts, Measured
@@ -18,7 +18,7 @@ from gateway.detect.adaptive.runs import Runs
 from gateway.detect.adaptive.states import is_own_slot
 from gateway.detect.adaptive.supervisor import Supervisor
 from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, work_off
-from gateway.detect.findings import Band, Finding, Size
+from gateway.detect.findings import Band, Finding, Judged, Size
 from gateway.records import Arrays, Bools, Ints, Readings, group_by_device, nest, part
 
 # Raise it with any change to what the parts store. Devices then start again from the model, and keep their alarms.
@@ -36,6 +36,7 @@ class Adaptive:
         self._charts = Charts(baseline.spreads)
         self._limits = Limits(self._charts, baseline.spreads, baseline.peaks, sensitivity)
         self._supervisor = Supervisor(baseline, self._expectation, self._charts, self._limits, accept_after)
+        self._recorder: Recorder | None = None
         self._parts: dict[str, PerDevice] = {
             "clock": self._clock,
             "runs": self._runs,
@@ -56,23 +57,30 @@ class Adaptive:
         if frozen is not None:
             values[frozen] = np.nan
         blocks = self._averager.blocks(groups, values, interval, gap)
+        if self._recorder:
+            self._recorder.begin(readings)
         work_off(blocks.device, values.shape[1], self._room, partial(self._take, blocks, findings))
         return sorted(findings, key=lambda finding: finding.row)
 
     def band(self, readings: Readings) -> Band:
-        band, expectation = Band.unknown(readings), self._expectation
+        band, baseline, expectation = Band.unknown(readings), self._baseline, self._expectation
         met = np.flatnonzero(readings.device < len(expectation.count))
         met, step = met[expectation.count[readings.device[met]] > 0], _BAND_CELLS // readings.values.shape[1]
         for start in range(0, len(met), step):
             rows = met[start : start + step]
-            devices, values = readings.device[rows], self._baseline.standardise(readings.values[None, rows])
-            aside = self._supervisor.aside[devices] | self._runs.frozen(devices) | np.isnan(values[0])
-            values = np.nan_to_num(values)  # any value will do for a channel that is set aside
-            expected = expectation.latest(devices, values, *self._averager.open_blocks(devices), aside)
-            known = expectation.visits[devices, expected.mode[0]].min(axis=1) >= _MEASURED
-            found = band_of(self._baseline, expected, values, self._limits.values[devices], single=True)
-            band.put(rows[known], Band(found.expected[0, known], found.half_width[0, known]))
+            devices, absent = readings.device[rows], np.isnan(readings.values[rows])
+            values = np.where(absent, baseline.mean, readings.values[rows])  # any value will do, since it is set aside
+            aside = self._supervisor.aside[devices] | self._runs.frozen(devices) | absent
+            tile = baseline.standardise(values[None])
+            expected = expectation.latest(devices, tile, *self._averager.open_blocks(devices), aside)
+            expected.residual[0, expectation.visits[devices, expected.mode[0]].min(axis=1) < _MEASURED] = np.nan
+            limits = lowest_limits(self._limits.values[devices])
+            band.put(rows, band_of(baseline, values, expected.residual[0], expected.spread[0], limits, single=True))
         return band
+
+    def take_judged(self) -> list[Judged]:
+        self._recorder = self._recorder or Recorder(self._baseline)
+        return self._recorder.take()
 
     def owns(self, slot: str) -> bool:
         return is_own_slot(slot)
@@ -148,6 +156,8 @@ class Adaptive:
             events |= tripped.any(axis=(2, 3))
         taken: Ints = np.minimum(np.where(events.any(axis=0), events.argmax(axis=0) + 1, offered), offered)
         verdicts = supervisor.follow(devices, tile, expected, measured, taken)
+        if self._recorder:
+            self._recorder.add(tile, expected, taken, self._limits.values[devices])
 
         self._expectation.advance(devices, features, expected, taken)
         self._charts.advance(devices, measured, taken)
