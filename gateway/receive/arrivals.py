@@ -9,13 +9,15 @@ from functools import lru_cache
 from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
 from gateway.receive.inbox import Inbox, model_key
+from gateway.receive.instances import Instances
 from gateway.receive.recent import Recent
 from gateway.receive.sequence import Sequences
-from gateway.records import rfc3339
+from gateway.records import MAX_NAME, rfc3339
 from gateway.store.registry import Registry
 from gateway.wire import topics
 from gateway.wire.frames.codec import parse
 from gateway.wire.frames.frame import MAX_BYTES, oversized
+from gateway.wire.identity import Identity
 from gateway.wire.messages import OVERSIZED, Messages
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,7 @@ class Arrivals:
     def __init__(self, inbox: Inbox, registry: Registry, gateway: str | None, model: str | None) -> None:
         self._inbox, self._registry, self._gateway, self._model = inbox, registry, gateway, model
         self.sequences = Sequences(inbox.database)
+        self.instances = Instances(inbox.database)
         self.recent = Recent()
         self.kept = self.repeats = self.passed_over = self.rejected = self.dropped = 0
         self._lines: Counter[str] = Counter()
@@ -46,8 +49,12 @@ class Arrivals:
                     raise oversized(f"the limit is {MAX_BYTES:,} bytes")
                 if not payload:  # someone cleared a retained topic
                     continue
+                if not 0 < len(gateway) <= 3 * MAX_NAME:  # --escape can make three characters of one
+                    raise UserError("its gateway's id is empty or too long")
                 if subject == topics.SCORES:
                     self._keep_frame(gateway, payload)
+                elif subject == topics.STATUS:
+                    self._hear_status(gateway, payload)
                 else:
                     self._inbox.keep_model(Model.parse(payload, "it"))
             except (BadMessageError, UserError) as error:
@@ -68,15 +75,7 @@ class Arrivals:
     def _keep_frame(self, gateway: str, frame: bytes) -> None:
         parsed = parse(frame)
         header, times = parsed.header, parsed.labels.time
-        arrival = self.sequences.add(gateway, header, times)
-        fresh = sum(stop - start for start, stop in arrival.fresh)
-        self.repeats += header.count - fresh
-        if arrival.rewound:
-            self.warn(
-                "rewound",
-                f"{gateway!r} numbers new readings from {header.first} again; they are kept. Its state folder was "
-                "restored or copied. If it was copied, give each gateway its own --id.",
-            )
+        arrival = self.sequences.add(gateway, header)
         if arrival.opens and header.first:
             # No warning: nothing in a frame tells a receiver that joined late from one that lost the first frames.
             self.warn(
@@ -96,12 +95,24 @@ class Arrivals:
                 log.info(
                     "Passing over frames, such as %s from %r, for --model or --gateway.", header.model_ref, gateway
                 )
-            self.passed_over += fresh
-        elif fresh:
-            self.kept += fresh
-            self._inbox.keep_frame(gateway, header, arrival.fresh, frame)
+            self.passed_over += sum(stop - start for start, stop in arrival.fresh)
+            return
+        unseen = self.sequences.unseen_before_upgrade(gateway, header, times)
+        count = sum(stop - start for start, stop in unseen)
+        self.kept += count
+        self.repeats += header.count - count
+        if unseen:
+            self._inbox.keep_frame(gateway, header, unseen, frame)
             self.recent.add(frame, parsed)
             self._look_for(model_key(header))
+
+    def _hear_status(self, gateway: str, status: bytes) -> None:
+        for label in self.instances.hear(gateway, Identity.of(status)):
+            self.warn(
+                "namesakes",
+                f"Two gateways have the id {gateway!r}. The readings of one now go under the gateway {label!r}, but "
+                "their alarms cannot be told apart. Give each its own --id.",
+            )
 
     def _look_in_registry(self, key: str) -> None:
         """A broker can lose its retained messages; a copy of the gateway's folder of models then does as well."""

@@ -128,7 +128,7 @@ class Files:
         if file.path not in self._used:
             self._used.add(file.path)
             log.warning("%s has other columns or is full, so %s goes to %s.", self._path, rows["model"][0], file.path)
-        self._inbox.begin_writing(file.path, file.length())
+        self._inbox.begin_appending(file.path, file.length())
         return in_background(partial(file.append, rows))
 
 
@@ -138,7 +138,7 @@ def undo_unfinished(inbox: Inbox) -> None:
         with suppress(pl.exceptions.PolarsError):  # then it is no longer the file that was written
             if (file := _file_at(path)).length() > length:
                 file.cut_to(length)
-    inbox.finish_writing([])
+    inbox.finish_appending()
 
 
 def _file_at(path: Path) -> _File:

@@ -18,13 +18,16 @@ from gateway.mqtt.link import Link, wait
 from gateway.receive.arrivals import Arrivals
 from gateway.receive.files import PARQUET_EVERY, is_parquet, undo_unfinished
 from gateway.receive.inbox import Inbox, StoredFrame
+from gateway.receive.optional import OptionalFilters
 from gateway.receive.output import Output
+from gateway.receive.repeats import without_repeats
 from gateway.receive.republish import Republisher
 from gateway.receive.rows import table_of_parts
 from gateway.records import Readings
 from gateway.settings import Settings
 from gateway.store.registry import Registry
 from gateway.wire import topics
+from gateway.wire.frames.codec import read_header
 from gateway.wire.frames.frame import MAX_BYTES
 
 log = logging.getLogger(__name__)
@@ -33,11 +36,13 @@ log = logging.getLogger(__name__)
 _TICK = 0.1  # frames gather this long, so that many share a write
 _LAST_PUBLISHES = 5.0  # after a stop; what is left then waits for the next start
 _HELD_REMINDER = 600.0
-_MODEL_GRACE = 2.0  # a model is often just behind its first frames
+_MODEL_GRACE = 5.0  # a model is often just behind its first frames
+_LOOK_EVERY, _ASK_AGAIN = 0.5, 60.0  # for models that are missing
 
 _WORTH_WRITING = 50_000  # readings; these do not wait for the pause to end
 _BATCH_CELLS = 1_000_000
 _REPUBLISH_CELLS = 50_000
+_MOST_ASKED = 20  # models at a time
 _MOST_DEVICES = 100_000  # to watch for coming from two gateways
 
 
@@ -62,9 +67,13 @@ class Receiver:
         self._filters = [topics.prefix(gateway or "+") + each for each in (topics.EVERY_MODEL, topics.SCORES)]
         session = Session(inbox.client_id, max_packet=MAX_BYTES + 2**16)
         self._link = Link(Endpoint.of(settings), session, self._filters)
-        self._link.stale_filters = [each for each in inbox.filters if each not in self._filters]
+        optional = [topics.prefix(gateway or "+") + topics.STATUS]
+        self._optional, self._every_filter = OptionalFilters(optional), self._filters + optional
+        self._link.stale_filters = [each for each in inbox.filters if each not in self._every_filter]
         self._returning = bool(inbox.filters)
-        inbox.record_filters(self._link.stale_filters + self._filters)
+        inbox.record_filters(self._link.stale_filters + self._every_filter)
+        self._escape = settings.escape
+        self._look_at, self._ask_at, self._asked_for = 0.0, 0.0, list[str]()
 
         out = wishes.out
         self._output = Output(out, inbox)
@@ -88,6 +97,7 @@ class Receiver:
                     kept = self._arrivals.kept
                     self._write_batch()
                     write_at = 0.0 if self._inbox.next_model() else time.monotonic() + self._pause
+                self._ask_for_models()
                 self._remind_of_held()
             self._attend(0)
             while self._inbox.next_model():
@@ -108,14 +118,29 @@ class Receiver:
             self._remind_at = min(self._remind_at, max(time.monotonic() + _MODEL_GRACE, self._quiet_until))
         if link.connection:
             link.connection.acknowledge()
-        if link.connection and link.ready and not self._ready:
+        self._optional.step(link.connection if link.ready else None)
+        if link.connection and self._optional.settled and not self._ready:
             log.info("Listening to %s.", self._filters[-1])
             if self._returning and not link.connection.session_present:
                 log.warning("The broker has lost this session, and what it held. Turn on its persistence.")
             self._returning = True
             if not link.stale_filters:
-                self._inbox.record_filters(self._filters)
-        self._ready = link.ready
+                self._inbox.record_filters(self._every_filter)
+        self._ready = self._optional.settled
+
+    def _ask_for_models(self) -> None:
+        """By their exact topics, since AWS IoT and RabbitMQ give no retained message to a wildcard."""
+        if (now := time.monotonic()) < self._look_at:
+            return
+        self._look_at, wanted = now + _LOOK_EVERY, []
+        for gateway, frame in self._inbox.without_model(_MOST_ASKED):
+            header = read_header(frame)
+            usual = topics.model(header.model_name, header.model_version)
+            for topic in (usual, topics.replaced_model(usual, header.model_hash)):
+                wanted.append(topics.prefix(gateway) + topics.escaped(topic, self._escape))
+        if wanted != self._asked_for or now >= self._ask_at:
+            self._optional.fetch(wanted)
+            self._asked_for, self._ask_at = wanted, now + _ASK_AGAIN
 
     def _attend_or_give_up(self) -> None:
         if self._stop.is_set():
@@ -129,29 +154,40 @@ class Receiver:
             self._arrivals.recent.clear()  # what is left there lacks its model, or was dropped for room
             return
         model = self._model(key)
-        kept = self._inbox.take(key, (_REPUBLISH_CELLS if self._republish else _BATCH_CELLS) // len(model.channels))
-        parts = [(each.gateway, part) for each in kept for part in self._decode(each, model)]
+        batch = self._inbox.take(key, (_REPUBLISH_CELLS if self._republish else _BATCH_CELLS) // len(model.channels))
+        parts = [part for each in batch.frames if (part := self._decode(each, model))]
         if not parts:
             self._output.finish()
-            self._inbox.finish_writing(kept)
+            self._inbox.finish_writing(batch)
             return
         rows, gateways = table_of_parts(parts, model, self._wishes.gateway_column)
         if self._republish:
             self._republish(rows, gateways)
-            self._inbox.finish_writing(kept)
+            self._inbox.finish_writing(batch)
         else:
             self._check_names(parts)
-            self._output.start(rows, kept)
+            self._output.start(rows, batch)
         self._written += len(rows)
 
-    def _decode(self, kept: StoredFrame, model: Model) -> list[Readings]:
+    def _decode(self, kept: StoredFrame, model: Model) -> tuple[str, Readings] | None:
+        """The frame's gateway and its new readings, if it has any."""
+        arrivals = self._arrivals
         try:
-            readings = self._arrivals.recent.take(kept.frame).readings(model)
+            parsed = arrivals.recent.take(kept.frame)
+            header, readings = parsed.header, parsed.readings(model)
         except BadMessageError as error:
-            self._arrivals.rejected += 1
-            self._arrivals.warn("rejected", f"Rejected a frame from {kept.gateway!r}: {error}.")
-            return []
-        return [readings.take(slice(start, stop)) for start, stop in kept.fresh]
+            arrivals.rejected += 1
+            arrivals.warn("rejected", f"Rejected a frame from {kept.gateway!r}: {error}.")
+            return None
+        new, reused = without_repeats(kept, header, readings, self._inbox.earlier(kept, header), model)
+        arrivals.repeats += sum(stop - start for start, stop in kept.fresh) - len(new)
+        if reused:
+            arrivals.warn(
+                "reused",
+                f"{kept.gateway!r} numbers new readings from {header.first} again; they are kept. Its state folder was "
+                "restored or copied. If it was copied, give each gateway its own --id.",
+            )
+        return (arrivals.instances.label(kept.gateway, header.stream), new) if len(new) else None
 
     def _check_names(self, parts: list[tuple[str, Readings]]) -> None:
         if self._wishes.gateway_column:

@@ -6,12 +6,14 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from gateway.errors import BadMessageError, UserError
+from gateway.wire.frames.frame import HASH_DIGITS
 
 ROOT = "pca"
 # Under ROOT/<id>/.
 SCORES = "scores"
 STATUS = "status"
 EVERY_MODEL = "models/+/+"
+EVERY_ALARM = "alarms/+"
 # Mosquitto's count of the messages that it dropped from full queues.
 BROKER_DROPS = "$SYS/broker/publish/messages/dropped"
 
@@ -54,6 +56,11 @@ def readings(device: str) -> str:
 
 def model(name: str, version: int) -> str:
     return f"models/{name}/v{version}"
+
+
+def replaced_model(topic: str, digest: str) -> str:
+    """Where a model goes when another takes its `topic`, by having the same name and version."""
+    return f"{topic}-{digest[:HASH_DIGITS]}"
 
 
 def escaped(topic: str, characters: str) -> str:
@@ -129,7 +136,7 @@ class TopicPattern:
         return _overlap(self.filter.split("/"), other.split("/"))
 
     def refuse_loop(self, gateway_id: str) -> None:
-        for output in (SCORES, STATUS, "alarms/+", "state/+", EVERY_MODEL):
+        for output in (SCORES, STATUS, EVERY_ALARM, "state/+", EVERY_MODEL):
             topic = prefix(gateway_id) + output
             if self.meets(topic):
                 raise UserError(

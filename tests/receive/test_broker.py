@@ -14,7 +14,7 @@ from gateway.wire.frames.codec import split
 from tests.support.command import run_command
 from tests.support.data import fitted, readings_of
 from tests.support.mqtt import until
-from tests.support.receiver import Reconstruct, frame_message, model_message
+from tests.support.receiver import Reconstruct, frame_message, model_message, settle
 from tests.support.service import messages_of
 
 READERS = {".csv": pl.read_csv, ".jsonl": pl.read_ndjson, ".parquet": pl.read_parquet}
@@ -41,12 +41,6 @@ def readings(array):
 
 def lines(path):
     return path.read_bytes().count(b"\n") if path.exists() else 0
-
-
-def settle(receiver, client):
-    """Returns once the receiver has kept everything published before."""
-    client.publish("pca/marker/scores", b"marker")
-    receiver.logs("Rejected a message on 'pca/marker/scores'")
 
 
 def assert_holds(path, model, readings, bounds=None):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.errors import UserError
-from gateway.receive import files, recent
+from gateway.receive import files, recent, sequence
 from gateway.receive import inbox as inbox_module
 from gateway.receive.files import Files, undo_unfinished
 from gateway.receive.inbox import model_key, open_inbox
@@ -40,7 +40,7 @@ def test_each_reading_is_fresh_once_whatever_the_order_and_the_cuts(inbox):
         sequences, seen, reported = Sequences(inbox.database), set(), 0
         for first, count in frames:
             indexes = np.arange(first, first + count)
-            arrival = sequences.add("g", header(first, count), indexes * 7 % 11)  # times in no order
+            arrival = sequences.add("g", header(first, count))
             assert [index for span in arrival.fresh for index in range(*span)] == sorted(set(indexes) - seen)
             seen |= set(indexes)
             reported += len(range(*arrival.gap or [0])) - arrival.late
@@ -49,12 +49,33 @@ def test_each_reading_is_fresh_once_whatever_the_order_and_the_cuts(inbox):
     check()
 
 
-def test_new_readings_under_old_numbers_are_not_taken_for_repeats(inbox):
+def test_the_streams_that_have_been_quiet_for_longest_are_forgotten_whole(inbox, monkeypatch):
+    monkeypatch.setattr(sequence, "MAX_SPANS", 10)
     sequences = Sequences(inbox.database)
-    sequences.add("g", header(0, 100), np.arange(100))
-    restored = sequences.add("g", header(40, 10), np.arange(500, 510))
-    assert (restored.rewound, restored.fresh) == (True, [(40, 50)])
-    assert sequences.add("g", header(45, 15), np.arange(505, 520)).fresh == [(50, 60)]
+    for number in range(30):
+        for first in (0, 2, 4):
+            sequences.add(f"g{number}", header(first, 1))
+    assert sequences.missing() == {"g27": 2, "g28": 2, "g29": 2}
+
+
+def test_written_frames_are_bounded_and_a_busy_gateway_gives_way_to_a_quiet_one(inbox, model, monkeypatch):
+    monkeypatch.setattr(inbox_module, "MAX_WRITTEN_BYTES", 50_000)
+    for gateway in ["quiet"] + ["busy"] * 20:
+        inbox.keep_frame(gateway, header(0, 5), [(0, 5)], bytes(10_000))
+        inbox.finish_writing(inbox.take(model_key(header(0, 5)), 5))
+    assert [name for (name,) in inbox.database.execute("SELECT gateway FROM frames ORDER BY id")] == [
+        "quiet",
+        *["busy"] * 3,
+    ]
+
+
+def test_models_are_bounded_and_one_that_frames_wait_for_stays(inbox, model, array, monkeypatch):
+    monkeypatch.setattr(inbox_module, "MAX_MODEL_BYTES", 3.5 * len(model.published()))
+    keep(inbox, model, b"a")
+    for version in range(2, 10):
+        inbox.keep_model(model.model_copy(update={"version": version}))
+    kept = [key.split()[0] for (key,) in inbox.database.execute("SELECT key FROM models ORDER BY rowid")]
+    assert kept == ["pump@v1", "pump@v8", "pump@v9"]
 
 
 def test_at_the_limit_the_oldest_frames_without_a_model_go_first(inbox, model, monkeypatch):
@@ -80,7 +101,7 @@ def test_a_frame_is_handed_out_once_while_earlier_ones_are_being_written(inbox, 
             keep(inbox, each, *(bytes([letter]) for letter in frames))
         while key := inbox.next_model():
             output.start(ROWS, kept := inbox.take(key, 3))
-            taken += (each.frame for each in kept)
+            taken += (each.frame for each in kept.frames)
         output.finish()
     assert (b"".join(taken), inbox.waiting(), len(pl.read_csv(tmp_path / "out.csv"))) == (b"abcdabcd", {}, 24)
 
@@ -118,7 +139,7 @@ def test_rows_written_just_before_a_crash_are_taken_back(tmp_path, name):
     path = tmp_path / name
     with open_inbox(tmp_path) as inbox:
         Files(path, inbox).write(ROWS).result()
-        inbox.finish_writing([])
+        inbox.finish_appending()
         whole = path.read_bytes()
         Files(path, inbox).write(ROWS).result()
     assert path.read_bytes() != whole

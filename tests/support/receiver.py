@@ -18,6 +18,13 @@ def frame_message(model, readings, start=0, stop=None, gateway="gateway", stream
     return f"pca/{gateway}/scores", FrameEncoder(model, "packed").encode(part, scores, stream, start)
 
 
+def settle(receiver, client):
+    """Returns once the receiver has kept everything published before."""
+    marker = f"pca/{os.urandom(4).hex()}/scores"
+    client.publish(marker, b"marker")
+    receiver.logs(f"Rejected a message on '{marker}'")
+
+
 class Reconstruct(Running):
     """Runs in `folder`, and keeps `state` there."""
 
