@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gateway.detect.findings import Finding, Method
+from gateway.detect.findings import Band, Finding, Method
 from gateway.pca.projection import Pca
 from gateway.records import Arrays, Ints, Readings, grown, nest, part
 
@@ -45,6 +45,14 @@ class Handover:
             if len(rows):
                 findings += at_rows(generation.method.judge(readings.take(rows)), rows)
         return sorted(findings, key=lambda finding: finding.row)
+
+    def band(self, readings: Readings) -> Band:
+        band = Band.unknown(readings)
+        keeper = grown(self._keeper, len(readings.names), _CURRENT)[readings.device]
+        for index, generation in [(_CURRENT, self.current), *enumerate(self.earlier)]:
+            if len(rows := np.flatnonzero(keeper == index)):
+                band.put(rows, generation.method.band(readings.take(rows)))
+        return band
 
     def hand_over(self, alarmed: Collection[int]) -> list[int]:
         """Moves the devices that are ready to the current method, and returns them."""

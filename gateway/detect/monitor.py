@@ -9,18 +9,16 @@ import numpy as np
 
 from gateway.detect import wording
 from gateway.detect.alarms import Alarm, AlarmLog, Channel, Event
-from gateway.detect.findings import Finding, Kind, Reason, Size, Statistic, Suspect
+from gateway.detect.findings import Band, Finding, Kind, Reason, Size, Statistic, Suspect
 from gateway.detect.handover import Generation, Handover, at_rows
 from gateway.detect.running import Gate
 from gateway.detect.silence import Silence
-from gateway.detect.textbook import Textbook
 from gateway.detect.unjudged import Unjudged
 from gateway.records import Arrays, Bools, Ints, Readings, nest, part, rfc3339
 from gateway.units import units_of
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
 _SILENT = "silent"  # the slot of that alarm, which no method knows of
-_TEXTBOOK_SLOTS = ("residual", "distance", "missing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +96,7 @@ class Monitor:
         """Takes `log` as the truth, and has the methods watch for the end of its active alarms and no others.
 
         An alarm whose end nothing could see is cleared: its device is forgotten, its channels are gone, or it is of
-        the textbook method and the device now has the other, or the reverse.
+        another method than the device now has.
         """
         self.log, changes = log, []
         columns = {name: at for at, name in enumerate(self.channels)}
@@ -106,7 +104,7 @@ class Monitor:
             method = self.methods.keeper(device)
             for alarm in log.of(name):
                 finding = _finding_of(alarm, columns)
-                foreign = alarm.slot != _SILENT and isinstance(method, Textbook) != (alarm.slot in _TEXTBOOK_SLOTS)
+                foreign = alarm.slot != _SILENT and not method.owns(alarm.slot)
                 if device in self.forgotten or foreign or (alarm.raised.channels and not finding.suspects):
                     changes += self._clear(device, replace(finding, slot=alarm.slot, ended="rebaselined"), now)
             findings = [_finding_of(alarm, columns) for alarm in log.of(name)]
@@ -140,6 +138,13 @@ class Monitor:
         """By the alarm's id, for those that have one."""
         by_slot = self.methods.keeper(device).sizes(device)
         return {alarm.raised.id: by_slot[alarm.slot] for alarm in self._active(device) if alarm.slot in by_slot}
+
+    def band(self, readings: Readings) -> Band:
+        """For the latest reading of each of some devices, or a mean of its last few. A stopped device has none."""
+        band = self.methods.band(readings)
+        stopped = [self.gate.stopped(device) for device in readings.device.tolist()]
+        band.expected[stopped] = band.half_width[stopped] = np.nan
+        return band
 
     def troubled(self) -> dict[int, set[Kind]]:
         """The kinds of each device's active alarms, advisories aside."""

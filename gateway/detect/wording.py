@@ -17,6 +17,7 @@ SEVERITY: dict[Kind, Severity] = {
     "novel": "advisory",
     "residual": "warning",
     "distance": "warning",
+    "rule": "warning",
 }
 
 # `first` is the most suspect channel, with its `observed` and `expected` values; `all` lists every one.
