@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gateway.detect.findings import Band, Finding, Method
+from gateway.detect.findings import Band, Finding, Judged, Method
 from gateway.pca.projection import Pca
 from gateway.records import Arrays, Ints, Readings, grown, nest, part
 
@@ -53,6 +53,16 @@ class Handover:
             if len(rows := np.flatnonzero(keeper == index)):
                 band.put(rows, generation.method.band(readings.take(rows)))
         return band
+
+    def take_judged(self) -> list[Judged]:
+        """Of each device, by the method that now watches it."""
+        judged = self.current.method.take_judged()
+        if not self.earlier:
+            return judged
+        parts = [(_CURRENT, each) for each in judged]
+        parts += [(index, each) for index, old in enumerate(self.earlier) for each in old.method.take_judged()]
+        keeper = grown(self._keeper, max((len(each.readings.names) for _, each in parts), default=0), _CURRENT)
+        return [each.take(own) for index, each in parts if (own := keeper[each.readings.device] == index).any()]
 
     def hand_over(self, alarmed: Collection[int]) -> list[int]:
         """Moves the devices that are ready to the current method, and returns them."""
