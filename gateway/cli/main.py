@@ -23,6 +23,8 @@ COMMANDS = (
     "simulate",
     "models",
     "status",
+    "alarms",
+    "ack",
     "shelve",
     "rebaseline",
     "forget",

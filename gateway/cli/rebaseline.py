@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.operator import Device, request
+from gateway.cli.operator import Device, Note, order
 from gateway.cli.options import with_settings
 from gateway.settings import Settings
 
@@ -14,6 +14,7 @@ def command(
     settings: Settings,
     device: Device,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one, as after a new sensor.")] = None,
+    note: Note = "",
 ) -> None:
     """Take what a device, or one of its channels, does now as normal."""
-    print(request(settings, action="rebaseline", device=device, channel=channel).text)
+    order(settings, action="rebaseline", device=device, channel=channel, note=note)

@@ -8,6 +8,7 @@ import typer
 
 from gateway.cli.operator import request
 from gateway.cli.options import with_settings
+from gateway.detect.listing import shelf_scope
 from gateway.names import printable
 from gateway.settings import Settings
 
@@ -35,13 +36,24 @@ def command(
     census = Counter(device["condition"] for device in status["devices"])
     lines += ["", f"{census.total():,} devices" + "".join(f", {census[c]:,} {c}" for c in _ORDER if census[c]) + "."]
     for device in sorted(status["devices"], key=lambda each: (_ORDER.index(each["condition"]), each["device"])):
-        if everything or device["condition"] != "normal" or device["alarms"] or device["shelved_until"]:
-            shelved = f", shelved until {device['shelved_until']}" if device["shelved_until"] else ""
-            lines.append(f"{device['device']} ({device['model']}): {device['condition']}{shelved}")
-            for alarm in device["alarms"]:
-                size = f" Now {now['text']}." if (now := device["sizes"].get(alarm["id"])) else ""
-                lines.append(f"  {alarm['time']}  {alarm['kind']}: {alarm['message']}{size}")
+        if everything or device["condition"] != "normal" or device["alarms"] or device["shelves"]:
+            lines += _device_lines(device)
     print("\n".join(map(printable, lines)))
+
+
+def _device_lines(device: dict[str, Any]) -> list[str]:
+    shelved = f", shelved until {device['shelved_until']}" if device["shelved_until"] else ""
+    lines = [f"{device['device']} ({device['model']}): {device['condition']}{shelved}"]
+    for shelf in device["shelves"]:
+        if "kind" in shelf or "channel" in shelf:
+            lines.append(f"  Shelved until {shelf['until']}: {shelf_scope(shelf.get('kind'), shelf.get('channel'))}.")
+    for alarm in device["alarms"]:
+        size = f" Now {now['text']}." if (now := device["sizes"].get(alarm["id"])) else ""
+        handling = device["alarm_states"][alarm["id"]]
+        state = f"acknowledged by {handling['user']}" if handling["state"] == "acknowledged" else handling["state"]
+        same = f", the same fault as {alarm['escalates']}" if alarm["escalates"] else ""
+        lines.append(f"  {alarm['time']}  {alarm['kind']}: {alarm['message']}{size} ({alarm['id']}{same}, {state})")
+    return lines
 
 
 def _model_lines(model: dict[str, Any]) -> list[str]:

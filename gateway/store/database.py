@@ -12,7 +12,11 @@ DATABASE, SNAPSHOT = "gateway.db", "snapshot.npz"
 
 ALARM_TABLES = """
 -- `cleared` numbers the alarms in the order of their clears, and is null while one is active.
-CREATE TABLE alarms (id TEXT PRIMARY KEY, device BLOB NOT NULL, cleared INTEGER, json BLOB NOT NULL);
+-- The columns after it repeat parts of `json`, for queries: see `store/alarms.py`.
+CREATE TABLE alarms (
+    id TEXT PRIMARY KEY, device BLOB NOT NULL, cleared INTEGER, fault TEXT NOT NULL, state TEXT NOT NULL,
+    number INTEGER NOT NULL, began INTEGER, ended INTEGER, cleared_time INTEGER, json BLOB NOT NULL
+);
 CREATE INDEX alarms_by_clear ON alarms (cleared);
 CREATE TABLE devices (name BLOB PRIMARY KEY, alarms INTEGER NOT NULL, shelf BLOB NOT NULL);
 """

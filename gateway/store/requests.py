@@ -12,12 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticSerializationError
 
+from gateway.detect.findings import Kind
+from gateway.durations import DAY
 from gateway.errors import UserError
 from gateway.store.state import in_use
 
+LONGEST_SHELF = 90 * DAY  # a shelf that never ends is an alarm lost
+LONGEST_NOTE = 500  # characters
 _FOLDER = "control"
 _PATIENCE = 20  # seconds
 
@@ -25,11 +29,14 @@ _PATIENCE = 20  # seconds
 class Request(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    action: Literal["status", "shelve", "rebaseline", "forget"]
-    user: str
-    device: str = ""
+    action: Literal["status", "ack", "shelve", "rebaseline", "forget"]
+    user: str = Field(max_length=256)
+    id: str = ""  # the alarm to acknowledge. Without one, `ack` takes all that wait on `device`.
+    device: str = ""  # a name, or else a pattern
     channel: str | None = None
-    seconds: float = 0
+    kind: Kind | None = None  # for `shelve`
+    seconds: float = Field(0, ge=0, le=LONGEST_SHELF)  # for `shelve`; 0 ends a shelf
+    note: str = Field("", max_length=LONGEST_NOTE)
 
 
 class Reply(BaseModel):
@@ -42,7 +49,7 @@ class Desk:
     """The gateway's side."""
 
     def __init__(self, state: Path) -> None:
-        self._folder = state / _FOLDER
+        self.state, self._folder = state, state / _FOLDER
         self._folder.mkdir(exist_ok=True)
         self._folder.chmod(0o700)
         for leftover in self._folder.iterdir():

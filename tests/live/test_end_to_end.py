@@ -77,6 +77,7 @@ def test_an_alarm_does_not_wait_and_late_subscribers_see_the_state(broker, start
         "channels",
         "message",
         "statistic",
+        "escalates",
     }
     suspect = alarm["channels"][0]
     assert (suspect["name"], suspect["observed"] - suspect["expected"]) == ("ch05", pytest.approx(3, abs=1.2))
