@@ -15,9 +15,10 @@ from gateway.durations import DAY, parse_duration
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN
 from gateway.names import split_list
+from gateway.table_settings import TableSettings
 from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
 from gateway.wire.frames.codec import Encoding
-from gateway.wire.payloads.settings import PayloadSettings, TableSettings
+from gateway.wire.payloads.settings import PayloadSettings
 
 ENV_PREFIX = "PCA_GATEWAY_"
 MqttVersion = Literal["5", "3.1.1"]

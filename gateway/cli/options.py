@@ -12,7 +12,8 @@ from pydantic.fields import FieldInfo
 
 from gateway.detect.settings import DetectionSettings
 from gateway.settings import Settings, load_settings
-from gateway.wire.payloads.settings import ReadingSettings, TableSettings
+from gateway.table_settings import TableSettings
+from gateway.wire.payloads.settings import ReadingSettings
 
 Command = Callable[..., None]
 
