@@ -44,6 +44,8 @@ class Settings(DetectionSettings, TableSettings, PayloadSettings):
     ca_file: Path | None = Field(None, description="Authorities to trust for TLS, in place of the system's.")
     cert_file: Path | None = Field(None, description="A client certificate (PEM).")
     key_file: Path | None = Field(None, description="Its private key, if not in the same file.")
+    alpn: str | None = Field(None, pattern=r"^[!-~]{1,255}$", description="A protocol name to offer in TLS (ALPN).")
+    proxy: str | None = Field(None, description="An HTTP proxy to the broker, as http://host:3128.", repr=False)
 
     upstream: str | None = Field(None, description="A second broker's URL, for scores and models.", repr=False)
     upstream_mqtt_version: MqttVersion = Field("5", description="The protocol spoken upstream.")
@@ -53,6 +55,8 @@ class Settings(DetectionSettings, TableSettings, PayloadSettings):
     upstream_ca_file: Path | None = Field(None, description="Authorities to trust upstream.")
     upstream_cert_file: Path | None = Field(None, description="A client certificate for upstream.")
     upstream_key_file: Path | None = Field(None, description="Its private key, if not in the same file.")
+    upstream_alpn: str | None = Field(None, pattern=r"^[!-~]{1,255}$", description="The ALPN name for upstream.")
+    upstream_proxy: str | None = Field(None, description="An HTTP proxy to upstream.", repr=False)
 
     keepalive: int = Field(60, ge=1, le=65535, description="Seconds between pings; a dead link shows after two.")
     reorder: float = Field(

@@ -25,6 +25,8 @@ BROKER = (
     "ca_file",
     "cert_file",
     "key_file",
+    "alpn",
+    "proxy",
     "keepalive",
     "escape",
 )
