@@ -1,6 +1,7 @@
 """The state folder: everything that survives a restart, committed in one transaction."""
 
 import fcntl
+import secrets
 import shutil
 import sqlite3
 from collections.abc import Iterator
@@ -35,6 +36,8 @@ class Losses(BaseModel):
 class Notes(BaseModel):
     """Small facts, rewritten whole when one changes."""
 
+    # Tells gateways with one --id apart. It is made with the state folder, and a backup keeps it.
+    instance: str = Field(default_factory=lambda: secrets.token_hex(4))
     framed: dict[int, int] = {}  # by stream, the readings that are in frames
     departed: list[str] = []  # devices whose retained state a broker may still hold
     filters: list[str] = []  # that the broker's session may hold
