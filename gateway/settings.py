@@ -21,6 +21,7 @@ from gateway.wire.frames.codec import Encoding
 from gateway.wire.payloads.settings import PayloadSettings
 
 ENV_PREFIX = "PCA_GATEWAY_"
+_LONGEST_WAIT = 300.0  # seconds; a frame's header would outweigh the few readings of a slow device
 MqttVersion = Literal["5", "3.1.1"]
 
 # What a route may set. The routes of one model must agree on the first group.
@@ -89,7 +90,12 @@ class Settings(DetectionSettings, TableSettings, PayloadSettings):
     bound_sd: float = Field(
         DEFAULT_BOUND_SD, ge=0, le=1e6, description="The other channels' bound, in residual standard deviations."
     )
-    flush: float = Field(10, ge=0, le=86_400, description="The most seconds that a score waits for its frame.")
+    flush: float | None = Field(
+        None,
+        ge=0,
+        le=86_400,
+        description="The most seconds that a score waits for its frame. Unset: 300, or until an alarm.",
+    )
     outbox_mb: float = Field(256, gt=0, le=1e9, description="Megabytes of unsent scores to keep; then the oldest go.")
     history_mb: float = Field(128, ge=0, le=1e9, description="Megabytes of past readings to keep for fitting.")
     backlog_rate: float = Field(100, ge=1, description="Frames a second at which a backlog is sent.")
@@ -140,6 +146,11 @@ class Settings(DetectionSettings, TableSettings, PayloadSettings):
     def of_model(self, name: str) -> "Settings":
         """Those of the model's first route, if it has one."""
         return next((route for route in self.routes if (route.model or "").partition("@")[0] == name), self)
+
+    @property
+    def longest_wait(self) -> float:
+        """Of a score for its frame, in seconds."""
+        return _LONGEST_WAIT if self.flush is None else self.flush
 
     @property
     def detection(self) -> DetectionSettings:

@@ -14,7 +14,7 @@ from gateway.detect.handover import Generation, Handover, at_rows
 from gateway.detect.running import Gate
 from gateway.detect.silence import Silence
 from gateway.detect.unjudged import Unjudged
-from gateway.records import Arrays, Bools, Ints, Readings, nest, part, rfc3339
+from gateway.records import Arrays, Bools, Floats, Ints, Readings, nest, part, rfc3339
 from gateway.units import units_of
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
@@ -51,18 +51,17 @@ class Monitor:
             self._changed |= back
         self._silence.hear(device, time)
 
-    def observe(self, readings: Readings, running: Bools) -> list[Change]:
-        """Judges the `running` readings. Returns the alarms that they raise and clear, in order of row."""
+    def observe(self, readings: Readings, running: Bools, q: Floats | None = None) -> list[Change]:
+        """Judges the `running` readings. Returns the alarms that they raise and clear, in order of row.
+
+        `q` is each reading's Q, which events quote.
+        """
         self._meet(readings.names, int(readings.device.max()) + 1)
-        rows, pca = np.flatnonzero(running), self.methods.current.pca
-        findings = at_rows(self.methods.judge(readings.take(running)), rows) if len(rows) else []
-        if not findings:
-            return []
-        values = readings.values[[finding.row for finding in findings]]
-        changes = []
-        for finding, q in zip(findings, pca.project(values).q.tolist() if pca else [None] * len(values), strict=True):
+        rows, changes = np.flatnonzero(running), []
+        for finding in at_rows(self.methods.judge(readings.take(running)), rows) if len(rows) else []:
             device, time = int(readings.device[finding.row]), int(readings.time[finding.row])
-            changes += (self._clear if finding.ended else self._raise)(device, finding, time, q)
+            own_q = None if q is None else float(q[finding.row])
+            changes += (self._clear if finding.ended else self._raise)(device, finding, time, own_q)
         return changes
 
     def tick(self, clock: float, now: int) -> list[Change]:
@@ -226,8 +225,7 @@ class Monitor:
         """Ends the alarm in the finding's slot, if there is one, together with its escalations."""
         active = self._active(device)
         ending = [alarm for alarm in active if alarm.slot == finding.slot]
-        if ending and not ending[0].worse:
-            ending += [alarm for alarm in active if alarm.worse and _fault_of(alarm) == _fault_of(ending[0])]
+        ending += [alarm for alarm in active if ending and alarm.raised.escalates == ending[0].raised.id]
         evidence = self._evidence(time, q, finding.statistic)
         return [self._end(finding.row, device, alarm, finding.ended or "recovered", evidence) for alarm in ending]
 
@@ -244,10 +242,6 @@ class Monitor:
             statistic = None  # JSON cannot hold it
         q_limit = pca.q_limit if pca else None
         return {"time": rfc3339(time), "model": self.ref, "q": q, "q_limit": q_limit, "statistic": statistic}
-
-
-def _fault_of(alarm: Alarm) -> tuple[Kind, list[str]]:
-    return alarm.raised.kind, [channel.name for channel in alarm.raised.channels[:1]]
 
 
 def _finding_of(alarm: Alarm, columns: Mapping[str, int]) -> Finding:

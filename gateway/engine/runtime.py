@@ -8,7 +8,6 @@ since, so the service recovers from a crash without writing every device's state
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 
 import numpy as np
 
@@ -50,13 +49,9 @@ class Outcome:
 
     model: Model
     readings: Readings
+    projection: Projection  # their scores, Q and T²
     running: Bools  # which of them were judged: those of running, settled machines
     changes: list[Change]
-
-    @cached_property
-    def projection(self) -> Projection:
-        """Made when first asked for, since an alarm does not need it."""
-        return self.model.pca.project(self.readings.values)
 
 
 class Runtime:
@@ -85,7 +80,7 @@ class Runtime:
         self.sample: Sample | None = None
         self.orders: list[tuple[int, int]] = []  # an operator's, by device; `settle` journals them and carries them out
         self._routes: Sequence[PayloadSettings] = ()
-        self._unsettled: list[Outcome] = []
+        self._unsettled: list[tuple[Scored, Bools]] = []  # with which of them were running
         self._heard: list[tuple[int, int]] = []  # the device and the time of what has gone into the backlog
         self._caught_up = False  # whether the unsettled readings are the backlog's
         self._named = 0  # devices whose names are in the journal or the dump
@@ -95,15 +90,16 @@ class Runtime:
             self.switch(model, settings, 0)
 
     def process(self, readings: Readings, fresh: bool = True) -> Outcome:
-        """Judges one reading or more. The alarms do not depend on how a stream is cut into calls.
+        """Scores and judges one reading or more. The alarms do not depend on how a stream is cut into calls.
 
         Readings that have waited are not `fresh`, and do not show that their device is still reporting.
         """
         if fresh:
             self.monitor.hear(readings.names, readings.device, readings.time)
-        gated = self.monitor.gate.running(readings)
+        projection, gated = self.model.pca.project(readings.values), self.monitor.gate.running(readings)
         running = np.ones(len(readings), bool) if gated is None else gated
-        return Outcome(self.model, readings, running, self.monitor.observe(readings, running))
+        changes = self.monitor.observe(readings, running, projection.q if self.stage is Stage.SCORING else None)
+        return Outcome(self.model, readings, projection, running, changes)
 
     def new_gate(self) -> Gate:
         return gate_for(self.model, self.settings)
@@ -129,19 +125,23 @@ class Runtime:
         if self.stage is Stage.SAMPLING:
             self.census.skim(batches, _SKIMMED)
         parts, rejections = self.ingest.take(batches)
-        self._judge(parts)
+        self._take(parts)
         return rejections
 
     def settle(self, now: int) -> tuple[Arrays, Scored | None]:
         """Does what can wait for a commit. Returns the journal's entry, which may be empty, and the scores."""
         if self.stage is not Stage.LISTENING:
-            self._judge([self.ingest.end_rounds(self.clock)])
-        return self._close_entry(now)
+            self._take([self.ingest.end_rounds(self.clock)])
+        scored = self._pass_on(now)
+        entry = self._entry(scored)
+        if self._tick(now) or entry:
+            entry["clocks"] = np.array([self.clock, now], np.float64)
+        return entry, scored
 
     def catch_up(self) -> list[Rejection]:
         """Scores the backlog, now that there is a model. Call it between two calls of `settle`, with nothing else."""
         parts, rejections = self.ingest.take(as_batches(self.backlog.kept, self._routes))
-        self._judge(parts, fresh=False)
+        self._take(parts, fresh=False)
         self._caught_up, self.backlog = bool(self.backlog.kept), Backlog()
         return rejections
 
@@ -170,7 +170,7 @@ class Runtime:
     def retire(self) -> None:
         """Scores what waits in the join, and clears every alarm, since nothing will watch these devices again."""
         if self.stage is not Stage.LISTENING:
-            self._judge([self.ingest.end_rounds(None)])
+            self._take([self.ingest.end_rounds(None)])
         self.backlog.dropped += len(self.backlog.kept)
         self.orders += [(device, FORGET) for device in range(len(self.devices.names))]
 
@@ -205,6 +205,7 @@ class Runtime:
         """Repeats a journal entry. Its alarms go to the monitor's own log, since the service's has them already."""
         if "names" in entry:
             self.devices.restore(unpack_texts(entry["names"]))
+            self._named = len(self.devices.names)
         self.clock, now = entry["clocks"].tolist()
         self.orders = [(device, order) for device, order in entry.get("orders", np.zeros(0)).tolist()]
         self._heard = [(device, time) for device, time in entry.get("heard", np.zeros(0)).tolist()]
@@ -212,8 +213,9 @@ class Runtime:
         self.backlog.load(entry)
         self.ingest.load(entry)
         if "values" in entry:
-            self._judge([Readings.of_arrays(entry, self.devices.names)], fresh="caught_up" not in entry)
-        self._close_entry(int(now))
+            self._take([Readings.of_arrays(entry, self.devices.names)], fresh="caught_up" not in entry)
+        self._pass_on(int(now))
+        self._tick(int(now))
 
     def resume(self, log: AlarmLog, now: int) -> None:
         """Goes live. Where a replay has come to other alarms than the log has, the log is right."""
@@ -230,12 +232,30 @@ class Runtime:
             else:
                 self.backlog.add(Kept(arrival, flags, packet_id, topic, payload))
 
-    def _judge(self, parts: list[Readings], fresh: bool = True) -> None:
+    def _take(self, parts: list[Readings], fresh: bool = True) -> None:
         if any(map(len, parts)):
-            self._unsettled.append(self.process(Readings.concatenate(parts), fresh))
+            outcome = self.process(Readings.concatenate(parts), fresh)
+            scores, q, t2 = outcome.projection.scores, outcome.projection.q, outcome.projection.t2
+            self._unsettled.append((Scored(outcome.readings, scores, q, t2), outcome.running))
 
-    def _close_entry(self, now: int) -> tuple[Arrays, Scored | None]:
-        entry, scored = self.ingest.news() | self.backlog.news(), self._score(now)
+    def _pass_on(self, now: int) -> Scored | None:
+        """Gives the readings since the last commit to the framer, and to what learns from them."""
+        if not self._unsettled:
+            return None
+        batches, running = zip(*self._unsettled, strict=True)
+        scored, judged, self._unsettled = Scored.concatenate(batches), np.concatenate(running), []
+        self.framer.add(scored)
+        self.clocks.count(scored.readings, now)
+        self.fed = True
+        if self.sample:
+            self.sample.add(scored.readings, judged, self.clock, stuck_values(scored.readings, self.monitor))
+        else:
+            self.appraisal.add(scored, judged, self.model, self.monitor)
+        return scored
+
+    def _entry(self, scored: Scored | None) -> Arrays:
+        """All that `replay` needs to repeat what has happened since the last entry."""
+        entry = self.ingest.news() | self.backlog.news()
         if scored:
             entry |= scored.readings.arrays()
             if self.stage is Stage.SAMPLING:  # the history must know whose these are, as the real model's may differ
@@ -243,35 +263,22 @@ class Runtime:
         if self._caught_up:
             entry["caught_up"], self._caught_up = np.array(True), False
         if self._heard:
-            entry["heard"], self._heard = np.array(self._heard, np.int64), []
-            self.monitor.hear(self.devices.names, entry["heard"][:, 0], entry["heard"][:, 1])
+            entry["heard"] = np.array(self._heard, np.int64)
+        if self.orders:
+            entry["orders"] = np.array(self.orders)
+        if names := self.devices.names[self._named :]:
+            entry["names"], self._named = pack_texts(names), len(self.devices.names)
+        return entry
+
+    def _tick(self, now: int) -> list[Change]:
+        """What no reading causes: silence, the handover to a new model, and an operator's orders."""
+        if self._heard:
+            self.monitor.hear(self.devices.names, *np.array(self._heard, np.int64).T)
         changes = self.monitor.tick(self.clock, now)
         for device, order in self.orders:
             if order == FORGET:
                 self.monitor.forget(device, now)
             else:
                 self.monitor.rebaseline(device, None if order == EVERY_CHANNEL else order, now)
-        if self.orders:
-            entry["orders"], self.orders = np.array(self.orders), []
-        if names := self.devices.names[self._named :]:
-            entry["names"], self._named = pack_texts(names), len(self.devices.names)
-        if entry or changes:
-            entry["clocks"] = np.array([self.clock, now], np.float64)
-        return entry, scored
-
-    def _score(self, now: int) -> Scored | None:
-        """Projects all the batches since the last commit at once, which costs less than one at a time."""
-        if not self._unsettled:
-            return None
-        readings = Readings.concatenate([each.readings for each in self._unsettled])
-        running, self._unsettled = np.concatenate([each.running for each in self._unsettled]), []
-        projection = self.model.pca.project(readings.values)
-        scored = Scored(readings, projection.scores, projection.q, projection.t2)
-        self.clocks.count(readings, now)
-        self.framer.add(scored)
-        self.fed = True
-        if self.sample:
-            self.sample.add(readings, running, self.clock, stuck_values(readings, self.monitor))
-        else:
-            self.appraisal.add(scored, running, self.model, self.monitor)
-        return scored
+        self._heard, self.orders = [], []
+        return changes

@@ -125,7 +125,7 @@ class ModelManager:
     def _appraise(self, runtime: Runtime, now: float) -> None:
         appraisal, model = runtime.appraisal, runtime.model
         if appraisal.shadow and now >= self._compare_at:
-            self._compare_at = now + self._settings.flush
+            self._compare_at = now + self._settings.longest_wait
             appraisal.shadow.compare()
         if not appraisal.stale or self._fit or self.successor or now < self._retry_at:
             return

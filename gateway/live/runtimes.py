@@ -43,6 +43,16 @@ class Runtimes(dict[str, Runtime]):
             batches.setdefault(name, []).append((route, own, now))
         return [rejection for name, own in batches.items() for rejection in self[name].receive(own)]
 
+    def poll(self, now: float) -> None:
+        """Has each manager look at its fits and the registry."""
+        for name, manager in self.managers.items():
+            manager.poll(self[name], now)
+
+    @property
+    def changing(self) -> bool:
+        """Whether something waits for a `snapshot`."""
+        return any(manager.successor for manager in self.managers.values())
+
     def settle(self) -> None:
         """Adds a journal entry to the next commit."""
         entries = {}

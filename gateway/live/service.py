@@ -9,13 +9,12 @@ from gateway.clock import wall_time
 from gateway.health import Health
 from gateway.live.checkup import Checkup
 from gateway.live.maintenance import Maintenance
-from gateway.live.pacing import COMMIT_EVERY, Pacer
+from gateway.live.pacing import COMMIT_EVERY
 from gateway.live.plan import Plan
 from gateway.live.publisher import Publisher
 from gateway.live.runtimes import Runtimes
 from gateway.live.subscriber import Subscriber
 from gateway.memory import give_back
-from gateway.mqtt.client import Connection
 from gateway.mqtt.link import Link, wait
 from gateway.settings import Settings
 from gateway.store.database import DiskError
@@ -58,11 +57,9 @@ class Service:
         self._publisher = Publisher(links, settings, state, stats)
         self._checkup = Checkup(health, stats, self._subscriber, self._publisher.senders, state, self._runtimes)
         self._maintenance = Maintenance(Desk(settings.state), self._runtimes, state.alarms, self._checkup)
-        self._pacer = Pacer(self._local.endpoint.mqtt5)
-        self._paced: Connection | None = None
         self._turned_at = self._commit_at = time.monotonic()
         self._flush_at = float("inf")
-        self._write(Commit.SNAPSHOT, self._turned_at)
+        self._commit(Commit.SNAPSHOT, self._turned_at)
         self._report(self._turned_at)
 
     def run(self, should_stop: Callable[[], bool]) -> None:
@@ -73,98 +70,97 @@ class Service:
 
     def _turn(self, patience: float) -> bool:
         """Waits for up to `patience` seconds, and does what is due. Returns whether messages came."""
-        began, was_ready = time.monotonic(), self._local.ready
+        was_ready = self._local.ready
+        messages, now = self._read(patience), time.monotonic()
+        if messages:
+            self._receive(messages, now)
+        urgent = self._state.alarms.news or self._subscriber.awaited or was_ready != self._local.ready
+        if urgent or now >= min(self._commit_at, self._flush_at):
+            if self._phase is not Phase.STOPPING:
+                self._maintenance.take_requests(now, wall_time())
+                self._runtimes.poll(now)
+            self._try_commit(self._kind_due(now), now)
+        self._send(now)
+        if messages:
+            self._subscriber.gather()
+        return bool(messages)
+
+    def _read(self, patience: float) -> Messages:
+        began = time.monotonic()
+        was_listening = self._subscriber.listening(began)
         if patience:
             wait(self._links, patience)
-        waited = time.monotonic() - began
-        messages = self._subscriber.step()
+        messages = self._subscriber.step(waited=time.monotonic() - began)
         for link in self._links[1:]:
             link.step()
-        now, connection = time.monotonic(), self._local.connection
-        if connection is not self._paced:
-            self._paced, self._pacer = connection, Pacer(self._local.endpoint.mqtt5)
-        if was_ready and connection and connection.responsive(now) and self._phase is Phase.RUNNING:
+        now = time.monotonic()
+        if was_listening and self._phase is Phase.RUNNING:
             for runtime in self._runtimes.values():
                 runtime.clock += min(now - self._turned_at, 2 * COMMIT_EVERY)  # a pause of ours is nobody's silence
         self._turned_at = now
-        if messages:
-            self._receive(messages, now)
-
-        unacknowledged = len(connection.unacknowledged) if connection else 0
-        if messages:
-            self._pacer.arrived(len(messages), unacknowledged, now, waited)
-        if now >= self._commit_at:
-            self._pacer.timed_out(unacknowledged, now)
-        awaited = self._pacer.window_full(unacknowledged) or was_ready != self._local.ready
-        if awaited or self._state.alarms.news or now >= min(self._commit_at, self._flush_at):
-            self._commit(self._kind_due(now), now)
-        self._send(now)
-        if messages and not (connection and connection.more):
-            time.sleep(self._pacer.pause(time.monotonic()))
-        return bool(messages)
+        return messages
 
     def _receive(self, messages: Messages, now: float) -> None:
         if self._phase is Phase.RUNNING:
             self._subscriber.count(messages, self._runtimes.receive(messages, wall_time()), now)
-            self._flush_at = min(self._flush_at, now + self._settings.flush)
+            self._flush_at = min(self._flush_at, now + self._settings.longest_wait)
             return
         if self._phase is Phase.DISK_FULL:
             self._state.notes.losses.disk_full += messages.packet_ids.count(0)
-        if self._local.connection:
-            self._local.connection.unacknowledged = []
+        self._subscriber.pass_over()
 
     def _kind_due(self, now: float) -> Commit:
-        """First takes an operator's requests and looks at the registry, since a commit must follow either."""
-        managers = self._runtimes.managers
         if self._phase is Phase.STOPPING:
             return Commit.FLUSH
-        self._maintenance.take_requests(now, wall_time())
-        for name, manager in managers.items():
-            manager.poll(self._runtimes[name], now)
-        if self._phase is Phase.DISK_FULL or self._state.snapshot_due or any(m.successor for m in managers.values()):
+        if self._phase is Phase.DISK_FULL or self._state.snapshot_due or self._runtimes.changing:
             return Commit.SNAPSHOT
         if now >= self._flush_at:
             return Commit.FLUSH
         # A stream of alarms must not put off the frames for long.
         return Commit.ALARM if self._state.alarms.news and now < self._commit_at + COMMIT_EVERY else Commit.ROUTINE
 
-    def _commit(self, kind: Commit, now: float) -> None:
+    def _try_commit(self, kind: Commit, now: float) -> None:
+        """Commits, and enters or leaves the phase DISK_FULL."""
         if kind > Commit.ALARM:
             self._commit_at = now + COMMIT_EVERY
         try:
-            self._write(kind, now)
+            self._commit(kind, now)
         except DiskError as error:
             self._phase = Phase.STOPPING if self._phase is Phase.STOPPING else Phase.DISK_FULL
             self._report(now, str(error))
             return
         if self._phase is Phase.DISK_FULL:
             self._phase = Phase.RUNNING
-            if self._local.connection:
-                self._local.connection.abandon("reconnecting for the readings that came while the disk was full")
+            self._subscriber.reconnect("reconnecting for the readings that came while the disk was full")
         self._maintenance.committed()
         self._report(now)
 
-    def _write(self, kind: Commit, now: float) -> None:
-        self._save(kind)
-        if kind in (Commit.ALARM, Commit.SNAPSHOT):
-            self._send(now)  # an alarm waits for neither the acknowledgements nor the snapshot
-        if self._phase is Phase.RUNNING and self._local.connection:
-            self._local.connection.acknowledge()
-        if kind is Commit.SNAPSHOT:
-            self._subscriber.count(Messages(), self._runtimes.snapshot(), now)
-            self._save(Commit.FLUSH)
-            give_back()  # or the heap would stay as large as the worst burst made it
-
-    def _save(self, kind: Commit) -> None:
-        """Commits the readings since the last time together with the alarms and frames that they led to."""
+    def _commit(self, kind: Commit, now: float) -> None:
+        """Stores the readings since the last time together with the alarms and frames that they led to."""
         self._runtimes.settle()
         if kind > Commit.ALARM:
             self._runtimes.frame(everything=kind >= Commit.FLUSH)
+        self._plan_flush(now)
         self._publisher.queue_alarms()
-        unframed = any(runtime.framer.waiting for runtime in self._runtimes.values())
-        self._flush_at = min(self._flush_at, time.monotonic() + self._settings.flush) if unframed else float("inf")
         self._state.commit(checkpoint=kind > Commit.ALARM)
         self._publisher.committed(list(self._runtimes.values()))
+        self._send(now)  # an alarm waits for neither the acknowledgements nor the snapshot
+        if self._phase is Phase.RUNNING:
+            self._subscriber.acknowledge(now)
+        if kind is Commit.SNAPSHOT:
+            self._subscriber.count(Messages(), self._runtimes.snapshot(), now)
+            self._commit(Commit.FLUSH, now)  # what a new model has made of the messages that waited for it
+            give_back()  # or the heap would stay as large as the worst burst made it
+
+    def _plan_flush(self, now: float) -> None:
+        """Unless `--flush` is set, an alarm takes the readings before it along, with the next routine commit."""
+        if not any(runtime.framer.waiting for runtime in self._runtimes.values()):
+            self._flush_at = float("inf")
+            return
+        self._flush_at = min(self._flush_at, now + self._settings.longest_wait)
+        raised = (alarm.raised for alarm in self._state.alarms.news if not (alarm.cleared or alarm.withheld))
+        if self._settings.flush is None and any(event.severity != "advisory" for event in raised):
+            self._flush_at = min(self._flush_at, self._commit_at)
 
     def _report(self, now: float, disk_error: str | None = None) -> None:
         self._checkup.update(now, disk_error)
@@ -178,12 +174,12 @@ class Service:
     def _stop(self) -> None:
         senders, deadline = self._publisher.senders, time.monotonic() + _DRAIN
         self._phase = Phase.STOPPING if self._phase is Phase.DISK_FULL else self._phase  # it must not reconnect now
-        self._commit(Commit.SNAPSHOT, time.monotonic())
+        self._try_commit(Commit.SNAPSHOT, time.monotonic())
         self._phase = Phase.STOPPING
         self._publisher.say("offline", "stopped", "Stopped.")
         while not all(sender.idle for sender in senders) and time.monotonic() < deadline:
             self._turn(0.02)
-        self._commit(Commit.FLUSH, time.monotonic())
+        self._try_commit(Commit.FLUSH, time.monotonic())
         for sender in senders:
             if sender.retained_all:  # otherwise the will must say that the gateway is offline
                 sender.link.close()

@@ -1,8 +1,9 @@
-"""The input side of the local broker: the subscription, bad messages, and loss that happens at the broker."""
+"""The input side of the local broker: takes messages, acknowledges them, and notices loss at the broker."""
 
 import logging
 import time
 
+from gateway.live.pacing import Pacer
 from gateway.live.reorder import ReorderBuffer
 from gateway.mqtt.client import Connection
 from gateway.mqtt.link import Link
@@ -24,24 +25,61 @@ class Subscriber:
         self.topics = " and ".join(link.filters)
         self._logged: dict[str, float] = {}
         self._connection: Connection | None = None
-        self._reorder = ReorderBuffer(reorder)
+        self._subscribed = False  # on that connection
+        self._pacer = Pacer(link.endpoint.mqtt5)
+        self._reorder = ReorderBuffer(reorder) if reorder else None
         self.last_rejection = ""
         link.optional_filter = topics.BROKER_DROPS
         link.stale_filters = [each for each in notes.filters if each not in link.filters]
         notes.filters = [*link.stale_filters, *link.filters]
 
-    def step(self) -> Messages:
-        messages = self._link.step()
-        connection = self._link.connection
-        if connection and connection is not self._connection and self._link.ready:
-            self._connection = connection
+    def step(self, waited: float) -> Messages:
+        """What has arrived, after `waited` seconds in which the socket had nothing."""
+        messages, connection, now = self._link.step(), self._link.connection, time.monotonic()
+        if connection is not self._connection:
+            self._connection, self._subscribed, self._pacer = connection, False, Pacer(self._link.endpoint.mqtt5)
+        if connection and self._link.ready and not self._subscribed:
+            self._subscribed = True
             self._check_session(connection)
         if not self._link.stale_filters and len(self._notes.filters) > len(self._filters):
             self._notes.filters = list(self._filters)
         for count in messages.extract(_BROKER_DROPS):
             if count.isdigit() and len(count) < 20:
                 self._check_drops(int(count))
-        return self._reorder.step(connection, messages, time.monotonic())
+        if self._reorder:
+            messages = self._reorder.step(connection, messages, now)
+        if messages:
+            self._pacer.arrived(len(messages), self._unacknowledged, now, waited)
+        return messages
+
+    def listening(self, now: float) -> bool:
+        """Whether a device that sent something would be heard."""
+        return self._subscribed and self._connection is not None and self._connection.responsive(now)
+
+    @property
+    def awaited(self) -> bool:
+        """Whether the broker will send no more until some messages are acknowledged."""
+        return self._pacer.window_full(self._unacknowledged)
+
+    def acknowledge(self, now: float) -> None:
+        """Tells the broker that it may forget every message so far."""
+        if self._connection:
+            self._pacer.timed_out(self._unacknowledged, now)
+            self._connection.acknowledge()
+
+    def pass_over(self) -> None:
+        """Leaves the messages so far with the broker, which sends them again after a reconnect."""
+        if self._connection:
+            self._connection.unacknowledged = []
+
+    def reconnect(self, why: str) -> None:
+        if self._connection:
+            self._connection.abandon(why)
+
+    def gather(self) -> None:
+        """Pauses while the next batch forms, unless it is there already."""
+        if not (self._connection and self._connection.more):
+            time.sleep(self._pacer.pause(time.monotonic()))
 
     def count(self, messages: Messages, rejections: list[Rejection], now: float) -> None:
         stats = self._stats
@@ -56,6 +94,10 @@ class Subscriber:
                 log.warning(
                     "Rejected a message on %s (%s: %d so far).", self.last_rejection, reason, stats.rejected[reason]
                 )
+
+    @property
+    def _unacknowledged(self) -> int:
+        return len(self._connection.unacknowledged) if self._connection else 0
 
     def _check_session(self, connection: Connection) -> None:
         session = f"{connection.session.client_id} at {connection.endpoint}"
