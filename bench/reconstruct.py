@@ -1,14 +1,15 @@
 """The uplink through the real commands and a real Mosquitto: speed of `reconstruct`, crashes, and bytes on the wire.
 
-Run: python -m bench.reconstruct [speed] [kills] [wire]
+Run: python -m bench.reconstruct [speed] [databases] [kills] [database_kills] [wire]
 """
 
 import random
 import resource
+import sqlite3
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,10 @@ from bench.proc import megabytes
 from bench.uplink import synthetic
 from gateway.store.registry import Registry
 from tests.support.command import run_command
-from tests.support.mqtt import Client, Mosquitto
+from tests.support.databases import PASSWORD, InfluxServer, PostgresServer
+from tests.support.mqtt import Client, Mosquitto, until
 from tests.support.proxy import Proxy
-from tests.support.receiver import Reconstruct, frame_message, model_message
+from tests.support.receiver import Reconstruct, frame_message, model_message, settle
 from tests.support.service import Service
 
 KILLS = 60
@@ -121,6 +123,68 @@ def kills():
             row(name, *(f"{x:,}" for x in (len(readings), len(rows), rows.n_unique())))
 
 
+@contextmanager
+def database_stage(kind):
+    """A database as installed, so it writes through to the disk, and a receiver for it that is not yet started."""
+    with kind() as server, stage() as (folder, broker):
+        (folder / "password").write_text(PASSWORD)
+        flags = ["--out", server.url(name := server.create()), "--out-password-file", "password"]
+        with Reconstruct(folder, "--broker", broker.url, *flags) as receiver:
+            yield server, name, broker.client(), receiver
+
+
+def drain(receiver, client):
+    """Returns once the receiver has written everything published before."""
+    settle(receiver, client)
+    with closing(sqlite3.connect(receiver.folder / "state/reconstruct/inbox.sqlite")) as inbox:
+        until(lambda: not inbox.execute("SELECT 1 FROM frames WHERE NOT written LIMIT 1").fetchall(), 600, pause=0.05)
+
+
+def databases():
+    table(
+        "reconstruct into a database, 16 channels, start-up included (target: 100,000 a second into PostgreSQL)",
+        *("to", "frames", "readings", "for each second", "for each CPU second of both", "peak MB"),
+    )
+    tidy = synthetic(0, 2_000_000, 100)
+    cases = [(PostgresServer, "10,000", *tidy, 10_000), (PostgresServer, "10,000, untidy", *untidy(2_000_000), 10_000)]
+    few = tidy[0], tidy[1].take(slice(500_000))
+    cases += [(PostgresServer, "100", *few, 100), (InfluxServer, "10,000", *few, 10_000)]
+    for kind, label, model, readings, size in cases:
+        with database_stage(kind) as (server, name, client, receiver):
+            receiver.start().stop()  # the broker now queues for it
+            client.publish_all([model_message(model), *frames(model, readings, size)])
+            cpu, began = children_cpu() + server.cpu(), time.monotonic()
+            drain(receiver.start(), client)
+            peak = round(megabytes(receiver.process, "VmHWM"))
+            receiver.stop()
+            seconds = time.monotonic() - began
+            time.sleep(0.5)  # the server counts a connection's time once it has ended
+            cpu, count = children_cpu() + server.cpu() - cpu, len(readings)
+            assert server.count(name) == count
+        row(kind.__name__, label, *(f"{x:,.0f}" for x in (count, count / seconds, count / cpu)), peak)
+
+
+def database_kills():
+    table(f"{KILLS // 2} kills of the receiver, and at every fifth of the database too", "to", "sent", "rows")
+    model, readings = synthetic(0, KILLS // 2 * 10_000, 100)
+    readings.time[readings.device == 0] = readings.time[0]  # a stuck clock
+    sent, chance = frames(model, readings, 1000), random.Random(0)
+    for kind in (PostgresServer, InfluxServer):
+        with database_stage(kind) as (server, name, client, receiver):
+            client.publish(*model_message(model), retain=True)
+            for turn in range(KILLS // 2):
+                receiver.start()
+                client.publish_all(sent[max(10 * turn - 2, 0) : 10 * turn + 10])
+                time.sleep(chance.uniform(0, 0.5))
+                if turn % 5 == 4:
+                    server.crash()
+                    server.start()
+                    time.sleep(chance.uniform(0, 0.5))
+                receiver.kill()
+            drain(receiver.start(), client)
+            row(kind.__name__, f"{len(readings):,}", f"{server.count(name):,}")
+
+
 def wire():
     """Takes real time, since the default flush decides the size of a frame."""
     table(
@@ -149,6 +213,6 @@ def wire():
 
 
 if __name__ == "__main__":
-    for part in (speed, kills, wire):
+    for part in (speed, databases, kills, database_kills, wire):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

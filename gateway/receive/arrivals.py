@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
+from gateway.receive.events import EventQueue, read_event
 from gateway.receive.inbox import Inbox, model_key
 from gateway.receive.instances import Instances
 from gateway.receive.recent import Recent
@@ -28,12 +29,15 @@ _LINES_A_MINUTE = 10  # on each subject
 class Arrivals:
     """With a `gateway`, or a `model` (NAME or NAME@vN), the frames of every other are passed over."""
 
-    def __init__(self, inbox: Inbox, registry: Registry, gateway: str | None, model: str | None) -> None:
+    def __init__(
+        self, inbox: Inbox, events: EventQueue, registry: Registry, gateway: str | None, model: str | None
+    ) -> None:
         self._inbox, self._registry, self._gateway, self._model = inbox, registry, gateway, model
+        self._events = events
         self.sequences = Sequences(inbox.database)
         self.instances = Instances(inbox.database)
         self.recent = Recent()
-        self.kept = self.repeats = self.passed_over = self.rejected = self.dropped = 0
+        self.kept = self.repeats = self.passed_over = self.rejected = self.dropped = self.events_dropped = 0
         self._lines: Counter[str] = Counter()
         self._minute = 0.0
         self._look_for = lru_cache(1000)(self._look_in_registry)
@@ -42,6 +46,7 @@ class Arrivals:
 
     def keep(self, messages: Messages) -> None:
         """Once this returns, the messages can be acknowledged."""
+        alarms = False
         for topic, payload, flags in zip(messages.topics, messages.payloads, messages.flags, strict=True):
             gateway, subject = topics.origin(name := topic.decode(errors="replace"))
             try:
@@ -55,6 +60,9 @@ class Arrivals:
                     self._keep_frame(gateway, payload)
                 elif subject == topics.STATUS:
                     self._hear_status(gateway, payload)
+                elif topics.is_of_device(subject):
+                    self._keep_event(gateway, payload)
+                    alarms = True
                 else:
                     self._inbox.keep_model(Model.parse(payload, "it"))
             except (BadMessageError, UserError) as error:
@@ -63,6 +71,9 @@ class Arrivals:
         if lost := self._inbox.make_room():
             self.dropped += lost
             self.warn("full", f"The state folder is at its limit, so the {lost:,} oldest unwritten readings are lost.")
+        if alarms and (lost := self._events.make_room()):
+            self.events_dropped += lost
+            self.warn("events", f"Too many alarm events wait to be written, so the {lost:,} oldest are lost.")
         self._inbox.commit()
 
     def warn(self, subject: str, text: str, level: int = logging.WARNING) -> None:
@@ -105,6 +116,12 @@ class Arrivals:
             self._inbox.keep_frame(gateway, header, unseen, frame)
             self.recent.add(frame, parsed)
             self._look_for(model_key(header))
+
+    def _keep_event(self, gateway: str, payload: bytes) -> None:
+        ref = (event := read_event(gateway, payload)).fields.model or ""
+        wanted = self._gateway in (None, gateway) and self._model in (None, ref, ref.partition("@")[0])
+        if wanted and self._events.destinations:  # the session may still hold a subscription of the last run
+            self._events.keep(event)
 
     def _hear_status(self, gateway: str, status: bytes) -> None:
         for label in self.instances.hear(gateway, Identity.of(status)):

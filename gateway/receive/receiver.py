@@ -3,27 +3,25 @@
 import logging
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, groupby
 from math import inf
-from operator import itemgetter
 from pathlib import Path
 
-from gateway.errors import BadMessageError
-from gateway.model import Model
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link, wait
 from gateway.receive.arrivals import Arrivals
+from gateway.receive.databases.address import database_at
+from gateway.receive.databases.writer import DatabaseWriter
+from gateway.receive.decoding import BatchDecoder
+from gateway.receive.events import Destination, EventFile, EventQueue
 from gateway.receive.files import PARQUET_EVERY, is_parquet, undo_unfinished
-from gateway.receive.inbox import Inbox, StoredFrame
+from gateway.receive.inbox import Inbox
 from gateway.receive.optional import OptionalFilters
 from gateway.receive.output import Output
-from gateway.receive.repeats import without_repeats
 from gateway.receive.republish import Republisher
 from gateway.receive.rows import table_of_parts
-from gateway.records import Readings
 from gateway.settings import Settings
 from gateway.store.registry import Registry
 from gateway.wire import topics
@@ -34,7 +32,8 @@ log = logging.getLogger(__name__)
 
 # In seconds.
 _TICK = 0.1  # frames gather this long, so that many share a write
-_LAST_PUBLISHES = 5.0  # after a stop; what is left then waits for the next start
+_GLANCE = 0.005  # between looks at a write to a database
+_LAST_WRITES = 5.0  # after a stop; what is left then waits for the next start
 _HELD_REMINDER = 600.0
 _MODEL_GRACE = 5.0  # a model is often just behind its first frames
 _LOOK_EVERY, _ASK_AGAIN = 0.5, 60.0  # for models that are missing
@@ -43,7 +42,6 @@ _WORTH_WRITING = 50_000  # readings; these do not wait for the pause to end
 _BATCH_CELLS = 1_000_000
 _REPUBLISH_CELLS = 50_000
 _MOST_ASKED = 20  # models at a time
-_MOST_DEVICES = 100_000  # to watch for coming from two gateways
 
 
 @dataclass(frozen=True)
@@ -52,19 +50,32 @@ class Wishes:
     republish: bool = False
     gateway: str | None = None  # None is every one
     gateway_column: bool = False
+    database: str | None = field(default=None, repr=False)  # a URL, in place of `out`
+    password_file: Path | None = None  # the database's
+    events: Path | None = None
 
 
 class _StoppedError(Exception):
-    """Republishing was given up. The frames stay in the inbox."""
+    """Waiting for the broker or the database was given up. The frames stay in the inbox."""
 
 
 class Receiver:
     def __init__(self, settings: Settings, wishes: Wishes, inbox: Inbox, stop: threading.Event) -> None:
         self._wishes, self._inbox, self._stop = wishes, inbox, stop
         gateway = wishes.gateway and topics.escaped(wishes.gateway, settings.escape)
-        self._arrivals = Arrivals(inbox, Registry(settings.models), gateway, settings.model)
+        outputs: dict[Destination, object] = {"file": wishes.events, "database": wishes.database}
+        self._events = EventQueue(inbox.database, [name for name, given in outputs.items() if given])
+        self._arrivals = Arrivals(inbox, self._events, Registry(settings.models), gateway, settings.model)
+        self._decoder = BatchDecoder(inbox, self._arrivals)
+        self._database: DatabaseWriter | None = None
+        if wishes.database:
+            database = database_at(wishes.database, wishes.password_file, inbox)
+            self._database = DatabaseWriter(database, inbox, self._events, self._arrivals.warn)
+        self._event_file = wishes.events and EventFile(wishes.events, self._events, inbox, wishes.gateway_column)
+
         # Models first, so that they arrive before the frames that need them.
-        self._filters = [topics.prefix(gateway or "+") + each for each in (topics.EVERY_MODEL, topics.SCORES)]
+        subjects = [topics.EVERY_MODEL, *([topics.EVERY_ALARM] if self._events.destinations else []), topics.SCORES]
+        self._filters = [topics.prefix(gateway or "+") + each for each in subjects]
         session = Session(inbox.client_id, max_packet=MAX_BYTES + 2**16)
         self._link = Link(Endpoint.of(settings), session, self._filters)
         optional = [topics.prefix(gateway or "+") + topics.STATUS]
@@ -80,7 +91,6 @@ class Receiver:
         self._republish = Republisher(self._link, self._attend_or_give_up) if wishes.republish else None
         self._pause = PARQUET_EVERY if out and is_parquet(out) else _TICK
         self._model = lru_cache(16)(inbox.model)
-        self._sources: dict[str, str] = {}  # each device's gateway
         self._written = 0
         self._ready = False
         self._remind_at, self._quiet_until, self._give_up_at = inf, 0.0, inf
@@ -88,21 +98,20 @@ class Receiver:
     def run(self) -> list[str]:
         """Runs until stopped, and returns a report in sentences."""
         undo_unfinished(self._inbox)
-        write_at, kept = 0.0, 0
+        write_at, kept, database = 0.0, 0, self._database
         try:
             while not self._stop.is_set():
-                self._attend(min(write_at - time.monotonic(), _TICK))
+                self._attend(self._patience(write_at))
                 self._output.finish_if_done()
-                if time.monotonic() >= write_at or self._arrivals.kept - kept >= _WORTH_WRITING:
+                due = time.monotonic() >= write_at or self._arrivals.kept - kept >= _WORTH_WRITING
+                if due and not (database and database.full):
                     kept = self._arrivals.kept
                     self._write_batch()
                     write_at = 0.0 if self._inbox.next_model() else time.monotonic() + self._pause
                 self._ask_for_models()
                 self._remind_of_held()
             self._attend(0)
-            while self._inbox.next_model():
-                self._write_batch()
-            self._output.finish()
+            self._write_the_rest()
         except _StoppedError:
             pass
         finally:
@@ -110,7 +119,26 @@ class Receiver:
             self._output.close()
         return self._report()
 
+    def _patience(self, write_at: float) -> float:
+        """How long to wait for the broker."""
+        if self._database and self._database.busy:
+            return _TICK if self._database.failing else _GLANCE
+        return min(write_at - time.monotonic(), _TICK)
+
+    def _write_the_rest(self) -> None:
+        database, deadline = self._database, time.monotonic() + _LAST_WRITES
+        while self._inbox.next_model() or (database and database.busy):
+            if not (database and database.full):
+                self._write_batch()
+            if database:
+                if time.monotonic() > deadline:
+                    raise _StoppedError
+                time.sleep(_GLANCE)
+                database.step()
+        self._output.finish()
+
     def _attend(self, timeout: float) -> None:
+        """Serves the broker, and passes on what need not be decoded."""
         link = self._link
         wait([link], timeout)
         if messages := link.step():
@@ -118,6 +146,10 @@ class Receiver:
             self._remind_at = min(self._remind_at, max(time.monotonic() + _MODEL_GRACE, self._quiet_until))
         if link.connection:
             link.connection.acknowledge()
+        if self._event_file:
+            self._event_file.write_waiting()
+        if self._database:
+            self._database.step()
         self._optional.step(link.connection if link.ready else None)
         if link.connection and self._optional.settled and not self._ready:
             log.info("Listening to %s.", self._filters[-1])
@@ -144,7 +176,7 @@ class Receiver:
 
     def _attend_or_give_up(self) -> None:
         if self._stop.is_set():
-            self._give_up_at = min(self._give_up_at, time.monotonic() + _LAST_PUBLISHES)
+            self._give_up_at = min(self._give_up_at, time.monotonic() + _LAST_WRITES)
             if time.monotonic() > self._give_up_at or not self._link.connection:
                 raise _StoppedError
         self._attend(_TICK)
@@ -155,7 +187,10 @@ class Receiver:
             return
         model = self._model(key)
         batch = self._inbox.take(key, (_REPUBLISH_CELLS if self._republish else _BATCH_CELLS) // len(model.channels))
-        parts = [part for each in batch.frames if (part := self._decode(each, model))]
+        parts = self._decoder.parts(batch, model)
+        if self._database:
+            self._database.add(batch, table_of_parts(parts, model, labelled=True)[0] if parts else None, model)
+            return
         if not parts:
             self._output.finish()
             self._inbox.finish_writing(batch)
@@ -165,44 +200,10 @@ class Receiver:
             self._republish(rows, gateways)
             self._inbox.finish_writing(batch)
         else:
-            self._check_names(parts)
+            if not self._wishes.gateway_column:
+                self._decoder.check_names(parts)
             self._output.start(rows, batch)
         self._written += len(rows)
-
-    def _decode(self, kept: StoredFrame, model: Model) -> tuple[str, Readings] | None:
-        """The frame's gateway and its new readings, if it has any."""
-        arrivals = self._arrivals
-        try:
-            parsed = arrivals.recent.take(kept.frame)
-            header, readings = parsed.header, parsed.readings(model)
-        except BadMessageError as error:
-            arrivals.rejected += 1
-            arrivals.warn("rejected", f"Rejected a frame from {kept.gateway!r}: {error}.")
-            return None
-        new, reused = without_repeats(kept, header, readings, self._inbox.earlier(kept, header), model)
-        arrivals.repeats += sum(stop - start for start, stop in kept.fresh) - len(new)
-        if reused:
-            arrivals.warn(
-                "reused",
-                f"{kept.gateway!r} numbers new readings from {header.first} again; they are kept. Its state folder was "
-                "restored or copied. If it was copied, give each gateway its own --id.",
-            )
-        return (arrivals.instances.label(kept.gateway, header.stream), new) if len(new) else None
-
-    def _check_names(self, parts: list[tuple[str, Readings]]) -> None:
-        if self._wishes.gateway_column:
-            return
-        if len(self._sources) > _MOST_DEVICES:
-            self._sources.clear()
-        for gateway, own in groupby(parts, itemgetter(0)):
-            for device in dict.fromkeys(chain.from_iterable(readings.names for _, readings in own)):
-                if (other := self._sources.setdefault(device, gateway)) != gateway:
-                    self._sources[device] = gateway
-                    self._arrivals.warn(
-                        "names",
-                        f"The device {device!r} comes from both {other!r} and {gateway!r}. If those are different "
-                        "machines, add --gateway-column to tell their rows apart.",
-                    )
 
     def _remind_of_held(self) -> None:
         if time.monotonic() >= self._remind_at:
@@ -222,12 +223,23 @@ class Receiver:
     def _report(self) -> list[str]:
         arrivals = self._arrivals
         waiting = sum(count for key, count in self._inbox.waiting().items() if self._inbox.has_model(key))
+        written = self._database.written["readings"] if self._database else self._written
         counts = {
             "Repeats dropped": arrivals.repeats,
             "Readings of other gateways or models passed over": arrivals.passed_over,
             "Messages rejected": arrivals.rejected,
             "Readings lost for lack of room": arrivals.dropped,
+            "Alarm events lost for lack of room": arrivals.events_dropped,
             "Readings kept for the next start": waiting,
-        } | {f"Readings missing from {gateway!r}": count for gateway, count in arrivals.sequences.missing().items()}
+        }
+        if self._event_file:
+            counts[f"Alarm events written to {self._wishes.events}"] = self._event_file.written
+        if self._database:
+            counts["Alarm events written to the database"] = self._database.written["alarm events"]
+            counts["Alarm events kept for the next start"] = self._events.waiting("database")
+            counts |= {
+                f"{what.capitalize()} that the database refused": n for what, n in self._database.refused.items()
+            }
+        counts |= {f"Readings missing from {gateway!r}": n for gateway, n in arrivals.sequences.missing().items()}
         lines = [f"{label}: {count:,}." for label, count in counts.items() if count]
-        return [f"Reconstructed {self._written:,} readings.", *lines, *self._held()]
+        return [f"Reconstructed {written:,} readings.", *lines, *self._held()]

@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+from pydantic_core import to_json
+
 from gateway.wire.frames.codec import FrameEncoder
 from tests.support.command import COMMAND, Running
 
@@ -16,6 +18,12 @@ def frame_message(model, readings, start=0, stop=None, gateway="gateway", stream
     part = readings.take(slice(start, stop))
     scores = model.pca.project(part.values).scores
     return f"pca/{gateway}/scores", FrameEncoder(model, "packed").encode(part, scores, stream, start)
+
+
+def event_message(gateway="gateway", **changes):
+    event = {"id": "4f1c0a9be27d5c13", "state": "raised", "device": "p7", "kind": "bias", "severity": "warning"}
+    event |= {"time": "2026-03-10T08:01:42Z", "model": "pump@v1", "q": 96.2, "message": f"p7 of {gateway}: 61.3 °C."}
+    return f"pca/{gateway}/alarms/p7", to_json(event | changes)
 
 
 def settle(receiver, client):

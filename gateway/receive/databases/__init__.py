@@ -1,0 +1,1 @@
+"""Writing readings and alarms to PostgreSQL, or to whatever takes Influx line protocol."""
