@@ -6,12 +6,25 @@ from dataclasses import dataclass, field
 _STUCK = 60  # seconds without a heartbeat
 
 
+@dataclass(frozen=True)
+class ServiceHealth:
+    """Of one entry of `notify`."""
+
+    name: str
+    problem: str | None
+    waiting: int  # raises and clears
+    sent: int  # messages
+    failures: int  # attempts
+
+
 @dataclass
 class Health:
     condition: str = "starting"
     message: str = "Starting."
     ready: bool = False  # subscribed, and able to store readings
     heartbeat: float = field(default_factory=time.monotonic)  # when the service last set these
+    url: str | None = None  # of the live page
+    notifications: list[ServiceHealth] = field(default_factory=list)
 
     @property
     def alive(self) -> bool:

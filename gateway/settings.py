@@ -15,6 +15,7 @@ from gateway.durations import DAY, parse_duration
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN
 from gateway.names import split_list
+from gateway.notify_settings import NotifySettings
 from gateway.table_settings import TableSettings
 from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
 from gateway.wire.frames.codec import Encoding
@@ -30,7 +31,7 @@ MODEL_KEYS += DetectionSettings.model_fields
 ROUTE_KEYS = [*MODEL_KEYS, "topic", "format", "byte_order", "mapping", "timezone", "missing"]
 
 
-class Settings(DetectionSettings, TableSettings, PayloadSettings):
+class Settings(NotifySettings, DetectionSettings, TableSettings, PayloadSettings):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
     broker: str = Field(

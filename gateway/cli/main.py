@@ -28,6 +28,7 @@ COMMANDS = (
     "shelve",
     "rebaseline",
     "forget",
+    "notify",
 )
 
 

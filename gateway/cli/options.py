@@ -35,7 +35,9 @@ TABLES = (*ReadingSettings.model_fields, *TableSettings.model_fields, "max_devic
 # Other users of a machine can read a command line, so a password is never a flag.
 _SECRET = tuple(name for name, field in Settings.model_fields.items() if SecretStr in get_args(field.annotation))
 EVERY = tuple(
-    name for name in Settings.model_fields if name not in (*_SECRET, *TableSettings.model_fields, "mapping", "route")
+    name
+    for name in Settings.model_fields
+    if name not in (*_SECRET, *TableSettings.model_fields, "mapping", "route", "notify")
 )
 
 _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]

@@ -31,6 +31,9 @@ def command(
         lines.append(f"Upstream: {status['upstream_problem']}")
     if any(status["outbox"].values()):
         lines.append("Waiting to be sent: alarm events {alarms:,}, frames {frames:,}.".format(**status["outbox"]))
+    for service in status["notifications"]:
+        waiting = f"; {service['waiting']:,} wait" if service["waiting"] else ""
+        lines.append(f"Notifying {service['name']}: {service['problem'] or 'no failure'}{waiting}.")
     for model in status["models"]:
         lines += _model_lines(model)
     census = Counter(device["condition"] for device in status["devices"])

@@ -70,6 +70,7 @@ class Checkup:
             "losses": stats.losses,
             "upstream_problem": next((each.link.problem for each in self._senders[1:]), None),
             "outbox": {"alarms": stats.outbox_alarms, "frames": stats.outbox_frames},
+            "notifications": [asdict(each) for each in self._health.notifications],
             "models": [asdict(each) | {"progress": each.progress} for each in stats.models],
             "devices": [state for device in devices if (state := device_state(*device))],
             "log": to_jsonable_python(logged, inf_nan_mode="null"),
@@ -85,7 +86,7 @@ class Checkup:
         stats.frames_sent, stats.frame_bytes_sent = uplink.frames_sent, uplink.frame_bytes_sent
         stats.readings_sent = uplink.readings_sent
         stats.outbox_frames, stats.outbox_bytes = outbox.rows[Lane.FRAMES], outbox.bytes[Lane.FRAMES]
-        stats.outbox_alarms = outbox.rows.total() - stats.outbox_frames
+        stats.outbox_alarms = outbox.rows[Lane.LOCAL_ALARMS] + outbox.rows[Lane.UPSTREAM_ALARMS]
         stats.losses = self._state.notes.losses.model_dump()
         stats.brokers = {
             role: BrokerStats(sender.link.connection is not None, *sender.link.traffic, sender.refusals)

@@ -47,7 +47,7 @@ class Gateway:
     def serve(self, stop: threading.Event) -> None:
         folder = self._settings.state
         with locked(folder), WebServer(self._settings, self.stats, self.health) as web:
-            self.url = web.url
+            self.url = self.health.url = web.url
             log.info("pca-gateway %s. Live page: %s/", self.stats.version, web.url)
 
             def should_stop() -> bool:

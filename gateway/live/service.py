@@ -54,7 +54,7 @@ class Service:
         self._phase, self._health = Phase.RUNNING, health
         self._runtimes = Runtimes(plans, settings, state, stats)
         self._subscriber = Subscriber(self._local, state.notes, stats, settings.reorder)
-        self._publisher = Publisher(links, settings, state, stats)
+        self._publisher = Publisher(links, settings, state, stats, health)
         self._checkup = Checkup(health, stats, self._subscriber, self._publisher.senders, state, self._runtimes)
         self._maintenance = Maintenance(Desk(settings.state), self._runtimes, state.alarms, self._checkup)
         self._turned_at = self._commit_at = time.monotonic()
@@ -168,8 +168,7 @@ class Service:
             self._publisher.update_status(self._health, now)
 
     def _send(self, now: float) -> None:
-        for sender in self._publisher.senders:
-            sender.step(now)
+        self._publisher.send(now, stopping=self._phase is Phase.STOPPING)
 
     def _stop(self) -> None:
         senders, deadline = self._publisher.senders, time.monotonic() + _DRAIN
@@ -177,7 +176,7 @@ class Service:
         self._try_commit(Commit.SNAPSHOT, time.monotonic())
         self._phase = Phase.STOPPING
         self._publisher.say("offline", "stopped", "Stopped.")
-        while not all(sender.idle for sender in senders) and time.monotonic() < deadline:
+        while not self._publisher.idle and time.monotonic() < deadline:
             self._turn(0.02)
         self._try_commit(Commit.FLUSH, time.monotonic())
         for sender in senders:

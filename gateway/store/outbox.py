@@ -13,6 +13,7 @@ class Lane(IntEnum):
     LOCAL_ALARMS = 0
     UPSTREAM_ALARMS = 1
     FRAMES = 2
+    NOTIFICATIONS = 3
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,7 @@ class Losses(BaseModel):
     disk_full: int = 0  # QoS 0 messages that came while nothing could be stored
     learning_full: int = 0  # messages dropped while no model could be learned from them
     state_damaged: int = 0  # times that baselines and active alarms had to be given up
+    notification_dropped: int = 0  # raises and clears that a service was never told of
 
 
 class Notes(BaseModel):
@@ -153,7 +154,7 @@ def start_afresh(folder: Path, quota: int) -> Path:
         with suppress(sqlite3.DatabaseError, ValueError, TypeError, AttributeError):
             read_devices(damaged, state.alarms)
         state.notes.losses.state_damaged += 1
-        state.outbox.salvage(damaged, Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS)
+        state.outbox.salvage(damaged, Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS, Lane.NOTIFICATIONS)
         state.commit()
         with suppress(DiskError):  # the alarms must not depend on room for a copy of every frame
             state.outbox.salvage(damaged, Lane.FRAMES)

@@ -1,0 +1,1 @@
+"""Tells people of alarms, by mail, chat, SMS or webhook."""
