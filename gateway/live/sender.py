@@ -1,41 +1,37 @@
-"""Sends the outbox and the retained topics to one broker: alarms first, then what is retained, then frames.
+"""Sends the outbox and the retained topics to one broker, and acts on what becomes of each message.
 
-paho holds only what is in flight. A row leaves the outbox when the broker has accepted it, and not before.
+| the broker              | the sender                                                        |
+| accepts it              | removes it from the outbox                                        |
+| refuses it              | keeps it, and rests its topic                                     |
+| ignores or throttles it | slows down and sends it again; the third time, it rests the topic |
+| hangs up soon after it  | sends it again alone, to see whether its size or topic is to blame |
+
+`SendQueue` decides the order, `InFlight` how many are under way, and `RateLimit` how many go in a second.
 """
 
 import logging
-from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from gateway.mqtt.client import TOO_LARGE, Connection
+from gateway.live.refusals import Refusals
+from gateway.live.send_queue import SendQueue
+from gateway.mqtt.answers import TOO_FAST, TOO_LARGE, Reason
+from gateway.mqtt.client import Connection
+from gateway.mqtt.in_flight import Flight, InFlight, Parcel
 from gateway.mqtt.link import Link
-from gateway.store.outbox import Lane, Outbox, Row
+from gateway.mqtt.rate import RateLimit
+from gateway.store.outbox import Lane, Outbox
 from gateway.wire import topics
-from gateway.wire.frames.codec import split
 
 log = logging.getLogger(__name__)
 
-_WINDOW = 20  # messages
-_WINDOW_BYTES = 32 << 10  # of frames: all that an alarm can find ahead of it on a slow link
+_ROUTINE_SHARE = 0.75  # of the window; the rest is kept for alarms
+_ROUTINE_BYTES = 32 << 10  # all that an alarm can find ahead of it on a slow link
 _OVERHEAD = 10  # bytes of a PUBLISH besides topic and payload, at most
-_ALWAYS_FITS = 256  # bytes
-_STRIKES = 3  # hang-ups on one device's topic, by a broker that was answering, before they count as a refusal
+_STRIKES = 3  # failures in a row on one topic, before they count as a refusal
 # In seconds.
-_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
-_PAUSE_AFTER_HANG_UP = 30.0  # at least: each try costs the connection, and the rest must get through meanwhile
 _SUSPICIOUS = 10.0  # a connection that ends this soon after a message may have ended because of it
-_GUESS_LASTS = 900.0  # then the size that was too large is tried again
-_RECEIPT_WITHIN = 600.0  # a throttling broker may drop a message unanswered, and still answer pings
-
-
-@dataclass(slots=True)
-class _Parcel:
-    topic: str
-    payload: bytes
-    retain: bool = False
-    row: Row | None = None  # to remove once this is accepted; of a frame's pieces, only the last has it
-    sent_at: float = 0.0
+_REST_AFTER_HANG_UP = 30.0  # at least: each try costs the connection, and the rest must get through meanwhile
+_LOG_EVERY = 3600.0
 
 
 class Sender:
@@ -48,195 +44,147 @@ class Sender:
         backlog_rate: float,
         on_connect: Callable[["Sender", Connection], None],
     ) -> None:
-        self.link, self._outbox, self._prefix, self._rate = link, outbox, prefix, backlog_rate
-        self.lanes, self._on_connect = lanes, on_connect
-        self.refusals = self.frames_sent = self.frame_bytes_sent = self.readings_sent = 0
-        self._connection: Connection | None = None
-        self.newest: dict[str, bytes] = {}  # by retained topic; nothing older is ever sent again
-        self._retained: dict[str, bytes] = {}  # those of them that wait
-        self._flying: dict[int, _Parcel] = {}  # by packet id, oldest first
-        self._pieces: deque[_Parcel] = deque()  # of the frame being sent
-        self._cursors = dict.fromkeys(lanes, 0)
-        self._drained: dict[Lane, int] = {}  # the outbox's revision at which a lane had no more
-        self._refused: dict[str, _Parcel] = {}  # topics that rest until `_retry_at`
-        self._retry_at, self._pause = 0.0, _FIRST_PAUSE
+        self.link, self.lanes, self._prefix, self._on_connect = link, lanes, prefix, on_connect
+        self.frames_sent = self.frame_bytes_sent = self.readings_sent = 0
+        self.newest: dict[str, bytes] = {}  # by retained topic
+        self._refusals = Refusals(str(link.endpoint), prefix)
+        self._queue = SendQueue(outbox, lanes, backlog_rate, self._refusals.resting)
+        self._rate, self._rate_logged_at = RateLimit(), -_LOG_EVERY
+        self._in_flight: InFlight | None = None  # of the present connection
         self._suspect: str | None = None  # the topic of what may have ended the last connection
-        self._answered = False  # whether this connection has brought a receipt
-        self._strikes: Counter[str] = Counter()  # by topic, since its last receipt
-        self._too_large, self._too_large_until = 0, 0.0  # a size found to be over a limit that is not stated
-        self._credit, self._credited_at, self._credited_frames = 0.0, 0.0, 0
 
     def retain(self, topic: str, payload: bytes) -> None:
-        self._retained[topic] = self.newest[topic] = payload
+        self.newest[topic] = payload
+        self._queue.retain(Parcel(topic, payload, retain=True))
+
+    @property
+    def refusals(self) -> int:
+        return self._refusals.count
 
     @property
     def idle(self) -> bool:
         """Whether all that can be sent now has been accepted."""
-        waiting = any(self._outbox.rows[lane] for lane in self.lanes) and not self._refused
-        return self._connection is None or not (self._flying or self._retained or waiting)
+        rows_wait = self._queue.has_rows and not self._refusals.resting
+        return self._in_flight is None or not (self._flying or self._queue.has_retained or rows_wait)
 
     @property
     def retained_all(self) -> bool:
-        return not (self._retained or any(parcel.retain for parcel in self._flying.values()))
+        return not (self._queue.has_retained or any(parcel.retain for parcel in self._flying))
 
     @property
-    def _oldest(self) -> _Parcel | None:
-        return next(iter(self._flying.values()), None)
+    def _flying(self) -> list[Parcel]:
+        return [flight.parcel for flight in self._in_flight.flights.values()] if self._in_flight else []
 
     def step(self, now: float) -> None:
-        if self._connection:
-            self._take_receipts(self._connection, now)
-        if self.link.connection is not self._connection:
-            self._change_connection(now)
-        connection = self._connection
-        if connection is None or not (self._flying or self._retained or self._refused or self._outbox.rows.total()):
+        if self._in_flight:
+            for flight, reason in self._in_flight.take_receipts(now):
+                self._answered(flight, reason, now)
+            if self._in_flight.connection is not self.link.connection:
+                self._hung_up(self._in_flight, now)
+        if self.link.connection is None:
             return
-        if self._oldest and now - self._oldest.sent_at > _RECEIPT_WITHIN:
-            connection.abandon("it does not confirm messages")
-            return
-        if self._refused and now >= self._retry_at:
-            self._rewind()
-        # After a suspicious end, one message at a time shows whether it was to blame.
-        window = 1 if self._suspect else min(_WINDOW, connection.max_in_flight)
-        limit, frame_limit = self._limits(connection, now)
-        while len(self._flying) < window and (parcel := self._next(frame_limit, now)):
-            if self._size(parcel) > (limit if parcel.retain else connection.max_packet):
-                self._refuse(parcel, f"{self._size(parcel)} bytes are over its size limit", now)
-                continue
-            parcel.sent_at = now
-            self._flying[connection.publish(self._prefix + parcel.topic, parcel.payload, 1, parcel.retain).mid] = parcel
+        if self._in_flight is None:
+            self._in_flight = InFlight(self.link.connection, self._prefix)
+            self._queue.start_backlog(now)
+            self._on_connect(self, self.link.connection)
+        for flight in self._in_flight.take_ignored(now):
+            self._dropped(flight, "it does not answer", now)
+        for topic in self._refusals.end_rests(now):
+            self._queue.wake(topic)
+        if self._in_flight.is_spent(now):
+            self._in_flight.connection.leave("it leaves messages unanswered")
+        elif self._queue.has_retained or self._queue.has_rows:
+            self._send(self._in_flight, now)
 
-    def _next(self, frame_limit: int, now: float) -> _Parcel | None:
+    def _send(self, in_flight: InFlight, now: float) -> None:
+        stated = in_flight.connection.max_packet
+        while parcel := self._next(in_flight, now):
+            # Only a retained message is held back on a guess. An alarm is always worth a try.
+            if self._size(parcel) > (min(stated, self._refusals.largest(now)) if parcel.retain else stated):
+                self._queue.put_back(parcel)
+                self._rest(parcel.topic, f"{self._size(parcel)} bytes are over its size limit", now)
+            else:
+                in_flight.send(parcel, self._rate.load(now), now)
+                self._rate.count(now)
+
+    def _next(self, in_flight: InFlight, now: float) -> Parcel | None:
+        flying, window = self._flying, min(in_flight.window, 1) if self._suspect else in_flight.window
+        if len(flying) >= window or not self._rate.allows(now, alarm=True):
+            return None
         # The status goes ahead of a suspect, since its receipt tells a forbidden topic from a flaky link.
-        if self._suspect and topics.STATUS in self._retained and topics.STATUS not in (self._suspect, *self._refused):
-            return _Parcel(topics.STATUS, self._retained.pop(topics.STATUS), retain=True)
-        for lane in self.lanes:
-            while lane != Lane.FRAMES and (row := self._next_row(lane)):
-                if row.topic not in self._refused:
-                    return _Parcel(row.topic, row.payload, row=row)
-        while self._retained:
-            topic = next(iter(self._retained))
-            parcel = _Parcel(topic, self._retained.pop(topic), retain=True)
-            if topic not in self._refused:
-                return parcel
-            self._refused[topic] = parcel
-        if Lane.FRAMES not in self.lanes or topics.SCORES in self._refused:
+        if self._suspect not in (None, topics.STATUS) and (status := self._queue.take_status()):
+            return status
+        busy = {parcel.topic for parcel in flying}
+        if (alarm := self._queue.take_alarm(busy)) or self._queue.alarms:
+            return alarm
+        crowded = len(flying) >= _ROUTINE_SHARE * window or sum(len(each.payload) for each in flying) >= _ROUTINE_BYTES
+        if crowded or not self._rate.allows(now, alarm=False):
             return None
-        if len(self._flying) >= _WINDOW // 2 or sum(map(self._size, self._flying.values())) >= _WINDOW_BYTES:
-            return None
-        if not self._pieces:
-            if not self._has_credit(now) or not (row := self._next_row(Lane.FRAMES)):
-                return None
-            self._credit -= 1
-            self._pieces.append(_Parcel(row.topic, row.payload, row=row))
-        piece = self._pieces.popleft()
-        while self._size(piece) > frame_limit and (halves := split(piece.payload)):
-            self._pieces.appendleft(_Parcel(piece.topic, halves[1], row=piece.row))
-            piece = _Parcel(piece.topic, halves[0])
-        return piece
+        frame_size = int(min(in_flight.connection.max_packet, self._refusals.frame_size(now)))
+        return self._queue.take_routine(busy, frame_size - self._size(Parcel(topics.SCORES, b"")), now)
 
-    def _next_row(self, lane: Lane) -> Row | None:
-        if self._drained.get(lane) == self._outbox.revision:
-            return None
-        row = self._outbox.next_after(lane, self._cursors[lane])
-        if row:
-            self._cursors[lane] = row.id
+    def _answered(self, flight: Flight, reason: Reason, now: float) -> None:
+        parcel = flight.parcel
+        if self._suspect == parcel.topic:
+            self._suspect = None
+        if reason.value in TOO_FAST:
+            self._dropped(flight, str(reason), now)
+        elif reason.is_failure:
+            if reason.value == TOO_LARGE and parcel.topic not in self._refusals.resting:
+                self._refusals.note_too_large(self._size(parcel), now)
+            self._queue.put_back(parcel)
+            self._rest(parcel.topic, str(reason), now)
         else:
-            self._drained[lane] = self._outbox.revision
-        return row
-
-    def _has_credit(self, now: float) -> bool:
-        """Each new frame brings its own credit, so only a backlog is paced."""
-        if self._credit < self._rate:
-            self._credit = min(self._credit + (now - self._credited_at) * self._rate, self._rate)
-        self._credit += self._outbox.frames_added - self._credited_frames
-        self._credited_at, self._credited_frames = now, self._outbox.frames_added
-        return self._credit >= 1
-
-    def _take_receipts(self, connection: Connection, now: float) -> None:
-        receipts, connection.receipts = connection.receipts, []
-        for packet_id, code in receipts:
-            parcel, self._answered = self._flying.pop(packet_id), True
-            self._strikes.pop(parcel.topic, None)
-            if self._suspect == parcel.topic:
-                self._suspect = None
-            if code.value == TOO_LARGE and parcel.topic not in self._refused:
-                self._note_too_large(parcel, now)
-            if code.is_failure:
-                self._refuse(parcel, str(code), now)
-                continue
+            self._refusals.accepted(parcel.topic)
             if parcel.topic == topics.SCORES:
                 self.frames_sent += 1
                 self.frame_bytes_sent += len(parcel.payload)
-            if parcel.row:
-                self.readings_sent += parcel.row.readings
-                self._outbox.remove(parcel.row)
+            if row := self._queue.confirm(parcel):
+                self.readings_sent += row.readings
 
-    def _refuse(self, parcel: _Parcel, why: str, now: float, least_pause: float = 0.0) -> None:
-        """Rests the topic, so that its messages stay in order and those of other topics go on."""
-        self.refusals += 1
-        if not self._refused:
-            recovered = now - self._retry_at > 2 * _SUSPICIOUS
-            self._pause = max(_FIRST_PAUSE if recovered else min(1.5 * self._pause, _LONGEST_PAUSE), least_pause)
-            self._retry_at = now + self._pause
-            log.warning(
-                "%s refuses %s: %s. It is kept; check the broker's access list and limits. Next try in %.0f s.",
-                *(self.link.endpoint, self._prefix + parcel.topic, why, self._pause),
-            )
-        self._refused[parcel.topic], self._retry_at = parcel, max(self._retry_at, now + least_pause)
-        for later in self._flying.values():
-            if later.topic == parcel.topic:
-                later.row = None
-        if parcel.topic == topics.SCORES:
-            self._pieces.clear()
+    def _dropped(self, flight: Flight, why: str, now: float) -> None:
+        self._queue.put_back(flight.parcel)
+        strikes = self._refusals.strike(flight, now)
+        if strikes == 1:  # if it fails again at a lower rate, the rate is not the cause
+            self._slow_down(flight, why, now)
+        elif strikes >= _STRIKES:
+            self._rest(flight.parcel.topic, why, now)
 
-    def _rewind(self) -> None:
-        """Starts again from the oldest of everything unconfirmed."""
-        for parcel in reversed([*self._refused.values(), *self._flying.values()]):
-            parcel.row = None  # its row will be sent anew, and must be removed only once
-            if parcel.retain:
-                self._retained[parcel.topic] = self.newest[parcel.topic]
-        self._refused, self._drained, self._cursors = {}, {}, dict.fromkeys(self.lanes, 0)
-        self._pieces.clear()
-
-    def _change_connection(self, now: float) -> None:
-        oldest, resting = self._oldest, self._refused
-        self._refused = {}
-        self._rewind()
-        self._flying, self._refused = {}, resting
-        if self._connection:
-            self._blame(oldest if oldest and now - oldest.sent_at < _SUSPICIOUS else None, now)
-        self._connection, self._answered = self.link.connection, False
-        self._credit, self._credited_at, self._credited_frames = 0.0, now, self._outbox.frames_added
-        if self._connection:
-            self._on_connect(self, self._connection)
-
-    def _blame(self, parcel: _Parcel | None, now: float) -> None:
-        """Some brokers hang up on a forbidden topic, or on a size that they never state. It must not block the rest."""
-        earlier, self._suspect = self._suspect, parcel.topic if parcel else None
-        # The status is the first message on most connections, so any flaky link would point at it.
-        if parcel is None or parcel.topic == topics.STATUS:
+    def _hung_up(self, ended: InFlight, now: float) -> None:
+        self._in_flight, earlier, self._suspect = None, self._suspect, None
+        flights, end = list(ended.flights.values()), ended.connection.end
+        for flight in reversed(flights):
+            self._queue.put_back(flight.parcel)
+        if not flights or ended.is_spent(now) or now - flights[0].sent_at >= _SUSPICIOUS:
             return
-        if topics.is_of_device(parcel.topic):
-            self._strikes[parcel.topic] += self._answered
-            if self._strikes[parcel.topic] >= _STRIKES:
-                self._suspect = None
-                self._refuse(parcel, "it hangs up on that topic", now, _PAUSE_AFTER_HANG_UP)
-        elif parcel.topic == earlier:
-            self._note_too_large(parcel, now)
+        oldest, topic = flights[0], flights[0].parcel.topic
+        if isinstance(end, Reason) and end.value in TOO_FAST:
+            self._slow_down(oldest, str(end), now)
+            return
+        # Some brokers hang up on a forbidden topic, or on a size that they never state. It must not block the rest.
+        self._suspect = topic
+        if topic == topics.STATUS:  # the first message on most connections, so any flaky link would point at it
+            return
+        twice = topic == earlier and not topics.is_of_device(topic)
+        if twice and self._refusals.note_too_large(self._size(oldest.parcel), now):
+            return
+        if ended.answered and self._refusals.strike(oldest, now) >= _STRIKES:
+            self._rest(topic, "it hangs up on that topic", now, _REST_AFTER_HANG_UP)
 
-    def _note_too_large(self, parcel: _Parcel, now: float) -> None:
-        size = self._size(parcel)
-        if size > _ALWAYS_FITS:
-            self._too_large, self._too_large_until = size, now + _GUESS_LASTS
-            log.warning("%s does not take a message of %d bytes. Sending smaller frames.", self.link.endpoint, size)
+    def _slow_down(self, dropped: Flight, why: str, now: float) -> None:
+        self._rate.lower(dropped, now)
+        if now - self._rate_logged_at >= _LOG_EVERY:
+            self._rate_logged_at = now
+            log.info(
+                "%s did not take a message: %s. Sending it again, at up to %.0f messages a second for now.",
+                *(self.link.endpoint, why, self._rate.limit(now)),
+            )
 
-    def _limits(self, connection: Connection, now: float) -> tuple[int, int]:
-        """The largest message worth sending, and the size to cut frames to."""
-        if now >= self._too_large_until:
-            return connection.max_packet, connection.max_packet
-        limit = min(connection.max_packet, self._too_large - 1)
-        return limit, min(limit, max(self._too_large // 4, _ALWAYS_FITS))
+    def _rest(self, topic: str, why: str, now: float, at_least: float = 0.0) -> None:
+        self._refusals.rest(topic, why, now, at_least)
+        self._queue.set_aside(topic)
+        if self._suspect == topic:
+            self._suspect = None
 
-    def _size(self, parcel: _Parcel) -> int:
+    def _size(self, parcel: Parcel) -> int:
         return _OVERHEAD + len(self._prefix) + len(parcel.topic.encode()) + len(parcel.payload)

@@ -15,6 +15,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+from gateway.mqtt.answers import TOO_LARGE, Offer, Reason
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.packets import MalformedStreamError, Splitter, pubacks
 from gateway.wire.messages import MAX_PAYLOAD, Messages
@@ -22,7 +23,6 @@ from gateway.wire.topics import escaped
 
 # Messages that the broker may send ahead of our acknowledgements. They do not count towards its queue.
 RECEIVE_MAXIMUM = 20_000
-TOO_LARGE = 0x95  # a reason code
 _FOR_EVER = 0xFFFF_FFFF
 _CHUNK = 1 << 16
 # A batch takes about this many messages, within these bytes. The rest waits in the socket, which holds the broker back.
@@ -40,7 +40,8 @@ class Session:
 
 
 class Connection(paho.Client):
-    def __init__(self, endpoint: Endpoint, session: Session) -> None:
+    def __init__(self, endpoint: Endpoint, session: Session, offer: Offer) -> None:
+        """`offer` is what the broker is thought to offer. The will must keep to it before the broker has spoken."""
         super().__init__(
             CallbackAPIVersion.VERSION2,
             session.client_id,
@@ -50,13 +51,17 @@ class Connection(paho.Client):
             reconnect_on_failure=False,
         )
         self.endpoint, self.session = endpoint, session
-        self.answer: ReasonCode | None = None  # the CONNACK
+        self.answer: Reason | None = None  # the CONNACK
         self.session_present = False
         # What the broker says that it accepts.
-        self.max_packet, self.max_in_flight = 268_435_455, 65_535
-        self.end: str | Exception | None = None  # why the connection ended
-        self.grants: dict[int, list[ReasonCode]] = {}  # SUBACKs and UNSUBACKs, by packet id
-        self.receipts: list[tuple[int, ReasonCode]] = []  # PUBACKs that nobody has taken yet
+        self.offer, self.max_packet, self.max_in_flight = offer, 268_435_455, 65_535
+        self.session_expiry = _FOR_EVER  # seconds
+        self.end: str | Reason | Exception | None = None  # why the connection ended
+        self.grants: dict[int, list[Reason]] = {}  # SUBACKs and UNSUBACKs, by packet id
+        self.receipts: list[tuple[int, Reason]] = []  # PUBACKs that nobody has taken yet
+        # A broker reads in order, so its answer to a ping shows that it has read all that went before.
+        self.pings_sent = self.pings_answered = 0
+        self._confirmed_by_ping: dict[int, int] = {}  # ids of messages sent at QoS 0, by the number of the next ping
         self.unacknowledged: list[int] = []
         self.more = False  # whether the last `receive` left bytes behind
         self.bytes_in = self.bytes_out = 0  # of MQTT, without TLS and TCP
@@ -74,7 +79,7 @@ class Connection(paho.Client):
             self.tls_set_context(endpoint.tls)
         if session.will:
             topic, payload = session.will
-            self.will_set(escaped(topic, endpoint.escape), payload, qos=1, retain=True)
+            self.will_set(escaped(topic, endpoint.escape), payload, offer.qos, offer.retain)
         self.on_connect, self.on_disconnect = _note_connack, _note_end
         self.on_subscribe = self.on_unsubscribe = _note_grant
         self.on_publish = _note_receipt
@@ -90,8 +95,24 @@ class Connection(paho.Client):
             options = {"clean_start": not self.session.persistent, "properties": properties}
         self.connect(host, port, self.endpoint.keepalive, **options)
 
-    def publish(self, topic: str, *arguments: Any, **options: Any) -> paho.MQTTMessageInfo:
-        return super().publish(escaped(topic, self.endpoint.escape), *arguments, **options)
+    def publish(
+        self,
+        topic: str,
+        payload: paho.PayloadType = None,
+        qos: int = 0,
+        retain: bool = False,
+        properties: Properties | None = None,
+    ) -> paho.MQTTMessageInfo:
+        """Keeps to the broker's offer. If that has no QoS 1, the answer to a ping serves as the receipt."""
+        topic = escaped(topic, self.endpoint.escape)
+        sent = super().publish(topic, payload, min(qos, self.offer.qos), retain and self.offer.retain, properties)
+        if qos > self.offer.qos:
+            self.ping()
+            self._confirmed_by_ping[self.pings_sent] = sent.mid
+        return sent
+
+    def ping(self) -> None:
+        self._send_pingreq()
 
     def receive(self) -> Messages:
         """Whatever has arrived, without blocking."""
@@ -123,8 +144,14 @@ class Connection(paho.Client):
     def responsive(self, now: float) -> bool:
         """Whether the broker is known to be there. Pings a quiet one, as a dead link outlasts a whole keepalive."""
         if now - self._heard_at > _PING_AFTER and not self._ping_t:
-            self._send_pingreq()
+            self.ping()
         return now - self._heard_at < _DOUBT_AFTER
+
+    def leave(self, why: str) -> None:
+        """Closes with a DISCONNECT, so that the broker withholds the will."""
+        self.end = self.end or why
+        self.disconnect()
+        self._sock_close()
 
     def abandon(self, why: str | Exception) -> None:
         """Closes without a DISCONNECT."""
@@ -147,6 +174,16 @@ class Connection(paho.Client):
         except OSError as error:
             end = error
         return b"".join(pieces), end
+
+    def _send_pingreq(self) -> MQTTErrorCode:
+        self.pings_sent += 1
+        return super()._send_pingreq()
+
+    def _handle_pingresp(self) -> MQTTErrorCode:
+        self.pings_answered += 1
+        if packet_id := self._confirmed_by_ping.pop(self.pings_answered, None):
+            self.receipts.append((packet_id, Reason(0, "Success")))
+        return super()._handle_pingresp()
 
     def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> MQTTErrorCode:
         # Mosquitto answers a message over `message_size_limit` with a code that MQTT 5 does not list for
@@ -173,7 +210,10 @@ class Connection(paho.Client):
         return sent
 
     def _create_socket_connection(self) -> socket.socket:
-        sock = super()._create_socket_connection()
+        proxy = self.endpoint.proxy
+        sock = (
+            proxy.tunnel(self.host, self.port, self.connect_timeout) if proxy else super()._create_socket_connection()
+        )
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an alarm can wait 40 ms
         # With the usual buffer, TCP holds the broker back while a batch gathers, and the rest comes late and in pieces.
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BUFFER)
@@ -185,19 +225,23 @@ def _properties(packet_type: int) -> Properties:
 
 
 def _note_connack(connection: Any, _: None, flags: paho.ConnectFlags, code: ReasonCode, properties: object) -> None:
-    connection.answer, connection.session_present = code, flags.session_present
+    """paho itself follows the broker's keepalive."""
+    connection.answer, connection.session_present = Reason.of(code, properties), flags.session_present
+    connection.offer = connection.offer.after(connection.answer, properties)
+    connection.session_expiry = getattr(properties, "SessionExpiryInterval", connection.session_expiry)
     connection.max_packet = getattr(properties, "MaximumPacketSize", connection.max_packet)
     connection.max_in_flight = getattr(properties, "ReceiveMaximum", connection.max_in_flight)
 
 
 def _note_end(connection: Any, _: None, flags: paho.DisconnectFlags, code: ReasonCode, properties: object) -> None:
     vague = str(code) == "Unspecified error" and not flags.is_disconnect_packet_from_server
-    connection.end = connection.end or ("it broke" if vague else str(code))
+    connection.end = connection.end or ("it broke" if vague else Reason.of(code, properties))
 
 
 def _note_grant(connection: Any, _: None, packet_id: int, codes: list[ReasonCode], properties: object) -> None:
-    connection.grants[packet_id] = codes
+    connection.grants[packet_id] = [Reason.of(code, properties) for code in codes]
 
 
 def _note_receipt(connection: Any, _: None, packet_id: int, code: ReasonCode, properties: object) -> None:
-    connection.receipts.append((packet_id, code))
+    if connection.offer.qos:  # at QoS 0 paho calls this once a message is written, which proves nothing
+        connection.receipts.append((packet_id, Reason.of(code, properties)))

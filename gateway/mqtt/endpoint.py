@@ -8,6 +8,7 @@ from typing import Any, Self
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from gateway.errors import UserError
+from gateway.mqtt.proxy import HttpProxy, address
 from gateway.settings import Settings
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
@@ -23,13 +24,13 @@ class Endpoint:
     username: str | None
     password: str | None = field(repr=False)
     tls: ssl.SSLContext | None
+    proxy: HttpProxy | None
     flags: str  # how this broker's flags begin, for advice in messages
     escape: str  # characters that the broker does not take in a topic
 
     def __str__(self) -> str:
         """The URL without credentials."""
-        nodes = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in self.nodes)
-        return f"{self.scheme}://{','.join(nodes)}"
+        return f"{self.scheme}://{','.join(address(*node) for node in self.nodes)}"
 
     def leads_to(self, other: Self) -> bool:
         """Whether it is the same broker. One address may serve several, told apart by path or by user."""
@@ -61,14 +62,17 @@ class Endpoint:
         if password and not username:
             raise UserError(f"There is a password for {flag} but no user name. Add {flags}username.")
 
-        files = [setting(name) for name in ("ca_file", "cert_file", "key_file")]
+        for_tls = [setting(name) for name in ("ca_file", "cert_file", "key_file", "alpn")]
         secure = url.scheme in ("mqtts", "wss")
-        if any(files) and not secure:
-            raise UserError(f"{flag} has certificate files, but {url.scheme}:// is unencrypted. Use {url.scheme}s://.")
-        tls = _tls_context(flags, *files) if secure else None
+        if any(for_tls) and not secure:
+            raise UserError(f"{flag} has TLS settings, but {url.scheme}:// is unencrypted. Use {url.scheme}s://.")
+        tls = _tls_context(flags, *for_tls) if secure else None
+        proxy = HttpProxy.parse(setting("proxy"), f"{flags}proxy") if setting("proxy") else None
         path = (url.path or "/mqtt") + (f"?{url.query}" if url.query else "")
         mqtt5 = setting("mqtt_version") == "5"
-        return cls(url.scheme, nodes, path, mqtt5, settings.keepalive, username, password, tls, flags, settings.escape)
+        return cls(
+            url.scheme, nodes, path, mqtt5, settings.keepalive, username, password, tls, proxy, flags, settings.escape
+        )
 
 
 def _parse(text: str) -> tuple[SplitResult, tuple[tuple[str, int], ...]]:
@@ -84,12 +88,17 @@ def _parse(text: str) -> tuple[SplitResult, tuple[tuple[str, int], ...]]:
 
 
 def _tls_context(
-    flags: str, ca: Path | None = None, cert: Path | None = None, key: Path | None = None
+    flags: str, ca: Path | None = None, cert: Path | None = None, key: Path | None = None, alpn: str | None = None
 ) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=ca)
     except OSError as error:
         raise UserError(f"Cannot use {flags}ca-file {ca}: {error.strerror}. It must be a PEM file.") from None
+    # Python 3.13 also demands extensions that certificates made as in mosquitto-tls(7) lack. Without that demand the
+    # signatures, dates and host name are still checked, as in earlier Pythons.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if alpn:
+        context.set_alpn_protocols([alpn])
     if key and not cert:
         raise UserError(f"{flags}key-file needs {flags}cert-file as well.")
     if cert:

@@ -14,6 +14,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from gateway.background import in_background
 from gateway.errors import UserError
 from gateway.mqtt import diagnosis
+from gateway.mqtt.answers import Offer
 from gateway.mqtt.client import Connection, Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.wire.messages import Messages
@@ -42,6 +43,8 @@ class Link:
         self.problem: str | None = None
         self._logged: set[str] = set()  # the problems since the last connection; each node of a cluster has its own
         self._worked = False
+        self._offer = Offer()  # as last heard
+        self._shortcomings: list[str] = []  # as last logged
         self._nodes = itertools.cycle(endpoint.nodes)  # each attempt goes to the next
         self._attempt: Connection | None = None
         self._dialling: Future[None] | None = None
@@ -91,12 +94,11 @@ class Link:
     def close(self) -> None:
         """Says goodbye, so that the broker keeps the session and withholds the will."""
         if self.connection:
-            self.connection.disconnect()
-            self.connection.abandon("closed")
+            self.connection.leave("closed")
         self.connection, self.ready = None, False
 
     def _dial(self) -> None:
-        self._attempt = Connection(self.endpoint, self._session)
+        self._attempt = Connection(self.endpoint, self._session, self._offer)
         self._dialling = in_background(partial(self._attempt.dial, *next(self._nodes)))
 
     def _begin(self, connection: Connection) -> None:
@@ -105,6 +107,10 @@ class Link:
         if self._brief_in_a_row < 3:
             node = f", at {connection.host}:{connection.port}" if len(self.endpoint.nodes) > 1 else ""
             log.info("Connected to %s%s.", self.endpoint, node)
+        if (shortcomings := diagnosis.shortcomings(connection, bool(self.filters))) != self._shortcomings:
+            self._shortcomings = shortcomings
+            for text in shortcomings:
+                log.warning("%s", text)
         if self.stale_filters:
             self._requests["stale"] = connection.unsubscribe(self.stale_filters)[1]
         if self.filters:
@@ -134,6 +140,8 @@ class Link:
                 self.ready, self._strict = True, False
 
     def _end(self, attempt: Connection, now: float) -> None:
+        will_refused = self.connection is None and attempt.offer != self._offer  # the next attempt asks for less
+        self._offer = attempt.offer
         if self.connection is None:
             found = diagnosis.never_connected(attempt, self._worked)
         else:
@@ -145,7 +153,8 @@ class Link:
                 self.optional_filter = None  # some brokers hang up rather than refuse it
         self._earlier_in, self._earlier_out = self.traffic
         self._attempt, self.connection, self.ready, self._requests = None, None, False, {}
-        self._report(found)
+        if not will_refused:
+            self._report(found)
         self._retry_at = now + self._delay * random.uniform(0.7, 1.0)  # a fleet must not return in step
         self._delay = min(1.5 * self._delay, _LONGEST_DELAY_REFUSED if found.mistake else _LONGEST_DELAY)
 

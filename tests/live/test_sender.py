@@ -17,6 +17,10 @@ class Scripted:
 
     def __init__(self):
         self.sent, self.receipts, self.end = [], [], None
+        self.pings_sent = self.pings_answered = 0
+
+    def ping(self):
+        self.pings_sent += 1
 
     def publish(self, topic, payload, qos, retain):
         self.sent.append(payload)
@@ -25,7 +29,7 @@ class Scripted:
     def answer(self, packet_id, name="Success"):
         self.receipts.append((packet_id, ReasonCode(PacketTypes.PUBACK, name)))
 
-    def abandon(self, why):
+    def leave(self, why):
         self.end = why
 
 

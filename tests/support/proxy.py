@@ -1,8 +1,9 @@
-"""A TCP proxy on loopback that can cut a link, or leave it open and dead."""
+"""A TCP proxy on loopback that can cut a link, or leave it open and dead; and an HTTP proxy."""
 
 import socket
 import threading
 from contextlib import suppress
+from http.client import parse_headers
 
 from tests.support.mqtt import free_port
 
@@ -30,13 +31,16 @@ class Proxy:
             while True:
                 near, _ = self._server.accept()
                 far = socket.socket()
-                if self.mode == "down" or far.connect_ex(("127.0.0.1", self._target)):
+                if self.mode == "down" or not self._admit(near) or far.connect_ex(("127.0.0.1", self._target)):
                     _end(near, far)
                     continue
                 self._sockets += [near, far]
                 for source, sink, lossy in ((near, far, ("dead", "deaf")), (far, near, ("dead", "mute"))):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=(source, sink, lossy), daemon=True).start()
+
+    def _admit(self, near):
+        return True
 
     def _pump(self, source, sink, lossy):
         broken = False  # a stream with a hole in it never recovers
@@ -55,6 +59,22 @@ class Proxy:
     def __exit__(self, *_):
         _end(self._server)
         self.cut()
+
+
+class Tunnels(Proxy):
+    """An HTTP proxy that leads every CONNECT with the right `authorization` to its one target."""
+
+    def __init__(self, target, authorization):
+        self._authorization, self.requests = authorization, []
+        super().__init__(target)
+        self.url = self.url.replace("mqtt", "http")
+
+    def _admit(self, near):
+        with near.makefile("rb", buffering=0) as request:
+            self.requests.append(request.readline().decode().split()[:2])
+            allowed = parse_headers(request)["Proxy-Authorization"] == self._authorization
+        near.sendall(b"HTTP/1.1 %s\r\n\r\n" % (b"200 OK" if allowed else b"407 Proxy Authentication Required"))
+        return allowed
 
 
 def _end(*sockets):
