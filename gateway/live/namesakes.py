@@ -22,8 +22,14 @@ class Namesakes:
         # Clients of one id evict each other. Every broker must take one of 23 characters.
         self.client_id = f"pca-gateway-{instance[:8] if default else settings.id}-up"
         self.filter = topics.prefix(settings.id) + topics.STATUS if default else None
+        self.streams: list[int] = []  # its own, so that a receiver can tell its frames from the other's
         self.heard: list[str] = []  # the other instances
         self._answered_at = -inf
+
+    @property
+    def fields(self) -> dict[str, object]:
+        """For the status."""
+        return {"instance": self._instance, "streams": self.streams, "namesakes": self.heard}
 
     def hear(self, messages: Messages, now: float) -> bool:
         """Takes what came on `filter`. Returns whether to send the status again, since another has replaced it."""
@@ -31,11 +37,11 @@ class Namesakes:
         for _, payload, flags, _ in messages.rows():
             said = Identity.of(payload)
             # A retained one may be left over from this plant's own earlier state folder.
-            if flags & RETAINED or not said.instance or said.instance == self._instance:
+            if flags & RETAINED or not said.state or said.instance == self._instance:
                 continue
             if said.state != "online":  # its goodbye or its will
                 self.heard = [each for each in self.heard if each != said.instance]
-            elif said.instance not in self.heard and len(self.heard) < MOST_NAMESAKES:
+            elif said.instance and said.instance not in self.heard and len(self.heard) < MOST_NAMESAKES:
                 self.heard = [*self.heard, said.instance]
                 log.error(
                     "Another gateway at the upstream broker also has the id %r, so their alarms and states are mixed "

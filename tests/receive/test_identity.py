@@ -103,7 +103,8 @@ def test_a_gateway_answers_a_namesake_once_and_is_not_misled_by_its_own_past():
         return namesakes.hear(Messages().append(b"pca/gateway/status", status, flags), now), namesakes.heard
 
     namesakes = Namesakes(Settings(), "a")
-    assert [hears("a", 0), hears("old", 0, RETAINED), hears(None, 0)] == [(False, [])] * 3
+    assert [hears("a", 0), hears("old", 0, RETAINED)] == [(False, [])] * 2
+    assert hears(None, 0, state="offline") == (True, [])  # a will
     assert [hears("b", 1), hears("b", 2), hears("b", 100)] == [(True, ["b"]), (False, ["b"]), (True, ["b"])]
     assert hears("b", 101, state="offline") == (True, [])
     assert Namesakes(Settings(id="plant1"), "a").client_id == "pca-gateway-plant1-up"
