@@ -8,15 +8,18 @@ import heapq
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from gateway.detect.alarms import Alarm, AlarmLog
 from gateway.detect.monitor import Condition
 from gateway.engine.framing import Scored
+from gateway.engine.runtime import Runtime, Stage
 from gateway.model import Model
 from gateway.records import SECOND
+from gateway.web.history.buffer import Commit
+from gateway.web.history.store import History
 from gateway.web.traces import Trace, Traces
 
 HOLD = 60 * SECOND  # for which a cleared alarm still counts, so that no scrape misses it
@@ -48,8 +51,10 @@ class Device:
 
 
 class Board:
-    def __init__(self, log: AlarmLog, clock: Callable[[], float] = time.monotonic) -> None:
-        self.log, self.clock = log, clock
+    def __init__(
+        self, log: AlarmLog, clock: Callable[[], float] = time.monotonic, history: History | None = None
+    ) -> None:
+        self.log, self.clock, self.history = log, clock, history
         self.census: Counter[str] = Counter(dict.fromkeys(get_args(Condition), 0))  # of devices, by condition
         self._traces: dict[str, Traces] = {}  # by the model's name
         self._devices: dict[str, Device] = {}
@@ -62,12 +67,27 @@ class Board:
             traces = self._traces[model.name] = Traces(model)
         traces.add(scored, self.clock())
 
+    def follow(self, runtime: Runtime, scored: Scored | None) -> None:
+        """Call after `record`, for every runtime. It takes what the detector expected of the readings."""
+        judged = runtime.monitor.methods.take_judged()
+        if scored:
+            self.remember(Commit(runtime.model, runtime.stage is not Stage.SCORING, scored, judged))
+
+    def remember(self, commit: Commit) -> None:
+        if self.history:
+            self.history.record(commit)
+        if traces := self._traces.get(commit.model.name):
+            traces.expect(commit.judged)
+
     def show(self, name: str, state: Mapping[str, Any] | None) -> None:
         """Call when a device's published state has changed; with None when it has been forgotten."""
         before = self._devices.pop(name, None) if state is None else self._devices.get(name)
         if before:
             self.census[before.condition] -= 1
         if state is None:
+            # One that was never shown has only lost its model at this start. It may well be back under another.
+            if before and self.history:
+                self.history.forgotten.append(name)
             return
         model, condition, alarms, shelved = (
             state["model"],
@@ -76,6 +96,8 @@ class Board:
             name in self.log.shelves,
         )
         self.census[condition] += 1
+        if self.history and _ids(alarms) != _ids(before.alarms if before else ()):
+            self.history.alarmed.append(name)
         if (traces := self._traces_of(model)) and before and before.condition == "stopped" != condition:
             traces.forget_q(name)  # a machine at rest fits no model
         rank = _RANKS.get(condition, _ADVISED if alarms else _WELL)
@@ -116,3 +138,7 @@ class Board:
 
     def _traces_of(self, model: str) -> Traces | None:
         return self._traces.get(model.partition("@")[0])
+
+
+def _ids(alarms: Iterable[Alarm]) -> set[str]:
+    return {alarm.raised.id for alarm in alarms}

@@ -15,6 +15,11 @@ from gateway.model import Model
 from gateway.records import SECOND, Floats
 from gateway.web.board import Board
 
+NO_MESSAGES = (
+    "Check --topic, and that the broker's access list lets this client read it: a broker may grant the subscription "
+    "and then deliver nothing."
+)
+
 
 class Histogram:
     def __init__(self, *bounds: float) -> None:
@@ -84,6 +89,7 @@ class Stats:
     payload_bytes: int = 0
     scored_bytes: int = 0  # `payload_bytes` when `scored` last rose
     rejected: Counter[str] = field(default_factory=Counter)  # by reason
+    last_rejection: str = ""  # the topic, and what was wrong
     scored: int = 0
     repeated: int = 0
     odd_times: dict[str, int] = field(default_factory=dict)  # by kind

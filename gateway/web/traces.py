@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gateway.detect.findings import Judged
 from gateway.engine.framing import Scored
 from gateway.model import Model
 from gateway.records import Floats, Ints, grown
+from gateway.web.history.buffer import last_rows
 
 _FOLD_EVERY = 0.4  # seconds; a little less than between timed commits
 _MOST_WAITING = 4000  # readings, so that memory does not follow the rate
@@ -63,6 +65,7 @@ class Traces:
         self._scores = np.zeros((0, model.pca.k))
         self._usual_q = np.zeros(0)
         self._peaks = np.zeros((0, _PEAK_SLOTS, 2))
+        self._judged = np.zeros((0, 2, len(model.channels)))
         self._slot = 0
 
     def add(self, scored: Scored | None, now: float) -> None:
@@ -74,6 +77,15 @@ class Traces:
             with self._lock:
                 self._fold(Scored.concatenate(self._pending), now)
             self._pending, self._folded_at = [], now
+
+    def expect(self, judged: Sequence[Judged]) -> None:
+        """Notes each device's newest block, and what the detector expected of it."""
+        with self._lock:
+            for each in judged:
+                self._judged = grown(self._judged, len(each.readings.names), np.nan)
+                devices, rows = last_rows(each.readings.device)
+                self._judged[devices, 0] = each.readings.values[rows]
+                self._judged[devices, 1] = each.band.expected[rows]
 
     def of(self, name: str, now: float, points: int) -> Trace | None:
         with self._lock:

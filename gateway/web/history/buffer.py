@@ -1,0 +1,117 @@
+"""One model's newest points, which wait in memory until it is worth writing them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gateway.detect.findings import Judged
+from gateway.engine.framing import Scored
+from gateway.model import Model
+from gateway.records import Ints, Readings
+from gateway.web.history.points import Points, summarise
+
+# Q and T², as multiples of their limits, are kept like channels. The line break sets their names apart.
+Q, T2 = "\nQ", "\nT2"
+_CEILING = 1e9  # on those ratios
+FOLD_CELLS, _FOLD_COMMITS = 500_000, 120  # values, or else commits, that are summarised at once
+_BUFFER_CELLS = 100_000  # points times channels, besides a point or two for each device
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """What one commit of the service has scored with one model."""
+
+    model: Model
+    provisional: bool  # so its Q means nothing
+    scored: Scored
+    judged: Sequence[Judged]
+
+
+class Buffer:
+    def __init__(self, first: Commit) -> None:
+        self.names, self.channels = first.scored.readings.names, [*first.model.channels, Q, T2]
+        self.points = Points.none(len(self.channels))
+        self.newest: dict[int, int] = {}  # by device, the time of the last reading that has been folded
+        self.span = 0  # by the readings' own times, how far they have moved on since all was written
+        self._began = int(first.scored.readings.time[0])
+        self._commits: list[Commit] = []
+        self._cells = 0
+        self._index: dict[str, int] = {}
+
+    def suits(self, commit: Commit) -> bool:
+        return commit.scored.readings.names is self.names and commit.model.channels == self.channels[:-2]
+
+    def device(self, name: str) -> int | None:
+        known = len(self._index)
+        self._index.update((each, at) for at, each in enumerate(self.names[known:], known))
+        return self._index.get(name)
+
+    @property
+    def room(self) -> int:
+        """For points. It is thinned when it has twice as many."""
+        return len(self.newest) + _BUFFER_CELLS // len(self.channels)
+
+    def add(self, commit: Commit) -> None:
+        readings = commit.scored.readings
+        self._commits.append(commit)
+        self._cells += readings.values.size
+        self.span = max(self.span, abs(int(readings.time[-1]) - self._began))
+        if self._cells >= FOLD_CELLS or len(self._commits) >= _FOLD_COMMITS:
+            self.fold()
+
+    def fold(self) -> None:
+        """Turns the readings that wait into points. It costs less the more of them there are."""
+        commits, self._commits, self._cells = self._commits, [], 0
+        if not commits:
+            return
+        readings = Readings.concatenate([_with_ratios(commit, slice(None)) for commit in commits])
+        heard, rows = last_rows(readings.device)
+        self.newest.update(zip(heard.tolist(), readings.time[rows].tolist(), strict=True))
+        new = summarise(readings, [each for commit in commits for each in commit.judged], self.room)
+        self.points = Points.concatenate([self.points, new])
+        if len(self.points) > 2 * self.room:
+            self.points, _ = self.points.thinned(self.room)
+
+    def drop(self, devices: Collection[int]) -> None:
+        self.fold()
+        self.points = self.points.take(~np.isin(self.points.device, list(devices)))
+        for device in devices:
+            self.newest.pop(device, None)
+
+    def of(self, name: str, channel: str) -> list[Points]:
+        """Leaves the other devices' readings to wait, so that an open page does not make folds small and dear."""
+        if (device := self.device(name)) is None or channel not in self.channels:
+            return []
+        parts = [self.points.take(self.points.device == device)]
+        if own := self._waiting(device):
+            readings = Readings.concatenate([_with_ratios(commit, rows) for commit, rows in own])
+            judged = [each.take(each.readings.device == device) for commit, _ in own for each in commit.judged]
+            parts.append(summarise(readings, judged, self.room))
+        return [part.columns([self.channels.index(channel)]) for part in parts]
+
+    def newest_of(self, name: str) -> int | None:
+        if (device := self.device(name)) is None:
+            return None
+        for commit, rows in self._waiting(device)[-1:]:
+            return int(commit.scored.readings.time[rows[-1]])
+        return self.newest.get(device)
+
+    def _waiting(self, device: int) -> list[tuple[Commit, Ints]]:
+        found = ((commit, np.flatnonzero(commit.scored.readings.device == device)) for commit in self._commits)
+        return [(commit, rows) for commit, rows in found if len(rows)]
+
+
+def last_rows(device: Ints) -> tuple[Ints, Ints]:
+    """The devices that have a row, and the last row of each."""
+    last = np.full(int(device.max(initial=0)) + 1, -1)
+    last[device] = np.arange(len(device))  # of repeated indexes, the last one stands
+    heard = np.flatnonzero(last >= 0)
+    return heard, last[heard]
+
+
+def _with_ratios(commit: Commit, rows: slice | Ints) -> Readings:
+    scored, pca, readings = commit.scored, commit.model.pca, commit.scored.readings
+    ratios = np.minimum([scored.q[rows] / pca.q_limit, scored.t2[rows] / pca.t2_limit], _CEILING).T
+    values = np.hstack([readings.values[rows], ratios * np.nan if commit.provisional else ratios])
+    return Readings(readings.names, readings.device[rows], readings.time[rows], values)
