@@ -1,4 +1,5 @@
-# The broker, the gateway, Prometheus and Grafana. Every port is open to this machine only: see docs/deploy.md.
+# The broker, the gateway, Prometheus, Alertmanager and Grafana. Every port is open to this machine only: see
+# docs/deploy.md.
 #   docker compose up -d                  waits for your sensors
 #   docker compose --profile demo up -d   adds simulated ones, with faults
 
@@ -71,6 +72,22 @@ services:
       interval: 15s
       start_period: 60s
 
+  alertmanager: # fill in its receiver, in deploy/alertmanager/alertmanager.yml
+    <<: *service
+    image: prom/alertmanager:v0.28.1
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --cluster.listen-address= # it has no peers
+    ports: ["127.0.0.1:9093:9093"]
+    volumes:
+      - ./deploy/alertmanager:/etc/alertmanager:ro
+      - alertmanager:/alertmanager
+    extra_hosts: ["host.docker.internal:host-gateway"]
+    healthcheck:
+      test: ["CMD", "wget", "-q", "--spider", "http://127.0.0.1:9093/-/ready"]
+      interval: 15s
+
   grafana:
     <<: *service
     image: grafana/grafana:12.3.1
@@ -104,4 +121,5 @@ volumes:
   models:
   state:
   prometheus:
+  alertmanager:
   grafana:

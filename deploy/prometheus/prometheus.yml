@@ -5,6 +5,11 @@ global:
 
 rule_files: [alerts.yml]
 
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["alertmanager:9093"]
+
 scrape_configs:
   # The alerts and dashboards look for this job name. List every gateway under it.
   - job_name: pca-gateway

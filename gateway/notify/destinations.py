@@ -12,7 +12,7 @@ from gateway.notify.messages import Letter
 from gateway.notify_settings import Recipient
 
 _READ_TIMEOUT = 30.0  # seconds. With Apprise's own 4, a slow service would take a message and be sent it again.
-_VERBATIM = ("email", "json", "xml", "form")  # services that give no meaning to any text
+_VERBATIM = ("mailto", "json", "xml", "form")  # services that give no meaning to any text
 _TYPES = {"critical": "failure", "warning": "warning", "advisory": "info", "cleared": "success", "test": "info"}
 # Mentions, tags and links in the markup of Slack, Teams, Discord and their like. Apprise escapes only some of them.
 _MARKUP = re.compile(r"<(?![ =\d])|@|\](?=\()|[*`]")
@@ -43,7 +43,8 @@ class Destination:
                 "secret. Compare it with its service's form in docs/notifications.md or at https://appriseit.com."
             )
         service: Any = self._apprise[0]
-        self.kind = re.sub(r"[^a-z0-9]", "", str(service.service_name).lower())
+        schemes = service.protocol or service.secure_protocol
+        self.kind = schemes if isinstance(schemes, str) else str(schemes[0])
         self.room: int = service.body_maxlen
         if "rto=" not in recipient.url.get_secret_value():
             service.socket_read_timeout = _READ_TIMEOUT
@@ -86,7 +87,7 @@ class Destination:
 
 
 def destinations_of(recipients: Sequence[Recipient]) -> dict[str, Destination]:
-    """By name. One with no name of its own is called after its service: `email`, `email-2`.
+    """By name. One with no name of its own is called after its service: `mailto`, `mailto-2`.
 
     Waiting messages are kept under the name, so they outlive a correction of the URL.
     """

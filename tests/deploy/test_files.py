@@ -14,7 +14,7 @@ from gateway.detect.monitor import Condition
 from gateway.settings import ENV_PREFIX, Settings, load_settings
 from gateway.store.registry import Registry
 from tests.support.board import FedStats
-from tests.support.deploy import DEPLOY, ROOT, SERVICES, mounts
+from tests.support.deploy import DEPLOY, ROOT, SERVICES, filled_in_alertmanager, mounts
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
@@ -90,6 +90,13 @@ def test_prometheus_scrapes_the_gateway_and_grafana_reads_prometheus():
     assert home.removeprefix(folder + "/") in generate.documents()
 
 
+def test_alertmanager_is_reached_and_accepts_its_file_as_shipped_and_as_filled_in(tmp_path):
+    (alerting,) = read_yaml("prometheus/prometheus.yml")["alerting"]["alertmanagers"]
+    assert alerting["static_configs"] == [{"targets": [address("alertmanager")]}]
+    (tmp_path / "filled.yml").write_text(yaml.safe_dump(filled_in_alertmanager()))
+    succeeds("amtool", "check-config", DEPLOY / "alertmanager/alertmanager.yml", tmp_path / "filled.yml")
+
+
 def test_the_checked_in_dashboards_are_what_the_generator_makes():
     on_disk = {path.name: path.read_text() for path in generate.FOLDER.iterdir()}
     assert on_disk == generate.documents(), "Run: python -m deploy.grafana.generate"
@@ -122,5 +129,6 @@ def test_the_systemd_unit_uses_the_paths_that_the_manual_sets_up():
     service, manual = unit["Service"], (ROOT / "docs/deploy.md").read_text()
     program, *arguments, config = service["ExecStart"].split()
     assert arguments == SERVICES["gateway"]["command"][:-1]
+    assert service["ExecReload"].endswith("kill -HUP $MAINPID")
     assert service["WorkingDirectory"] == f"/var/lib/{service['StateDirectory']}"
     assert all(path in manual for path in (program, config, service["WorkingDirectory"]))

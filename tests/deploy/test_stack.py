@@ -10,7 +10,16 @@ from string import Template
 import yaml
 
 from tests.support.command import COMMAND
-from tests.support.deploy import DEPLOY, ROOT, SERVICES, running, shipped_mosquitto, shipped_prometheus
+from tests.support.deploy import (
+    DEPLOY,
+    ROOT,
+    SERVICES,
+    running,
+    shipped_alertmanager,
+    shipped_mosquitto,
+    shipped_prometheus,
+)
+from tests.support.inboxes import Webhook
 from tests.support.mqtt import Client, until
 from tests.support.service import Service
 
@@ -28,7 +37,7 @@ def deal(client, _, message):
     client.publish(f"{'odd' if int(device[-1]) % 2 else 'even'}/{device}", message.payload, 1)
 
 
-def test_every_dashboard_query_returns_data_and_the_demos_fault_fires_an_alert(tmp_path):
+def test_every_dashboard_query_returns_data_a_fault_fires_an_alert_and_a_dead_gateway_reaches_a_webhook(tmp_path):
     with ExitStack() as stack:
         port = stack.enter_context(shipped_mosquitto(tmp_path))
         broker = f"--broker=mqtt://127.0.0.1:{port}"
@@ -38,7 +47,9 @@ def test_every_dashboard_query_returns_data_and_the_demos_fault_fires_an_alert(t
             for n in ("even", "odd")
         ]
         targets = [each.url.removeprefix("http://") for each in gateways]
-        api = stack.enter_context(shipped_prometheus(tmp_path, targets))
+        hook = stack.enter_context(Webhook())
+        alertmanager = stack.enter_context(shipped_alertmanager(tmp_path, f"http://127.0.0.1:{hook.port}/"))
+        api = stack.enter_context(shipped_prometheus(tmp_path, targets, alertmanager))
         dealer = stack.enter_context(closing(Client(port, ["sensors/+/readings"])))
         dealer.paho.on_message = deal
         dealer.publish("odd/x", "no reading")
@@ -85,6 +96,13 @@ def test_every_dashboard_query_returns_data_and_the_demos_fault_fires_an_alert(t
         assert firing == {"PcaGatewaySensorFault"}
         used = set(re.findall(r"pca_gateway_\w+", " ".join(rule["expr"] for rule in RULES)))
         assert used - set(api("label/__name__/values")) == {"pca_gateway_device_shelved"}
+
+        gateways[0].kill()
+        (message,) = until(lambda: hook.messages)  # the example's route has kept the fault back
+        assert (message["status"], message["groupLabels"]) == (
+            "firing",
+            {"alertname": "PcaGatewayDown", "instance": targets[0]},
+        )
 
 
 def test_the_broker_keeps_a_long_queue_of_qos_0_readings_for_a_gateway_that_is_away(tmp_path):

@@ -219,7 +219,7 @@ def test_one_wrong_address_does_not_have_the_others_mailed_again(start, mailbox)
     rig.fault()
     rig.after(2, 300, 300)
     assert [each["To"] for each in mailbox.messages] == ["ann@plant.example"]
-    assert rig.service("email").problem.startswith("some addressees were not reached")
+    assert rig.service("mailto").problem.startswith("some addressees were not reached")
 
 
 def test_a_devices_name_stays_text_in_mail(start, mailbox):

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import re
 import subprocess
 import urllib.error
 import urllib.parse
@@ -50,12 +51,37 @@ def shipped_mosquitto(folder):
         yield port
 
 
+def filled_in_alertmanager():
+    """Its file with the # taken off every example."""
+    text = (DEPLOY / "alertmanager/alertmanager.yml").read_text()
+    return yaml.safe_load(re.sub(r"(?m)^( +)# (?=[ \-a-z])", r"\1", text))
+
+
 @contextmanager
-def shipped_prometheus(folder, targets):
-    """Changes only the targets and the pace. Gives a function that calls the HTTP API."""
+def shipped_alertmanager(folder, webhook):
+    """Fills in the example of a webhook, and changes only the pace besides. Gives its address."""
+    config = filled_in_alertmanager()
+    config["route"]["group_wait"] = "0s"
+    config["receivers"][0]["webhook_configs"][0]["url"] = webhook
+    del config["receivers"][0]["email_configs"]
+    (folder / "alertmanager.yml").write_text(yaml.safe_dump(config))
+    port, log = free_port(), folder / "alertmanager.log"
+    flags = [re.sub("=(/etc)?/alertmanager", f"={folder}", each) for each in SERVICES["alertmanager"]["command"]]
+    with running("prometheus-alertmanager", *flags, f"--web.listen-address=127.0.0.1:{port}", log=log):
+        until(lambda: accepts(port), 60, log.read_text)
+        yield f"127.0.0.1:{port}"
+
+
+@contextmanager
+def shipped_prometheus(folder, targets, alertmanager):
+    """Changes only the addresses and the pace. Gives a function that calls the HTTP API."""
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     config["global"] = dict.fromkeys(config["global"], "1s")
-    config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+    rules = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())
+    (down,) = (rule for group in rules["groups"] for rule in group["rules"] if rule["alert"] == "PcaGatewayDown")
+    down["for"] = "1s"
+    (folder / "alerts.yml").write_text(yaml.safe_dump(rules))
+    config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = [alertmanager]
     config["scrape_configs"][0]["static_configs"][0]["targets"] = targets
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     address, log = f"127.0.0.1:{free_port()}", folder / "prometheus.log"
