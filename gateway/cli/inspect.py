@@ -27,7 +27,7 @@ _PAYLOAD = tuple(PayloadSettings.model_fields)
 _CHANGES_ONLY = 0.9  # messages that give less than this share of the channels leave the rest to be held
 
 
-@with_settings(*BROKER, *(name for name in _PAYLOAD if name != "mapping"))
+@with_settings(*BROKER, *(name for name in _PAYLOAD if name not in ("mapping", "rebirth")))
 def command(
     settings: Settings,
     duration: Annotated[float, typer.Option(metavar="SECONDS", min=0.1, help="How long to listen.")] = 15,

@@ -10,6 +10,7 @@ from gateway.engine.ingest import Batch
 from gateway.errors import BadMessageError
 from gateway.records import MAX_CHANNELS, numbered_channels
 from gateway.wire.messages import RETAINED
+from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import refuse_unread
 from gateway.wire.payloads.named import NamedReader
 from gateway.wire.payloads.settings import PayloadSettings
@@ -19,7 +20,8 @@ _MOST_NAMES = 8 * MAX_CHANNELS  # a payload may use ever new keys
 
 class ChannelCensus:
     def __init__(self, routes: Sequence[PayloadSettings]) -> None:
-        self._routes, self._readers = routes, [NamedReader(route) for route in routes]
+        self.births = Births()
+        self._routes, self._readers = routes, [NamedReader(route, self.births) for route in routes]
         self.readings = 0  # near enough: the join decides in the end
         self.latest: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=32))  # by channel, a few values
         self._rows = 0
@@ -31,8 +33,8 @@ class ChannelCensus:
     def read(self, route: int, topic: bytes, payload: bytes, flags: int, arrival: int) -> list[tuple[str, int]]:
         """The device and the time of each row in a message that has a value."""
         refuse_unread(flags, self._routes[route])
-        heard = []
-        for device, time, values in list(self._readers[route].read(topic, payload, arrival)):
+        heard, rows = [], self._readers[route].read(topic, payload, arrival, flags)
+        for device, time, values in rows:
             if good := {name: value for name, value in values.items() if not math.isnan(value)}:
                 heard.append((device, time))
                 if "ch01" in values and list(values) == numbered_channels(len(values)):
@@ -40,6 +42,9 @@ class ChannelCensus:
                 self._count_channels(device, good)
                 if not flags & RETAINED:
                     self._count_reading(device, set(values))
+        # A known device's reading is whole even if all its values are bad, since that is worth an alarm.
+        if not heard and rows[0][0] not in self._rounds:
+            raise BadMessageError("no_values", f"expected numbers such as 41.5; got {payload!r:.200}")
         return heard
 
     def skim(self, batches: Iterable[Batch], most: int | None = None) -> None:

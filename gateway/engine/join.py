@@ -176,6 +176,15 @@ class Join:
             device.fresh = bytearray(at >= 0 and device.fresh[at] for at in columns)
             device.first = device.opener = device.trust = 0
 
+    def keep(self, devices: Sequence[int]) -> None:
+        """Drops all but these, and numbers them anew. Call it right after `take`."""
+        renumbered = {old: new for new, old in enumerate(devices)}
+        kept = {renumbered[old]: device for old, device in self._devices.items() if old in renumbered}
+        self._devices.clear()
+        self._devices.update(kept)
+        self._open = {renumbered[old] for old in self._open if old in renumbered}
+        self._changed = {renumbered[old] for old in self._changed if old in renumbered}
+
     def dump(self, everything: bool) -> Arrays:
         """The state of every device, or of those changed since the last dump. Call it right after `take`."""
         indexes, self._changed = sorted(self._devices if everything else self._changed), set()

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from gateway.errors import BadMessageError
 from gateway.records import MAX_CHANNELS, SECOND
 from gateway.survey.capture import Heard
+from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.named import NamedReader, Row
+from gateway.wire.payloads.parts import IGNORED
 from gateway.wire.payloads.settings import PayloadSettings
 
 _LEAST_STEPS = 5  # before a channel is called constant or a counter
@@ -68,7 +70,7 @@ class Census:
 
     def rows(self, retained: bool) -> Iterator[Row]:
         """Reads the capture again, as the service would."""
-        reader, devices = NamedReader(self.settings), DeviceRegistry(self.settings.max_devices)
+        reader, devices = NamedReader(self.settings, Births()), DeviceRegistry(self.settings.max_devices)
         self.rejections, self.retained = Counter(), 0
         for heard in self._heard:
             self.retained += heard.retained
@@ -79,5 +81,7 @@ class Census:
                     devices.index(row[0])
                     yield row
             except BadMessageError as error:
+                if error.reason in IGNORED:
+                    continue
                 self.rejections[error.reason] += 1
                 self.examples.setdefault(error.reason, f"{heard.topic.decode(errors='replace')[:200]!r}: {error}")

@@ -17,7 +17,7 @@ from gateway.records import SECOND
 from gateway.survey import layout
 from gateway.survey.capture import Heard
 from gateway.wire.payloads.documents import load_json
-from gateway.wire.payloads.influx import parse_influx, tags_of
+from gateway.wire.payloads.influx import MEASUREMENT, lines_of, tags_of
 from gateway.wire.payloads.parts import flatten
 from gateway.wire.payloads.paths import TIME_KEYS, finder
 from gateway.wire.payloads.positional import parse_numbers
@@ -79,7 +79,7 @@ def _example(heard: Heard, stated: PayloadSettings) -> _Example | None:
         return _Example(heard, levels, "sparkplug", None, False, frozenset(map(str, range(len(payload) // 16))))
     forms: dict[str, Callable[[], Any]] = {
         "json": lambda: load_json(payload),
-        "influx": lambda: [fields for *_, fields in parse_influx(payload, None, False)],
+        "influx": lambda: [fields for *_, fields in lines_of(payload)],
         "numbers": lambda: [fields for *_, fields in parse_numbers(payload)],
         "float32": lambda: [0.0] * (len(payload) // 4) if len(payload) % 4 == 0 and not _is_text(payload) else None,
     }
@@ -161,7 +161,7 @@ def _device_tag(examples: Sequence[_Example]) -> str | None:
     """The tag that tells all series apart, or else one that is called like a device."""
     lines = (line for each in examples for line in each.heard.payload.decode(errors="replace").splitlines())
     series = [tags_of(each) for each in {re.split(r"(?<!\\) ", line)[0] for line in lines if line[:1] not in "#"}]
-    shared = sorted(set.intersection(*map(set, series))) if series else []
+    shared = sorted(set.intersection(*map(set, series)) - {MEASUREMENT}) if series else []
     return max(
         shared, key=lambda tag: (len({each[tag] for each in series}), loose(tag) in layout.DEVICE_KEYS), default=None
     )

@@ -124,3 +124,12 @@ def test_a_whole_row_joins_as_its_channels_would_and_is_left_unchanged(interval)
     one, other = (joined(updates, 3, JoinRule(60, interval)) for updates in (rows, listed))
     np.testing.assert_equal(one.arrays(), other.arrays())
     assert [list(values) for *_, values in rows] == [values for *_, values in listed]
+
+
+def test_the_devices_that_are_kept_go_on_under_their_new_numbers():
+    join = Join(2, JoinRule(60))
+    join.add([update(0, 0, 1, device=0), update(0, 0, 5, device=1)])
+    join.keep([1])
+    join.add([update(0.1, 1, 6, device=0)])
+    join.finish()
+    assert join.take(["p1"]).values.tolist() == [[5, 6]]

@@ -11,6 +11,7 @@ from gateway.wire.messages import Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.devices import DeviceRegistry
+from gateway.wire.payloads.parts import IGNORED
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.proto.sparkplug_pb2 import Payload
 from tests.support.data import START
@@ -37,10 +38,10 @@ def sample_messages(name):
     return [(topic, bytes.fromhex(text) if case["form"] == "capture-hex" else text.encode()) for topic, text in lines]
 
 
-def sparkplug(time, *metrics):
+def sparkplug(time, *metrics, seq=None):
     """`time` is in µs, and each metric a dict of its fields."""
     metrics = [each | {"name": each["name"].encode()} if "name" in each else each for each in metrics]
-    return Payload(timestamp=time // 1000, metrics=metrics).SerializeToString()
+    return Payload(timestamp=time // 1000, metrics=metrics, seq=seq).SerializeToString()
 
 
 def batch(messages, flags=0):
@@ -54,11 +55,11 @@ def decoder_for(channels, **settings):
     return Decoder(PayloadSettings(**settings), channels, DeviceRegistry(100), Births())
 
 
-def read(messages, channels, apart=0.0, **settings):
+def read(messages, channels, apart=0.0, ignored=IGNORED, **settings):
     """The readings and the rejections of messages that arrive `apart` seconds from each other."""
     decoder, rule = decoder_for(channels, **settings), PayloadSettings(**settings).join
     decoded = [decoder.decode(batch([each]), ARRIVAL + round(n * apart * SECOND)) for n, each in enumerate(messages)]
-    rejections = [rejection for each in decoded for rejection in each.rejections]
+    rejections = [rejection for each in decoded for rejection in each.rejections if rejection.reason not in ignored]
     if rule is None:
         return Readings.concatenate([each.readings for each in decoded]), rejections
     join = Join(len(channels), rule)

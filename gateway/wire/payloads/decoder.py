@@ -13,10 +13,13 @@ from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, REDELIVERED, RETAINED,
 from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.devices import DeviceRegistry
-from gateway.wire.payloads.reader import MessageReader
+from gateway.wire.payloads.reader import MessageReader, time_of
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.payloads.shortcut import shortcut_for
+from gateway.wire.payloads.times import is_unset
 from gateway.wire.topics import TopicCache
+
+COUNTED = 0x8000  # among a kept message's flags: it gave no reading when it came, and was counted then
 
 _as_row = struct.Struct("d").pack
 
@@ -39,9 +42,11 @@ class Contents:
     # (n,) A reading with no time of its own can equal an earlier one and still be new, unless the broker
     # marks it as sent before.
     may_repeat: Bools
+    message: Ints  # (n,) the place of the row's message in the batch
     rejections: list[Rejection]
     updates: list[Update] | None  # for a joined stream
     retained: list[Update]  # last known values, for the join to start from
+    unset_clocks: int  # rows that got the time of arrival, since their device's clock is not set
 
 
 @dataclass(slots=True)
@@ -49,6 +54,7 @@ class _Batch:
     arrival: int  # advances by 1 µs with each message, since the join takes equal times for one scan
     devices: list[int] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)  # the time, or a negative number from `_untimed_mark`
+    arrivals: list[int] = field(default_factory=list)
     rows: list[bytes] = field(default_factory=list)  # of native float64
     updates: list[Update] = field(default_factory=list)
     retained: list[Update] = field(default_factory=list)
@@ -76,29 +82,33 @@ class Decoder:
                 if self._joined:
                     batch.updates.append((device, batch.arrival if time is None else time, columns, (content,)))
                 batch.devices.append(device)
+                batch.arrivals.append(batch.arrival)
                 batch.marks.append(_untimed_mark(0, packet_id, flags) if time is None else time)
                 batch.rows.append(_as_row(crc32(payload, crc32(topic))) if self._joined else content)
                 continue
             try:
                 self._read(batch, topic, payload, flags, packet_id, remember=bool(quick))
             except BadMessageError as error:
-                rejections.append(Rejection(topic, error.reason, str(error)))
+                if not flags & COUNTED:
+                    rejections.append(Rejection(topic, error.reason, str(error)))
 
         mark = np.array(batch.marks, np.int64)
-        timed = mark >= 0
+        timed, dated = mark >= 0, ~is_unset(mark)
         values = np.frombuffer(b"".join(batch.rows)).reshape(-1, self._width)
         if not self._joined:
             values = usable(values, self._settings.missing)
-        readings = Readings(self._devices.names, np.array(batch.devices, np.int64), np.where(timed, mark, now), values)
+        readings = Readings(self._devices.names, np.array(batch.devices, np.int64), np.where(dated, mark, now), values)
         identity, may_repeat = np.where(timed, mark, mark >> 4), timed | (~mark & REDELIVERED != 0)
         updates = batch.updates if self._joined else None
-        return Contents(readings, identity, may_repeat, rejections, updates, batch.retained)
+        message, unset_clocks = np.array(batch.arrivals, np.int64) - (now + 1), int((timed & ~dated).sum())
+        return Contents(readings, identity, may_repeat, message, rejections, updates, batch.retained, unset_clocks)
 
     def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, packet_id: int, remember: bool) -> None:
         """The general path. A message's good parts are taken even if it is rejected for another."""
         refuse_unread(flags, self._settings)
         problem, message_checksum = None, crc32(payload, crc32(topic)) if self._joined else 0
-        for number, (name, time, fields) in enumerate(self._reader.read(topic, payload)):
+        parts, before = self._reader.read(topic, payload, batch.arrival, flags), len(batch.rows) + len(batch.retained)
+        for number, (name, time, fields) in enumerate(parts):
             if fields is None and name not in self._devices:
                 continue  # the death of a device that was never heard
             try:
@@ -112,16 +122,21 @@ class Decoder:
                 continue
             mark = _untimed_mark(number, packet_id, flags) if time is None or time < 0 else time
             if self._joined:
-                update = (device, mark if mark >= 0 else batch.arrival + (time or 0), columns, values)
+                update = (device, time_of(time, batch.arrival), columns, values)
                 (batch.retained if flags & RETAINED else batch.updates).append(update)
             if not flags & RETAINED:
                 batch.devices.append(device)
+                batch.arrivals.append(batch.arrival)
                 batch.marks.append(mark)
                 batch.rows.append(row)
             if remember:
                 self._known.remember(topic, (device, columns))
         if problem:
             raise problem
+        if all(fields is None for *_, fields in parts):
+            raise BadMessageError("control", "a birth or a death, with no values")
+        if len(batch.rows) + len(batch.retained) == before:
+            raise BadMessageError("other_channel", "the model has none of these channels")
 
 
 def refuse_unread(flags: int, settings: PayloadSettings) -> None:

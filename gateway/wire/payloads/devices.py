@@ -1,6 +1,6 @@
 """The devices seen so far, each with a fixed index."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from gateway.errors import BadMessageError
 from gateway.records import MAX_NAME
@@ -17,6 +17,10 @@ class DeviceRegistry:
     def __contains__(self, name: str) -> bool:
         return name in self._index
 
+    @property
+    def full(self) -> bool:
+        return len(self.names) >= self._limit
+
     def index(self, name: str) -> int:
         """The device's index; a new name is added."""
         if name not in self._index:
@@ -24,7 +28,7 @@ class DeviceRegistry:
             if not 0 < len(name) <= MAX_NAME:
                 raise BadMessageError("device_name", f"a device's name has 1 to {MAX_NAME} characters, not {len(name)}")
             if qualified not in self._index:
-                if len(self.names) >= self._limit:
+                if self.full:
                     raise BadMessageError(
                         "device_limit", f"there are {self._limit} devices already; raise --max-devices"
                     )
@@ -37,3 +41,9 @@ class DeviceRegistry:
         for name in names:
             self._index[name] = len(self.names)
             self.names.append(name)
+
+    def keep(self, devices: Sequence[int]) -> None:
+        """Drops all but these, and numbers them anew. `names` becomes another list, so earlier readings stay right."""
+        renumbered = {old: new for new, old in enumerate(devices)}
+        self.names = [self.names[old] for old in devices]
+        self._index = {name: renumbered[old] for name, old in self._index.items() if old in renumbered}

@@ -1,18 +1,23 @@
 """InfluxDB line protocol: measurement,tag=text field=1.5,count=3i 1773129600000000000"""
 
 import re
-from functools import lru_cache
+from collections.abc import Iterator
 from typing import Any
 
 from gateway.errors import BadMessageError
+from gateway.names import listed
 from gateway.wire.payloads.parts import Part
+from gateway.wire.payloads.settings import Mapping
 from gateway.wire.payloads.times import parse_time
+from gateway.wire.topics import TopicCache
+
+MEASUREMENT = "_measurement"  # how a mapping names it, as InfluxDB's queries do
 
 # Possessive, so that no line makes them backtrack.
 _KEY = r"(?:[^\\ ,=\n]++|\\.)++"
 _VALUE = r'"(?:[^"\\]++|\\.)*+"|[^ ,"\s]++'
 _LINE = re.compile(
-    r'[ \t]*+(?:#.*+|((?:[^\\ \n]++|\\.)++) ++((?:[^\\ "\r\n]++|\\.|"(?:[^"\\]++|\\.)*+")++)(?: ++(\d{1,19}+))?)?\s*+'
+    r'[ \t]*+(?:#.*+|((?:[^\\ \n]++|\\.)++) ++((?:[^\\ "\r\n]++|\\.|"(?:[^"\\]++|\\.)*+")++)(?: ++(-?\d{1,19}+))?)?\s*+'
 )
 _FIELD = re.compile(rf"({_KEY})=({_VALUE})(?:,|$)")
 _TAG = re.compile(rf",({_KEY})=({_KEY})")
@@ -21,37 +26,72 @@ _BOOLEANS = dict.fromkeys(("t", "true"), True) | dict.fromkeys(("f", "false"), F
 _EXPECTED = "expected line protocol, as in pump,asset=p7 flow=41.5"
 
 
-def parse_influx(payload: bytes, device_tag: str | None, device_in_topic: bool) -> list[Part]:
-    """With neither a tag nor a topic to name the device, all of a line's tags do, so that sources never mix."""
+def lines_of(payload: bytes) -> Iterator[tuple[str, int | None, dict[str, Any]]]:
+    """Each line's series, which is its measurement and tags; its time; and its fields."""
     text, at = payload.decode(errors="replace"), 0
-    parts: list[Part] = []
-    owners: dict[str, str] = {}  # the series that each field came in
     while at < len(text):
         line = _LINE.match(text, at)
         if not line or ((end := line.end()) < len(text) and "\n" not in text[max(line.end(2), at) : end]):
             raise BadMessageError("influx", f"{_EXPECTED}; got {text[at : at + 60]!r}")
         at, (series, pairs, stamp) = end, line.groups()
-        if series is None:
-            continue
-        device, fields = None, _fields(pairs)
-        if device_tag:
-            if (device := tags_of(series).get(device_tag)) is None:
-                raise BadMessageError("device_name", f"expected the tag {device_tag} in {series!r:.200}")
-        elif not device_in_topic:
-            device = "/".join(tags_of(series).values()) or None
-        if device is None and owners.setdefault(next(iter(fields)), series) != series:
-            raise BadMessageError("device_name", "the message holds several devices; name their tag in mapping.device")
-        parts.append((device, parse_time(int(stamp)) if stamp else None, fields))
-    return parts
+        if series is not None:
+            yield series, parse_time(int(stamp)) if stamp else None, _fields(pairs)
 
 
 def tags_of(series: str) -> dict[str, str]:
-    return _tags(series) if len(series) <= 256 else _tags.__wrapped__(series)
+    """The measurement is among them, under MEASUREMENT."""
+    pairs = [(MEASUREMENT, re.split(r"(?<!\\),", series, maxsplit=1)[0]), *sorted(_TAG.findall(series))]
+    return {_ESCAPE.sub(r"\1", key): _ESCAPE.sub(r"\1", value) for key, value in pairs}
 
 
-@lru_cache(maxsize=4096)
-def _tags(series: str) -> dict[str, str]:
-    return {_ESCAPE.sub(r"\1", key): _ESCAPE.sub(r"\1", value) for key, value in sorted(_TAG.findall(series))}
+def channels_of(fields: dict[str, Any], measurement: str, prefix: str = "") -> dict[str, Any]:
+    """A line's only number is often just called `value`. Its measurement then names it."""
+    if "value" in fields and sum(type(each) is not str for each in fields.values()) == 1:
+        return {f"{measurement}.{prefix}".strip("."): fields["value"]}
+    return {f"{prefix}.{key}": value for key, value in fields.items()} if prefix else fields
+
+
+class InfluxParser:
+    """With neither a mapping nor a topic to name the device, all of a line's tags do, so that sources never mix."""
+
+    def __init__(self, mapping: Mapping, device_in_topic: bool) -> None:
+        self._device_tags = [mapping.device] if isinstance(mapping.device, str) else mapping.device or []
+        self._name_by, self._by_topic = mapping.name_by, device_in_topic or mapping.device == ""
+        self._names = TopicCache[tuple[str | None, str, str]]()  # by series, as `_read_series` gives them
+        self._latest = TopicCache[tuple[int | None, str]]()  # by device and channel: the last time and series
+
+    def parse(self, topic: str, payload: bytes) -> list[Part]:
+        parts: list[Part] = []
+        for series, time, fields in lines_of(payload):
+            key = series.encode()
+            device, measurement, prefix = self._names.get(key) or self._names.remember(key, self._read_series(series))
+            fields = channels_of(fields, measurement, prefix)
+            self._refuse_merge(f"{topic}\0{device}\0{next(iter(fields))}".encode(), time, series, bool(parts))
+            parts.append((device, time, fields))
+        return parts
+
+    def _read_series(self, series: str) -> tuple[str | None, str, str]:
+        """The device; the measurement, unless the prefix has it; and the prefix of the channels' names."""
+        tags = tags_of(series)
+        prefix = ".".join(tags.pop(key) for key in self._name_by if key in tags)
+        if absent := [key for key in self._device_tags if key and key not in tags]:
+            raise BadMessageError("device_name", f"expected the tag {absent[0]} in {series!r:.200}")
+        named = [tags[key] for key in self._device_tags if key]
+        measurement = tags.pop(MEASUREMENT, "")
+        return "/".join(named if named or self._by_topic else tags.values()) or None, measurement, prefix
+
+    def _refuse_merge(self, channel: bytes, time: int | None, series: str, follows_a_line: bool) -> None:
+        """Two series that give one channel at one time are different sensors. At different times, a tag has changed."""
+        then, other = self._latest.get(channel, (None, series))
+        if other != series and then == time and (time is not None or follows_a_line):
+            ours, theirs = tags_of(series), tags_of(other)
+            if keys := sorted({key for key, _ in ours.items() ^ theirs.items()}):
+                raise BadMessageError(
+                    "device_name",
+                    f"{series!r:.100} and {other!r:.100} would be merged; add {listed(keys):.200} to mapping.device "
+                    "if they are devices, or to mapping.name_by if they are channels",
+                )
+        self._latest.remember(channel, (time, series))
 
 
 def _fields(pairs: str) -> dict[str, Any]:

@@ -12,6 +12,9 @@ Fields = dict[str, Any] | list[Any]
 Part = tuple[str | None, int | None, Fields | None]
 Parser = Callable[[str, bytes], list[Part]]  # of a topic and a payload
 
+# Why a message that is in good order gives no reading. These are counted apart from the rejected ones.
+IGNORED = ("control", "historical", "keep_alive", "other_channel")
+
 
 def flatten(fields: Fields) -> dict[str, Any]:
     """Each value under its path, as in ENERGY.Power.0. Values with only a position are ch01, ch02 and so on."""

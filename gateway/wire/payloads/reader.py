@@ -1,38 +1,51 @@
 """Any message to its devices, times and named values. It needs no model, so `inspect` uses it too."""
 
 from gateway.errors import BadMessageError
+from gateway.wire.messages import REDELIVERED
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.documents import JsonParser, load_json
-from gateway.wire.payloads.influx import parse_influx
+from gateway.wire.payloads.influx import InfluxParser
 from gateway.wire.payloads.parts import Fields, Parser, flatten
 from gateway.wire.payloads.positional import BINARY, binary_parser, parse_numbers
 from gateway.wire.payloads.senml import parse_senml
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.payloads.sparkplug import SparkplugParser
+from gateway.wire.payloads.times import AmbiguousTime, RepeatedHour, is_unset
 from gateway.wire.topics import TopicCache
 
 _MOST_PARTS = 10_000
 
+NamedPart = tuple[str, int | None, Fields | None]
 _Topic = tuple[str, str, str | None]  # as text, and the device and the channel that it names
 
 
 class MessageReader:
     def __init__(self, settings: PayloadSettings, births: Births) -> None:
         self.pattern = settings.pattern
-        self._parse = self._parser(settings, births)
-        self._topics = TopicCache[_Topic]()
+        self._parse = self._parser(settings)
+        self._sparkplug = SparkplugParser(settings, births) if self.pattern.sparkplug else None
+        self._within_topic = settings.mapping.within_topic
+        self._topics, self._repeated_hour = TopicCache[_Topic](), RepeatedHour(settings.max_devices)
 
-    def read(self, topic: bytes, payload: bytes) -> list[tuple[str, int | None, Fields | None]]:
+    def read(self, topic: bytes, payload: bytes, arrival: int, flags: int) -> list[NamedPart]:
         """The message's parts, each with its device named. A negative time is that long before the arrival."""
         text, device, channel = self._topics.get(topic) or self._topics.remember(topic, self._read_topic(topic))
-        parts = self._parse(text, payload)
+        if self._sparkplug:
+            parts = self._sparkplug.parse(text, payload, resent=bool(flags & REDELIVERED))
+        elif not (parts := self._parse(text, payload)):
+            if payload.strip(b"[] \r\n"):
+                raise BadMessageError("keep_alive", "the message has none of the records that hold values")
+            raise BadMessageError("no_values", "the message is empty")
         if len(parts) > _MOST_PARTS:
             raise BadMessageError("size", f"the message holds more than {_MOST_PARTS:,} readings")
-        named = []
+        named: list[NamedPart] = []
         for name, time, fields in parts:
             if channel is not None and fields:
                 fields = _under(channel, fields)
-            named.append((device if name is None else name, time, fields))
+            name = device if name is None else f"{device}/{name}" if self._within_topic else name
+            if type(time) is AmbiguousTime:
+                time = self._repeated_hour.resolve(name, time, arrival)
+            named.append((name, time, fields))
         return named
 
     def _read_topic(self, topic: bytes) -> _Topic:
@@ -42,8 +55,8 @@ class MessageReader:
             raise BadMessageError("topic", "the topic is not UTF-8") from None
         return (text, "", None) if self.pattern.sparkplug else (text, *self.pattern.names(text))
 
-    def _parser(self, settings: PayloadSettings, births: Births) -> Parser:
-        pattern, device_tag, in_topic = self.pattern, settings.mapping.device, self.pattern.has_device
+    def _parser(self, settings: PayloadSettings) -> Parser:
+        pattern, in_topic = self.pattern, self.pattern.has_device
         if settings.format in BINARY:
             return binary_parser(settings.format, settings.byte_order)
         match settings.format:
@@ -52,10 +65,15 @@ class MessageReader:
             case "senml":
                 return lambda _, payload: parse_senml(load_json(payload), in_topic)
             case "influx":
-                return lambda _, payload: parse_influx(payload, device_tag, in_topic)
-            case "sparkplug":
-                return SparkplugParser(pattern, births, 2 * settings.max_devices).parse
+                return InfluxParser(settings.mapping, in_topic).parse
         return JsonParser(settings.mapping, settings.zone, pattern.has_channel).parse
+
+
+def time_of(time: int | None, arrival: int) -> int:
+    """When a part was measured, as well as can be known."""
+    if time is None or time < 0:
+        return arrival + (time or 0)
+    return arrival if is_unset(time) else time
 
 
 def _under(channel: str, fields: Fields) -> Fields:

@@ -11,10 +11,11 @@ from typing import Any
 from gateway.errors import BadMessageError
 from gateway.wire.payloads.binding import PICK_ERRORS, Binding
 from gateway.wire.payloads.documents import load_json, plain_fields
-from gateway.wire.payloads.paths import finder, time_finder
+from gateway.wire.payloads.paths import time_finder
 from gateway.wire.payloads.positional import BINARY, layout
 from gateway.wire.payloads.settings import Mapping, PayloadSettings
-from gateway.wire.payloads.times import parse_time
+from gateway.wire.payloads.tags import value_finder
+from gateway.wire.payloads.times import SURELY_SET, AmbiguousTime, parse_time
 
 # Gives a payload's time, if it states one, and its content: a row of native float64, or on a {channel} topic a number.
 Shortcut = Callable[[bytes], tuple[int | None, Any] | None]
@@ -22,7 +23,7 @@ Shortcut = Callable[[bytes], tuple[int | None, Any] | None]
 
 def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Shortcut:
     mapping, zone, pack, pick = settings.mapping, settings.zone, binding.pack, binding.pick
-    find_value, find_time = finder(mapping.value or "value"), time_finder(mapping.time)
+    find_value, find_time = value_finder(mapping), time_finder(mapping.time)
 
     def binary_row(payload: bytes) -> tuple[None, bytes] | None:
         return (None, pack(*form.unpack(payload))) if len(payload) == form.size else None
@@ -32,7 +33,8 @@ def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Sho
             document = load_json(payload)
             fields, stamp = plain_fields(document), find_time(document)
             row = pack(*(fields if type(fields) is list else pick(fields)))
-            return None if stamp is None else parse_time(stamp, zone), row
+            time = None if stamp is None else parse_time(stamp, zone)
+            return None if type(time) is AmbiguousTime else (time, row)
         except (BadMessageError, *PICK_ERRORS):
             return None
 
@@ -44,14 +46,17 @@ def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Sho
             value, stamp = find_value(document), find_time(document)
             if type(value) is not float and type(value) is not int:
                 return None
-            return None if stamp is None else parse_time(stamp, zone), float(value)
+            if stamp is None:
+                return None, float(value)
+            time = parse_time(stamp, zone)
+            return (time, float(value)) if type(time) is int and time >= SURELY_SET else None
         except (BadMessageError, ValueError, OverflowError):
             return None
 
     if settings.format in BINARY and not settings.join:
         form = struct.Struct(layout(settings.format, settings.byte_order, width))
         return binary_row
-    if settings.format == "json" and not settings.join and mapping == Mapping():
+    if settings.format == "json" and not settings.join and mapping in (Mapping(), Mapping(device="")):
         return json_row
     only_paths = Mapping(value=mapping.value, time=mapping.time, channels=mapping.channels)
     if settings.format == "json" and settings.pattern.has_channel and mapping == only_paths:

@@ -8,49 +8,73 @@ from operator import itemgetter
 from typing import Any
 
 from gateway.errors import BadMessageError
+from gateway.wire.payloads import opcua
 from gateway.wire.payloads.parts import Fields, Part, in_time_order
-from gateway.wire.payloads.paths import Find, finder, time_finder
+from gateway.wire.payloads.paths import Find, finder, joined_finder, time_finder
 from gateway.wire.payloads.settings import Mapping
 from gateway.wire.payloads.times import parse_time
 
 _LONGEST_TAG = 512
 
 
+def value_finder(mapping: Mapping) -> Find:
+    """Gives a record's value. A record may also be a bare value."""
+    if mapping.value in opcua.VALUE_PATHS:
+        return opcua.data_value
+    find = finder(mapping.value or "value")
+    return lambda record: find(record) if type(record) is dict else record
+
+
 class TagReader:
     def __init__(self, mapping: Mapping, zone: tzinfo | None) -> None:
-        self._zone, self._good, value = zone, mapping.good, finder(mapping.value or "value")
-        self._tags = None if mapping.tag is None else _column(mapping.tag, finder(mapping.tag))
-        self._qualities = None if mapping.quality is None else _column(mapping.quality, finder(mapping.quality))
-        self._values = _column(mapping.value, lambda record: value(record) if type(record) is dict else record)
+        self._zone, self._form, self._good = zone, mapping.time_format, mapping.good
+        self._is_opcua = mapping.value in opcua.VALUE_PATHS
+        self._tag = joined_finder(mapping.tag, ".") if mapping.tag else None
+        self._tags = _column(mapping.tag, self._tag) if self._tag else None
+        self._devices = _column(mapping.device, joined_finder(mapping.device, "/")) if mapping.device else None
+        self._qualities = _column(mapping.quality, finder(mapping.quality)) if mapping.quality else None
+        self._values = _column(None if self._is_opcua else mapping.value, value_finder(mapping))
         self._stamps = _column(mapping.time, time_finder(mapping.time))
         self._split = _splitter(mapping.tag_pattern) if mapping.tag_pattern else None
 
-    def parts(self, records: Fields, device: str | None, stamp: Any) -> list[Part]:
-        """One for each device and time. `device` and `stamp` are for the records that do not give their own."""
+    def parts(self, records: Fields, reading: Any, device: Any, stamp: Any) -> list[Part]:
+        """One for each device and time. `device` and `stamp` are the reading's; records may give their own."""
+        if self._tag and type(self._tag(records)) in (str, int):
+            records = [records]  # the message is one record
         rows = list(records.values()) if isinstance(records, dict) else records
+        absent = [None] * len(rows)
         tags = self._tags(rows) if self._tags else records if isinstance(records, dict) else range(len(rows))
-        qualities = self._qualities(rows) if self._qualities else [None] * len(rows)
-        groups: dict[tuple[str | None, Any], dict[str, Any]] = {}
-        owner, group, fields = None, None, {}
-        for tag, value, time, quality in zip(tags, self._values(rows), self._stamps(rows), qualities, strict=True):
+        values = absent if self._is_opcua and opcua.is_bad(reading) else self._values(rows)
+        owners = self._devices(rows) if self._devices and device is None else absent
+        qualities = self._qualities(rows) if self._qualities else absent
+        groups: dict[tuple[Any, Any], dict[str, Any]] = {}
+        group, fields = None, {}
+        for tag, value, owner, time, quality in zip(tags, values, owners, self._stamps(rows), qualities, strict=True):
             channel = tag if type(tag) is str else str(tag) if type(tag) is int else None
             if channel is not None and self._split:
-                owner, channel = self._split(channel[:_LONGEST_TAG])
+                in_tag, channel = self._split(channel[:_LONGEST_TAG])
+                owner = in_tag or owner
             if channel is None:
                 continue
             if (owner, time) != group:  # neighbouring records mostly share these
-                group, when = (owner, time), stamp if time is None else time
-                fields = groups.setdefault((owner or device, repr(when) if type(when) in (list, dict) else when), {})
+                group = owner, time
+                key = _hashable(device if owner is None else owner), _hashable(stamp if time is None else time)
+                fields = groups.setdefault(key, {})
             fields[channel] = value if quality is None or quality in self._good else None
         if records and not groups:
             raise BadMessageError("channels", f"no record has a tag that fits the mapping; got {records!r:.200}")
         parts: list[Part] = []
         for (owner, time), fields in groups.items():
-            parts.append((owner, None if time is None else parse_time(time, self._zone), fields))
+            parts.append((owner, None if time is None else parse_time(time, self._zone, self._form), fields))
         return in_time_order(parts)
 
 
-def _column(path: str | None, find: Find) -> Callable[[list[Any]], list[Any]]:
+def _hashable(value: Any) -> Any:
+    """A list or an object is neither a name nor a time, and is refused as such later."""
+    return () if type(value) is list or type(value) is dict else value
+
+
+def _column(path: str | list[str] | None, find: Find) -> Callable[[list[Any]], list[Any]]:
     """`find` for a list of records; several times as quick where `path` is a key that they all have."""
     by_key = itemgetter(path)
 

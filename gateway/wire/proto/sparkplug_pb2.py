@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"gateway/wire/proto/sparkplug.proto\x12\x15pca_gateway.sparkplug\"L\n\x07Payload\x12\x11\n\ttimestamp\x18\x01 \x01(\x04\x12.\n\x07metrics\x18\x02 \x03(\x0b\x32\x1d.pca_gateway.sparkplug.Metric\"\xa6\x02\n\x06Metric\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\r\n\x05\x61lias\x18\x02 \x01(\x04\x12\x11\n\ttimestamp\x18\x03 \x01(\x04\x12\x10\n\x08\x64\x61tatype\x18\x04 \x01(\r\x12\x15\n\ris_historical\x18\x05 \x01(\x08\x12\x0f\n\x07is_null\x18\x07 \x01(\x08\x12\x36\n\nproperties\x18\t \x01(\x0b\x32\".pca_gateway.sparkplug.PropertySet\x12\x13\n\tint_value\x18\n \x01(\rH\x00\x12\x14\n\nlong_value\x18\x0b \x01(\x04H\x00\x12\x15\n\x0b\x66loat_value\x18\x0c \x01(\x02H\x00\x12\x16\n\x0c\x64ouble_value\x18\r \x01(\x01H\x00\x12\x17\n\rboolean_value\x18\x0e \x01(\x08H\x00\x42\x07\n\x05value\"Q\n\x0bPropertySet\x12\x0c\n\x04keys\x18\x01 \x03(\x0c\x12\x34\n\x06values\x18\x02 \x03(\x0b\x32$.pca_gateway.sparkplug.PropertyValue\"\"\n\rPropertyValue\x12\x11\n\tint_value\x18\x03 \x01(\r\"Y\n\rMergedPayload\x12\x11\n\ttimestamp\x18\x01 \x01(\x04\x12\x35\n\x07metrics\x18\x02 \x01(\x0b\x32$.pca_gateway.sparkplug.MetricColumns\"\xa6\x01\n\rMetricColumns\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\r\n\x05\x61lias\x18\x02 \x03(\x04\x12\x11\n\ttimestamp\x18\x03 \x03(\x04\x12\x15\n\ris_historical\x18\x05 \x03(\x08\x12\x0f\n\x07is_null\x18\x07 \x03(\x08\x12\x12\n\nproperties\x18\t \x01(\x0c\x12\x13\n\x0b\x66loat_value\x18\x0c \x03(\x02\x12\x14\n\x0c\x64ouble_value\x18\r \x03(\x01\"\"\n\x0fUnparsedPayload\x12\x0f\n\x07metrics\x18\x02 \x03(\x0c')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"gateway/wire/proto/sparkplug.proto\x12\x15pca_gateway.sparkplug\"Y\n\x07Payload\x12\x11\n\ttimestamp\x18\x01 \x01(\x04\x12.\n\x07metrics\x18\x02 \x03(\x0b\x32\x1d.pca_gateway.sparkplug.Metric\x12\x0b\n\x03seq\x18\x03 \x01(\x04\"\xf9\x02\n\x06Metric\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\r\n\x05\x61lias\x18\x02 \x01(\x04\x12\x11\n\ttimestamp\x18\x03 \x01(\x04\x12\x10\n\x08\x64\x61tatype\x18\x04 \x01(\r\x12\x15\n\ris_historical\x18\x05 \x01(\x08\x12\x0f\n\x07is_null\x18\x07 \x01(\x08\x12\x36\n\nproperties\x18\t \x01(\x0b\x32\".pca_gateway.sparkplug.PropertySet\x12\x13\n\tint_value\x18\n \x01(\rH\x00\x12\x14\n\nlong_value\x18\x0b \x01(\x04H\x00\x12\x15\n\x0b\x66loat_value\x18\x0c \x01(\x02H\x00\x12\x16\n\x0c\x64ouble_value\x18\r \x01(\x01H\x00\x12\x17\n\rboolean_value\x18\x0e \x01(\x08H\x00\x12\x16\n\x0cstring_value\x18\x0f \x01(\x0cH\x00\x12\x39\n\x0etemplate_value\x18\x12 \x01(\x0b\x32\x1f.pca_gateway.sparkplug.TemplateH\x00\x42\x07\n\x05value\"Q\n\x08Template\x12.\n\x07metrics\x18\x02 \x03(\x0b\x32\x1d.pca_gateway.sparkplug.Metric\x12\x15\n\ris_definition\x18\x05 \x01(\x08\"Q\n\x0bPropertySet\x12\x0c\n\x04keys\x18\x01 \x03(\x0c\x12\x34\n\x06values\x18\x02 \x03(\x0b\x32$.pca_gateway.sparkplug.PropertyValue\"\"\n\rPropertyValue\x12\x11\n\tint_value\x18\x03 \x01(\r\"Y\n\rMergedPayload\x12\x11\n\ttimestamp\x18\x01 \x01(\x04\x12\x35\n\x07metrics\x18\x02 \x01(\x0b\x32$.pca_gateway.sparkplug.MetricColumns\"\xa6\x01\n\rMetricColumns\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\r\n\x05\x61lias\x18\x02 \x03(\x04\x12\x11\n\ttimestamp\x18\x03 \x03(\x04\x12\x15\n\ris_historical\x18\x05 \x03(\x08\x12\x0f\n\x07is_null\x18\x07 \x03(\x08\x12\x12\n\nproperties\x18\t \x01(\x0c\x12\x13\n\x0b\x66loat_value\x18\x0c \x03(\x02\x12\x14\n\x0c\x64ouble_value\x18\r \x03(\x01\"K\n\x0fUnparsedPayload\x12\x0f\n\x07metrics\x18\x02 \x03(\x0c\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12\x0c\n\x04uuid\x18\x04 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x05 \x01(\x0c')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,17 +32,19 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gateway.wire.proto.sparkplu
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PAYLOAD']._serialized_start=61
-  _globals['_PAYLOAD']._serialized_end=137
-  _globals['_METRIC']._serialized_start=140
-  _globals['_METRIC']._serialized_end=434
-  _globals['_PROPERTYSET']._serialized_start=436
-  _globals['_PROPERTYSET']._serialized_end=517
-  _globals['_PROPERTYVALUE']._serialized_start=519
-  _globals['_PROPERTYVALUE']._serialized_end=553
-  _globals['_MERGEDPAYLOAD']._serialized_start=555
-  _globals['_MERGEDPAYLOAD']._serialized_end=644
-  _globals['_METRICCOLUMNS']._serialized_start=647
-  _globals['_METRICCOLUMNS']._serialized_end=813
-  _globals['_UNPARSEDPAYLOAD']._serialized_start=815
-  _globals['_UNPARSEDPAYLOAD']._serialized_end=849
+  _globals['_PAYLOAD']._serialized_end=150
+  _globals['_METRIC']._serialized_start=153
+  _globals['_METRIC']._serialized_end=530
+  _globals['_TEMPLATE']._serialized_start=532
+  _globals['_TEMPLATE']._serialized_end=613
+  _globals['_PROPERTYSET']._serialized_start=615
+  _globals['_PROPERTYSET']._serialized_end=696
+  _globals['_PROPERTYVALUE']._serialized_start=698
+  _globals['_PROPERTYVALUE']._serialized_end=732
+  _globals['_MERGEDPAYLOAD']._serialized_start=734
+  _globals['_MERGEDPAYLOAD']._serialized_end=823
+  _globals['_METRICCOLUMNS']._serialized_start=826
+  _globals['_METRICCOLUMNS']._serialized_end=992
+  _globals['_UNPARSEDPAYLOAD']._serialized_start=994
+  _globals['_UNPARSEDPAYLOAD']._serialized_end=1069
 # @@protoc_insertion_point(module_scope)

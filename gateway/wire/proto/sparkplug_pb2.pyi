@@ -6,15 +6,17 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Payload(_message.Message):
-    __slots__ = ("timestamp", "metrics")
+    __slots__ = ("timestamp", "metrics", "seq")
     TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
     timestamp: int
     metrics: _containers.RepeatedCompositeFieldContainer[Metric]
-    def __init__(self, timestamp: _Optional[int] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ...) -> None: ...
+    seq: int
+    def __init__(self, timestamp: _Optional[int] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., seq: _Optional[int] = ...) -> None: ...
 
 class Metric(_message.Message):
-    __slots__ = ("name", "alias", "timestamp", "datatype", "is_historical", "is_null", "properties", "int_value", "long_value", "float_value", "double_value", "boolean_value")
+    __slots__ = ("name", "alias", "timestamp", "datatype", "is_historical", "is_null", "properties", "int_value", "long_value", "float_value", "double_value", "boolean_value", "string_value", "template_value")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ALIAS_FIELD_NUMBER: _ClassVar[int]
     TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +29,8 @@ class Metric(_message.Message):
     FLOAT_VALUE_FIELD_NUMBER: _ClassVar[int]
     DOUBLE_VALUE_FIELD_NUMBER: _ClassVar[int]
     BOOLEAN_VALUE_FIELD_NUMBER: _ClassVar[int]
+    STRING_VALUE_FIELD_NUMBER: _ClassVar[int]
+    TEMPLATE_VALUE_FIELD_NUMBER: _ClassVar[int]
     name: bytes
     alias: int
     timestamp: int
@@ -39,7 +43,17 @@ class Metric(_message.Message):
     float_value: float
     double_value: float
     boolean_value: bool
-    def __init__(self, name: _Optional[bytes] = ..., alias: _Optional[int] = ..., timestamp: _Optional[int] = ..., datatype: _Optional[int] = ..., is_historical: bool = ..., is_null: bool = ..., properties: _Optional[_Union[PropertySet, _Mapping]] = ..., int_value: _Optional[int] = ..., long_value: _Optional[int] = ..., float_value: _Optional[float] = ..., double_value: _Optional[float] = ..., boolean_value: bool = ...) -> None: ...
+    string_value: bytes
+    template_value: Template
+    def __init__(self, name: _Optional[bytes] = ..., alias: _Optional[int] = ..., timestamp: _Optional[int] = ..., datatype: _Optional[int] = ..., is_historical: bool = ..., is_null: bool = ..., properties: _Optional[_Union[PropertySet, _Mapping]] = ..., int_value: _Optional[int] = ..., long_value: _Optional[int] = ..., float_value: _Optional[float] = ..., double_value: _Optional[float] = ..., boolean_value: bool = ..., string_value: _Optional[bytes] = ..., template_value: _Optional[_Union[Template, _Mapping]] = ...) -> None: ...
+
+class Template(_message.Message):
+    __slots__ = ("metrics", "is_definition")
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    IS_DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    metrics: _containers.RepeatedCompositeFieldContainer[Metric]
+    is_definition: bool
+    def __init__(self, metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., is_definition: bool = ...) -> None: ...
 
 class PropertySet(_message.Message):
     __slots__ = ("keys", "values")
@@ -84,7 +98,13 @@ class MetricColumns(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., alias: _Optional[_Iterable[int]] = ..., timestamp: _Optional[_Iterable[int]] = ..., is_historical: _Optional[_Iterable[bool]] = ..., is_null: _Optional[_Iterable[bool]] = ..., properties: _Optional[bytes] = ..., float_value: _Optional[_Iterable[float]] = ..., double_value: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class UnparsedPayload(_message.Message):
-    __slots__ = ("metrics",)
+    __slots__ = ("metrics", "seq", "uuid", "body")
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
     metrics: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, metrics: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    seq: int
+    uuid: bytes
+    body: bytes
+    def __init__(self, metrics: _Optional[_Iterable[bytes]] = ..., seq: _Optional[int] = ..., uuid: _Optional[bytes] = ..., body: _Optional[bytes] = ...) -> None: ...
