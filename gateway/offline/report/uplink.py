@@ -30,7 +30,7 @@ def costs(model: Model, encoder: FrameEncoder, settings: Settings, readings: Rea
     )
     frames = [
         Cost(f"{settings.encoding.capitalize()} frames, --flush {flush:g}", _framed(model, encoder, readings, flush))
-        for flush in (settings.flush, *(longer for longer in _FLUSHES if longer > settings.flush))
+        for flush in (settings.longest_wait, *(longer for longer in _FLUSHES if longer > settings.longest_wait))
     ]
     return [as_json, *frames, as_floats]
 
