@@ -82,6 +82,10 @@ class Settings(NotifySettings, DetectionSettings, TableSettings, PayloadSettings
     id: str = Field("gateway", pattern=NAME_PATTERN, description="This gateway's level in output topics.")
     state: Path = Field(Path("state"), description="The folder for what survives a restart.")
     http: str = Field("127.0.0.1:9883", description="HOST:PORT for the live page, /metrics, /healthz and /readyz.")
+    http_hosts: str = Field("", description="Domain names by which browsers may open the live page, as a,b,c.")
+    operator_password: SecretStr | None = Field(None, description="Lets the live page acknowledge and shelve alarms.")
+    operator_password_file: Path | None = Field(None, description="A file that holds that password.")
+    charts_mb: float = Field(256, ge=1, le=1e6, description="Megabytes of history for the live page's charts.")
     metrics_devices: int = Field(250, ge=0, description="Devices with metrics of their own; the worst are kept.")
 
     encoding: Encoding = Field("packed", description="The form of score frames. Only packed holds a bound.")

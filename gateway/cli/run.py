@@ -12,7 +12,8 @@ def command(settings: Settings) -> None:
     """Score live readings; publish scores, alarms and metrics.
 
     Each flag is also a PCA_GATEWAY_* variable and a key in the --config file, in that order of priority.
-    Passwords come from PCA_GATEWAY_PASSWORD and PCA_GATEWAY_UPSTREAM_PASSWORD, or from files.
+    Passwords come from PCA_GATEWAY_PASSWORD, PCA_GATEWAY_UPSTREAM_PASSWORD and PCA_GATEWAY_OPERATOR_PASSWORD, or
+    from files.
     """
     stop = stop_on_signals()
     reuse_blocks_up_to(2_000_000)  # saves about a seventh of the CPU time under load

@@ -14,7 +14,7 @@ from gateway.live.sender import Sender
 from gateway.live.subscriber import Subscriber
 from gateway.store.outbox import Lane
 from gateway.store.state import StateFolder
-from gateway.web.stats import BrokerStats, Stats
+from gateway.web.stats import NO_MESSAGES, BrokerStats, Stats
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +54,7 @@ class Checkup:
         elif now > self._hint_at and not self._stats.messages:
             self._hint_at = float("inf")
             log.warning(
-                "Nothing has arrived on %s in %d seconds. Check --topic, and that the broker's access list lets "
-                "this client read it: a broker may grant the subscription and then deliver nothing.",
-                *(self._subscriber.topics, _HINT_AFTER),
+                "Nothing has arrived on %s in %d seconds. %s", self._subscriber.topics, _HINT_AFTER, NO_MESSAGES
             )
 
     def status(self) -> dict[str, object]:
@@ -84,7 +82,7 @@ class Checkup:
             odd_times.update(runtime.clocks.counts)
         stats.repeated, stats.odd_times = sum(each.ingest.repeated for each in runtimes.values()), odd_times
         stats.frames_sent, stats.frame_bytes_sent = uplink.frames_sent, uplink.frame_bytes_sent
-        stats.readings_sent = uplink.readings_sent
+        stats.readings_sent, stats.last_rejection = uplink.readings_sent, self._subscriber.last_rejection
         stats.outbox_frames, stats.outbox_bytes = outbox.rows[Lane.FRAMES], outbox.bytes[Lane.FRAMES]
         stats.outbox_alarms = outbox.rows[Lane.LOCAL_ALARMS] + outbox.rows[Lane.UPSTREAM_ALARMS]
         stats.losses = self._state.notes.losses.model_dump()

@@ -59,6 +59,7 @@ class Runtimes(dict[str, Runtime]):
         for runtime in self.values():
             entries[entry_key(runtime.framer.stream)], scored = runtime.settle(wall_time())
             self._stats.count_scored(runtime.model if runtime.stage is Stage.SCORING else None, scored)
+            self._stats.board.follow(runtime, scored)
             self._state.notes.losses.learning_full += runtime.backlog.dropped
             runtime.backlog.dropped = 0
         if entry := nest(**entries):

@@ -22,6 +22,7 @@ from gateway.store.database import DamagedStateError, DiskError
 from gateway.store.migration import migrate
 from gateway.store.state import StateFolder, locked, start_afresh
 from gateway.web.board import Board
+from gateway.web.history.writer import recording
 from gateway.web.server import WebServer
 from gateway.web.stats import Stats
 from gateway.wire import topics
@@ -81,8 +82,11 @@ class Gateway:
             links.append(Link(self._upstream, session_for(settings, stats, "-up"), strict=False))
         try:
             migrate(settings.state, partial(self._retained_states, should_stop))
-            with closing(StateFolder(settings.state, self._quota, round(settings.history_mb * 1e6))) as state:
-                stats.board = Board(state.alarms)
+            with (
+                closing(StateFolder(settings.state, self._quota, round(settings.history_mb * 1e6))) as state,
+                recording(settings.state, round(settings.charts_mb * 1e6)) as history,
+            ):
+                stats.board = Board(state.alarms, history=history)
                 Service(settings, self._plans, links, state, stats, self.health).run(should_stop)
         finally:
             for link in links:
