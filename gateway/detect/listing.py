@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from gateway.detect.alarms import Action, Alarm
@@ -58,12 +59,17 @@ def action_record(action: Action) -> dict[str, str]:
     return {"user": action.user, "time": rfc3339(action.time // SECOND * SECOND), **given}
 
 
-def action_text(action: Action) -> str:
-    """Such as "2026-03-10T08:05:00Z ack by ann: Fitter called"."""
-    record = action_record(action)
+def action_text(action: Action, zone: tzinfo | None = None) -> str:
+    """Such as "2026-03-10 08:05:00 UTC ack by ann: Fitter called"."""
     scope = f" of {shelf_scope(action.kind, action.channel)}" if action.kind or action.channel else ""
-    until, note = f" until {record['until']}" if action.until else "", f": {action.note}" if action.note else ""
-    return f"{record['time']} {action.what}{scope}{until} by {action.user}{note}"
+    until = f" until {clock_time(rfc3339(action.until), zone)}" if action.until else ""
+    note = f": {action.note}" if action.note else ""
+    return f"{clock_time(rfc3339(action.time), zone)} {action.what}{scope}{until} by {action.user}{note}"
+
+
+def clock_time(time: str, zone: tzinfo | None) -> str:
+    """An event's time as a clock in that zone shows it."""
+    return f"{datetime.fromisoformat(time).astimezone(zone or UTC):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def shelf_scope(kind: str | None, channel: str | None) -> str:
