@@ -23,16 +23,20 @@ from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.states import Standing, Trip
 from gateway.detect.adaptive.tiles import Singles
 from gateway.detect.findings import Finding, Statistic, Suspect
-from gateway.records import Floats
+from gateway.records import Bools, Floats
 
 _NAMES = {NOISE: "noise index", OUTSIDE: "share of range outside", RESIDUAL: "residual", JUMP: "jump ratio"}
 
 
-def raising(baseline: Baseline, charts: Charts, slot: str, found: Diagnosis, trip: Trip, values: Floats) -> Finding:
-    """In the channels' own units. `values` are those of the block that shows the fault."""
+def raising(
+    baseline: Baseline, charts: Charts, slot: str, found: Diagnosis, trip: Trip, values: Floats, corrected: Bools
+) -> Finding:
+    """In the channels' own units. `values` are those of the block that shows the fault, as the sensors gave them."""
     suspects = []
     for channel, *both in zip(found.channels, found.observed, found.expected, strict=True):
         observed, expected = (baseline.mean[channel] + baseline.scale[channel] * np.array(both)).tolist()
+        if corrected[channel]:
+            observed, expected = float(values[channel]), float(values[channel]) - (observed - expected)
         clipped = abs(both[0]) >= WILDEST
         suspects.append(Suspect(channel, float(values[channel]) if clipped else observed, expected))
     name = ("surprise", "novelty")[trip.channel] if trip.chart == WHOLE else _NAMES.get(trip.chart, "mean residual")

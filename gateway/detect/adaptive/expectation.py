@@ -78,13 +78,17 @@ class Expectation(PerDevice):
         mixture, unknown = self.mixture(device), np.isnan(features[:, 0]) | aside
         return mixture.expect(features[:, None], self.offsets[device, None, : mixture.modes], unknown[:, None])
 
-    def repair(self, device: int, channels: Bools) -> None:
-        """Takes some channels' past out of the window and the averages, so that a past fault leaves no trace."""
+    def repair(self, device: int, channels: Bools, last: bool = False) -> None:
+        """Takes some channels' past out of the window and the averages, so that a past fault leaves no trace.
+
+        The `last` block goes too if the fault was still in it.
+        """
         features, count = self.recent(device), int(self.count[device])
         if len(features):
             filled = self.replay(device, features, channels).features[:, 0]
             self.window[device, np.arange(count - len(filled), count) % tuning.WINDOW] = filled
-            self.before[device, 1:][:, channels] = np.nan_to_num(filled[-1, 1:][:, channels])
+            kept = slice(0 if last else 1, None)
+            self.before[device, kept][:, channels] = np.nan_to_num(filled[-1, kept][:, channels])
 
     def unsettle(self, device: int, channels: Bools) -> None:
         """The offsets of these channels will be measured again, in each mode as the device comes to it."""

@@ -11,6 +11,7 @@ from gateway.detect.adaptive.band import Recorder, band_of, lowest_limits
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.blocks import Averager, Blocks, Clock
 from gateway.detect.adaptive.charts import NOVELTY, SURPRISE, Charts, Measured
+from gateway.detect.adaptive.corrections import Corrections
 from gateway.detect.adaptive.expectation import SETTLED, Expectation
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.mixture import Expected
@@ -19,10 +20,10 @@ from gateway.detect.adaptive.states import is_own_slot
 from gateway.detect.adaptive.supervisor import Supervisor
 from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, work_off
 from gateway.detect.findings import Band, Finding, Judged, Size
-from gateway.records import Arrays, Bools, Ints, Readings, group_by_device, nest, part
+from gateway.records import Arrays, Bools, Floats, Ints, Readings, group_by_device, nest, part
 
 # Raise it with any change to what the parts store. Devices then start again from the model, and keep their alarms.
-STATE_VERSION = 2
+STATE_VERSION = 3
 _REVIEW = 8 * tuning.WINDOW  # blocks between reviews of a quiet device's limits
 _MEASURED = tuning.WINDOW // 2  # blocks in a mode, before which a device's offsets there are unknown
 _BAND_CELLS = 2**12  # values that `band` takes at once, since each device may bring a mixture of its own
@@ -33,15 +34,18 @@ class Adaptive:
         self._baseline = baseline
         self._clock, self._runs = Clock(baseline.pace.period), Runs(baseline.habits)
         self._averager, self._expectation = Averager(len(baseline.mean), baseline.pace), Expectation(baseline)
-        self._charts = Charts(baseline.spreads)
+        self._charts, self._corrections = Charts(baseline.spreads), Corrections(baseline)
         self._limits = Limits(self._charts, baseline.spreads, baseline.peaks, sensitivity)
-        self._supervisor = Supervisor(baseline, self._expectation, self._charts, self._limits, accept_after)
+        self._supervisor = Supervisor(
+            baseline, self._expectation, self._corrections, self._charts, self._limits, accept_after
+        )
         self._recorder: Recorder | None = None
         self._parts: dict[str, PerDevice] = {
             "clock": self._clock,
             "runs": self._runs,
             "blocks": self._averager,
             "expectation": self._expectation,
+            "corrections": self._corrections,
             "charts": self._charts,
             "limits": self._limits,
             "alarms": self._supervisor,
@@ -63,19 +67,12 @@ class Adaptive:
         return sorted(findings, key=lambda finding: finding.row)
 
     def band(self, readings: Readings) -> Band:
-        band, baseline, expectation = Band.unknown(readings), self._baseline, self._expectation
-        met = np.flatnonzero(readings.device < len(expectation.count))
-        met, step = met[expectation.count[readings.device[met]] > 0], _BAND_CELLS // readings.values.shape[1]
+        band, count = Band.unknown(readings), self._expectation.count
+        met = np.flatnonzero(readings.device < len(count))
+        met, step = met[count[readings.device[met]] > 0], _BAND_CELLS // readings.values.shape[1]
         for start in range(0, len(met), step):
             rows = met[start : start + step]
-            devices, absent = readings.device[rows], np.isnan(readings.values[rows])
-            values = np.where(absent, baseline.mean, readings.values[rows])  # any value will do, since it is set aside
-            aside = self._supervisor.aside[devices] | self._runs.frozen(devices) | absent
-            tile = baseline.standardise(values[None])
-            expected = expectation.latest(devices, tile, *self._averager.open_blocks(devices), aside)
-            expected.residual[0, expectation.visits[devices, expected.mode[0]].min(axis=1) < _MEASURED] = np.nan
-            limits = lowest_limits(self._limits.values[devices])
-            band.put(rows, band_of(baseline, values, expected.residual[0], expected.spread[0], limits, single=True))
+            band.put(rows, self._band(readings.device[rows], readings.values[rows]))
         return band
 
     def take_judged(self) -> list[Judged]:
@@ -136,6 +133,21 @@ class Adaptive:
         for each in self._parts.values():
             each.grow(devices)
 
+    def _band(self, devices: Ints, values: Floats) -> Band:
+        baseline, expectation, absent = self._baseline, self._expectation, np.isnan(values)
+        values = np.where(absent, baseline.mean, values)  # any value will do, since it is set aside
+        tile, unknown = baseline.standardise(values[None]), self._runs.frozen(devices) | absent
+
+        def expect(at: Ints, aside: Bools) -> Expected:
+            open_blocks = self._averager.open_blocks(devices[at])
+            return expectation.latest(devices[at], tile[:, at], *open_blocks, aside | unknown[at])
+
+        self._corrections.apply(devices, tile, self._supervisor.aside, expect)
+        expected = expect(np.arange(len(devices)), self._supervisor.aside[devices])
+        expected.residual[0, expectation.visits[devices, expected.mode[0]].min(axis=1) < _MEASURED] = np.nan
+        limits = lowest_limits(self._limits.values[devices])
+        return band_of(baseline, values, expected.residual[0], expected.spread[0], limits, single=True)
+
     def _room(self, devices: Ints) -> Ints:
         """The blocks up to each device's next review or examination."""
         count, due = self._expectation.count[devices], self._supervisor.due[devices]
@@ -148,7 +160,13 @@ class Adaptive:
         supervisor, tile = self._supervisor, blocks.take(at)
         supervisor.greet(devices)
         count = self._expectation.count[devices] + np.arange(1, len(at) + 1)[:, None]
-        features, expected, measured, settling = self._measure(devices, tile, count)
+        values = self._baseline.standardise(tile.values)
+
+        def expect(at: Ints, aside: Bools) -> Expected:
+            return self._expectation.measure(devices[at], values[:, at], tile.pace[:, at], tile.gap[:, at], aside)[1]
+
+        lessons = self._corrections.apply(devices, values, supervisor.aside, expect)
+        features, expected, measured, settling = self._measure(devices, values, tile, count)
         sizes, window_end = np.abs(measured.statistics), count % tuning.WINDOW == 0
         lesson = window_end & (settling | (sizes[:, :, *NOVELTY] > tuning.NOVEL))
         events = lesson | (window_end & supervisor.busy[devices]) | (count == supervisor.due[devices])
@@ -159,6 +177,7 @@ class Adaptive:
         if self._recorder:
             self._recorder.add(tile, expected, taken, self._limits.values[devices])
 
+        self._corrections.advance(lessons, count[0], taken)
         self._expectation.advance(devices, features, expected, taken)
         self._charts.advance(devices, measured, taken)
         self._limits.note(devices, measured.statistics, taken, supervisor.healthy[devices])
@@ -171,10 +190,11 @@ class Adaptive:
             self._limits.review(reviewed)
         return taken
 
-    def _measure(self, devices: Ints, tile: Blocks, count: Ints) -> tuple[Singles, Expected, Measured, Bools]:
+    def _measure(
+        self, devices: Ints, values: Singles, tile: Blocks, count: Ints
+    ) -> tuple[Singles, Expected, Measured, Bools]:
         """A tile's features, expectation and charts; and the blocks in modes whose offsets are still being measured."""
         expectation, aside = self._expectation, self._supervisor.aside[devices]
-        values = self._baseline.standardise(tile.values)
         features, expected = expectation.measure(devices, values, tile.pace, tile.gap, aside)
         change = values - np.concatenate([expectation.before[None, devices, 0], values[:-1]])
         change[tile.gap] = np.nan

@@ -22,6 +22,7 @@ from gateway.detect.adaptive.charts import (
     Charts,
     Measured,
 )
+from gateway.detect.adaptive.corrections import Corrections
 from gateway.detect.adaptive.evidence import escalation, followed, raising, standing
 from gateway.detect.adaptive.expectation import SETTLED, Expectation
 from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination
@@ -41,7 +42,13 @@ Verdicts = list[tuple[Standing, Verdict]]
 
 class Supervisor(PerDevice):
     def __init__(
-        self, baseline: Baseline, expectation: Expectation, charts: Charts, limits: Limits, accept_after: float | None
+        self,
+        baseline: Baseline,
+        expectation: Expectation,
+        corrections: Corrections,
+        charts: Charts,
+        limits: Limits,
+        accept_after: float | None,
     ) -> None:
         width = len(baseline.mean)
         self.aside: Bools = blank(width, kind=bool)  # faulty, so left out of what predicts the others
@@ -55,6 +62,7 @@ class Supervisor(PerDevice):
         self.new: Bools = blank(fill=baseline.unlike, kind=bool)  # its offsets are still to be measured
         super().__init__()
         self._baseline, self._expectation, self._charts, self._limits = baseline, expectation, charts, limits
+        self._corrections = corrections
         self._accept_after, self._channels = accept_after or math.inf, np.arange(width)
         self._active: dict[int, list[Standing]] = {}
         self._trips: dict[int, Trip] = {}
@@ -118,15 +126,17 @@ class Supervisor(PerDevice):
         return findings
 
     def relearn(self, device: int) -> None:
-        offsets, self.new[device] = not self._has(device, "process"), False
-        for alarm in list(self._active.get(device, ())):
+        alarms, offsets = list(self._active.get(device, ())), not self._has(device, "process")
+        self.new[device] = False
+        for alarm in alarms:
             self._close(device, alarm, "rebaselined")
-        self._take_as_normal(device, self._channels >= 0, offsets)
+        self._take_as_normal(device, self._channels >= 0, offsets, alarms)
 
     def accept(self, device: int, channel: int) -> list[Finding]:
         alarms = [each for each in self._active.get(device, ()) if each.kind not in ("process", "novel")]
-        ends = [end for each in alarms if channel in each.channels for end in self._close(device, each, "rebaselined")]
-        self._take_as_normal(device, self._channels == channel, offsets=True)
+        alarms = [each for each in alarms if channel in each.channels]
+        ends = [end for each in alarms for end in self._close(device, each, "rebaselined")]
+        self._take_as_normal(device, self._channels == channel, True, alarms)
         return ends
 
     def align(self, device: int, active: Sequence[Finding]) -> None:
@@ -175,7 +185,7 @@ class Supervisor(PerDevice):
             self._limits.widen(device, alarm.trip)
         own = (self._channels == alarm.channels[0]) | (alarm.kind == "process")
         if verdict == "accepted":
-            self._take_as_normal(device, own, offsets=alarm.kind == "bias")
+            self._take_as_normal(device, own, alarm.kind == "bias", [alarm])
         elif alarm.kind != "spike":
             self._expectation.repair(device, own & self.aside[device])
             self._charts.restart(device, own | np.isin(self._channels, alarm.channels))
@@ -235,6 +245,7 @@ class Supervisor(PerDevice):
             known = visits >= SETTLED or expectation.settle(device)
             if novel and known:
                 expectation.learn(device)
+            self._corrections.learn(device)
         if trial.any():
             if (trial == 1).any():
                 self._limits.adopt(device, trial == 1, _TRIAL * tuning.WINDOW)
@@ -242,12 +253,22 @@ class Supervisor(PerDevice):
             self._limits.distrust(device)
             trial -= trial > 0
             self.changed.add(device)
-        self.busy[device] = bool(novel or trial.any() or visits < SETTLED)
+        self.busy[device] = bool(novel or trial.any() or visits < SETTLED or self._corrections.channels[device].any())
 
-    def _take_as_normal(self, device: int, channels: Bools, offsets: bool) -> None:
-        """With `offsets`, as a shift of those sensors in every mode; otherwise as a further way of running."""
+    def _take_as_normal(self, device: int, channels: Bools, offsets: bool, alarms: Sequence[Standing] = ()) -> None:
+        """With `offsets`, as a shift of those sensors in every mode; otherwise as a further way of running.
+
+        A sensor whose bias is among the accepted `alarms` gets a correction instead.
+        """
+        corrected = np.zeros_like(channels)
+        for alarm in (each for each in alarms if each.kind == "bias"):
+            channel, size = alarm.channels[0], abs(alarm.size) + abs(alarm.origin)
+            corrected[channel] = self._corrections.begin(device, channel, size)
+        channels = channels | corrected
+        if corrected.any():
+            self._expectation.repair(device, corrected, last=True)
         if offsets:
-            self._expectation.unsettle(device, channels)
+            self._expectation.unsettle(device, channels & ~corrected)
         else:
             self._expectation.learn(device)
         self._charts.restart(device, channels, slice(WHOLE))
@@ -268,7 +289,8 @@ class Supervisor(PerDevice):
             self._active.setdefault(device, []).append(alarm)
             if found.kind not in ADVISORIES:
                 self._limits.distrust(device)
-            yield raising(self._baseline, self._charts, alarm.slot, found, trip, values)
+            corrected = self._corrections.channels[device]
+            yield raising(self._baseline, self._charts, alarm.slot, found, trip, values, corrected)
 
     def _adopted(self, device: int, finding: Finding) -> Standing:
         """An alarm that another detector raised. Its event says how large the fault was."""

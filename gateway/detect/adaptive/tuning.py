@@ -46,3 +46,8 @@ OTHER_RUNNING = 2.25  # times their own spreads between two modes, beyond which 
 WORSE = 4.0  # times its first size, at which a fault is raised again
 HYSTERESIS = 1.5  # times its old limit is that of a slow chart whose alarm has passed by itself, if channels wander
 NEW_MODE = (DAY, 15 * MINUTE)  # with less history than the first, a process alarm that lasts the second is a new mode
+
+# Accepted changes
+DEPENDENCE = 4.0  # the variance expected of an accepted change with the running, over the square of its size
+SURE = 0.25  # of a residual's usual size; a correction with less doubt excuses nothing, and learns no more
+MISFIT = 0.1  # of a correction's own standard deviation over all running, which is excused for good
