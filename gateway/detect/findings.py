@@ -113,6 +113,12 @@ class Method(Protocol):
     def start_over(self, device: int) -> None:
         """Forgets the device, alarms included, and takes only what it does next as normal."""
 
+    def keep(self, devices: Ints) -> None:
+        """Keeps only these, in ascending order, and numbers them anew from 0. What was judged and not taken is lost."""
+
+    def duplicate(self, device: int, copies: Ints) -> None:
+        """Makes other devices just like this one, so that faults can be tried on them."""
+
     def accept(self, device: int, channel: int) -> list[Finding]:
         """Takes what one channel does now as normal, and ends the alarms on it."""
 

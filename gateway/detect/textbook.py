@@ -6,7 +6,7 @@ import numpy as np
 
 from gateway.detect.findings import Band, Finding, Judged, Kind, Size, Suspect
 from gateway.pca.projection import Pca, Projection
-from gateway.records import Arrays, Floats, Readings, grown
+from gateway.records import Arrays, Floats, Ints, Readings, grown
 
 _TO_RAISE = 4
 _TO_CLEAR = 10
@@ -113,6 +113,15 @@ class Textbook:
         self._raised[device : device + 1] = self._run[device : device + 1] = 0
 
     start_over = relearn
+
+    def keep(self, devices: Ints) -> None:
+        size = int(devices.max(initial=-1)) + 1
+        self._raised, self._run = (grown(each, size)[devices] for each in (self._raised, self._run))
+        self._judged = self._judged and []
+
+    def duplicate(self, device: int, copies: Ints) -> None:
+        self._raised, self._run = (grown(each, int(copies.max()) + 1) for each in (self._raised, self._run))
+        self._raised[copies], self._run[copies] = self._raised[device], self._run[device]
 
     def accept(self, device: int, channel: int) -> list[Finding]:
         return []  # its limits are the model's, and no channel has one of its own

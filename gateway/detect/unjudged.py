@@ -7,7 +7,7 @@ import numpy as np
 from gateway.detect.adaptive.runs import Habits, Runs
 from gateway.detect.adaptive.states import is_own_slot
 from gateway.detect.findings import Band, Finding, Judged, Size
-from gateway.records import Arrays, Readings, group_by_device
+from gateway.records import Arrays, Ints, Readings, group_by_device
 
 
 class Unjudged:
@@ -52,6 +52,13 @@ class Unjudged:
         self._runs.reset(device)
 
     start_over = relearn
+
+    def keep(self, devices: Ints) -> None:
+        self._runs.keep(devices)
+
+    def duplicate(self, device: int, copies: Ints) -> None:
+        self._runs.grow(int(copies.max()) + 1)
+        self._runs.duplicate(device, copies)
 
     def accept(self, device: int, channel: int) -> list[Finding]:
         self._runs.grow(device + 1)

@@ -28,6 +28,10 @@ class Pace:
     most_readings: int
     step: float  # seconds in a block, in training
 
+    def readings_at(self, interval: Floats) -> Ints:
+        """In a block of a device that reports after so many seconds."""
+        return np.rint(self.step / interval).clip(self.readings, self.most_readings).astype(np.int64)
+
 
 @dataclass(frozen=True, slots=True)
 class Blocks:
@@ -75,7 +79,7 @@ class Averager(PerDevice):
     def blocks(self, groups: DeviceGroups, values: Floats, interval: Floats, gap: Bools) -> Blocks:
         """The blocks that these sorted readings complete."""
         pace, device, first = self._pace, groups.device, groups.first
-        share = _WHOLE // np.rint(pace.step / interval).clip(pace.readings, pace.most_readings).astype(np.int64)
+        share = _WHOLE // pace.readings_at(interval)
         terms = np.column_stack([values, np.ones(len(gap)), interval, gap])
         if (passed_over := self._just_lost(groups, np.isnan(values)) & (share < _WHOLE)).any():
             share[passed_over] = terms[passed_over, :-2] = 0

@@ -83,9 +83,9 @@ def learn_baseline(stream: Stream) -> Baseline:
     return Baseline(mean, scale, stream.pace, stream.habits, unlike, lags, rows.ridge, modes, spreads, peaks)
 
 
-def smallest_faults(baseline: Baseline) -> Floats:
+def smallest_faults(baseline: Baseline, sensitivity: str = "normal") -> Floats:
     """(channels,) in their own units, the lasting bias that takes a level chart over its limit wherever it stood."""
-    limits = Limits(Charts(baseline.spreads), baseline.spreads, baseline.peaks).values[0]
+    limits = Limits(Charts(baseline.spreads), baseline.spreads, baseline.peaks, sensitivity).values[0]
     # A slow average has not reached its peak in a short training.
     smallest: Floats = baseline.scale * (limits + np.maximum(baseline.peaks, limits / 2))[LEVEL].min(axis=0)
     return smallest

@@ -7,6 +7,7 @@ sure, it learns no more, so a further change shows as any fault does.
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.mixture import FEATURES, Expected
-from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
+from gateway.detect.adaptive.tiles import PerDevice, Singles, blank, renumbered
 from gateway.records import Arrays, Bools, Floats, Ints
 
 
@@ -27,6 +28,7 @@ class Correction:
     lessons: Floats  # (WINDOW, terms + 1) a ring of blocks' terms and residuals; NaN where there is nothing to learn
 
 
+_STORED = [field.name for field in fields(Correction)]
 # By the device's place in a tile: each of its corrections, with the tile's lessons for it.
 Lessons = list[tuple[int, Correction, Floats]]
 
@@ -35,7 +37,7 @@ class Corrections(PerDevice):
     def __init__(self, baseline: Baseline) -> None:
         self.channels: Bools = blank(len(baseline.mean), kind=bool)  # that have one
         super().__init__()
-        self._own: dict[tuple[int, int], Correction] = {}  # by device and channel
+        self._own: dict[int, dict[int, Correction]] = {}  # by device and channel
         self._terms = FEATURES * len(baseline.mean) + 1
         self._noise = np.maximum(baseline.spreads.rms, baseline.spreads.noise)
         modes = baseline.modes
@@ -44,13 +46,14 @@ class Corrections(PerDevice):
 
     def begin(self, device: int, channel: int, size: float) -> bool:
         """Expects a change of about that size, on top of any before it. False if too few channels would be left."""
-        earlier = self._own.get((device, channel))
+        earlier = self._own.get(device, {}).get(channel)
         if not earlier and 2 * (self.channels[device].sum() + 1) > self.channels.shape[1]:
             return False
         variances = np.append(np.full(self._terms - 1, tuning.DEPENDENCE / self._terms), 1) * size**2
         weights = earlier.weights if earlier else np.zeros(self._terms)
         covariance = np.diag(variances) + (earlier.covariance if earlier else 0)
-        self._own[device, channel] = Correction(weights, covariance, np.full((tuning.WINDOW, self._terms + 1), np.nan))
+        lessons = np.full((tuning.WINDOW, self._terms + 1), np.nan)
+        self._own.setdefault(device, {})[channel] = Correction(weights, covariance, lessons)
         self.channels[device, channel] = True
         return True
 
@@ -70,7 +73,7 @@ class Corrections(PerDevice):
         lessons: Lessons = []
         for at, channel in np.argwhere(corrected).tolist():
             place, noise = int(places[at]), self._noise[channel]
-            own, residual = self._own[int(devices[place]), channel], expected.residual[:, at, channel]
+            own, residual = self._own[int(devices[place])][channel], expected.residual[:, at, channel]
             terms = np.column_stack([expected.features[:, at].reshape(len(values), -1), np.ones(len(values))])
             change, slopes = np.vecdot(terms, own.weights), own.weights[:-1]
             doubt = np.sqrt(np.maximum(np.vecdot(terms, np.matvec(own.covariance, terms)), 0))
@@ -92,8 +95,7 @@ class Corrections(PerDevice):
 
     def learn(self, device: int) -> None:
         """From the last window: the measurement update of a Kalman filter."""
-        for channel in np.flatnonzero(self.channels[device]).tolist():
-            own = self._own[device, channel]
+        for channel, own in self._own.get(device, {}).items():
             if len(rows := own.lessons[~np.isnan(own.lessons).any(axis=1)]):
                 terms, residual = rows[:, :-1], rows[:, -1]
                 shared = terms @ own.covariance
@@ -102,18 +104,24 @@ class Corrections(PerDevice):
                 own.covariance = own.covariance - gain @ shared
 
     def reset(self, device: int) -> None:
-        for channel in np.flatnonzero(self.channels[device]).tolist():
-            del self._own[device, channel]
         super().reset(device)
+        self._own.pop(device, None)
+
+    def keep(self, devices: Ints) -> None:
+        super().keep(devices)
+        self._own = renumbered(self._own, devices)
+
+    def duplicate(self, device: int, copies: Ints) -> None:
+        super().duplicate(device, copies)
+        if device in self._own:
+            self._own |= {copy: deepcopy(self._own[device]) for copy in copies.tolist()}
 
     def dump(self) -> Arrays:
-        own = [each for _, each in sorted(self._own.items())]
-        names = [field.name for field in fields(Correction)]
-        return super().dump() | {name: np.array([getattr(each, name) for each in own]) for name in names}
+        own = [self._own[device][channel] for device, channel in np.argwhere(self.channels).tolist()]
+        return super().dump() | {name: np.array([getattr(each, name) for each in own]) for name in _STORED}
 
     def load(self, arrays: Arrays) -> None:
         super().load(arrays)
-        self._own = {
-            (device, channel): Correction(*(arrays[field.name][at].copy() for field in fields(Correction)))
-            for at, (device, channel) in enumerate(np.argwhere(self.channels).tolist())
-        }
+        self._own = {}
+        for at, (device, channel) in enumerate(np.argwhere(self.channels).tolist()):
+            self._own.setdefault(device, {})[channel] = Correction(*(arrays[name][at].copy() for name in _STORED))

@@ -9,7 +9,7 @@ import numpy as np
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.mixture import FARTHEST, FEATURES, Expected, Gaussians, Mixture
-from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, moving_average
+from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, moving_average, renumbered
 from gateway.records import Arrays, Bools, Ints
 
 MOST_MODES = tuning.MODES * 3 // 2
@@ -146,6 +146,15 @@ class Expectation(PerDevice):
         super().reset(device)
         self._own.pop(device, None)
 
+    def keep(self, devices: Ints) -> None:
+        super().keep(devices)
+        self._own = renumbered(self._own, devices)
+
+    def duplicate(self, device: int, copies: Ints) -> None:
+        super().duplicate(device, copies)
+        if device in self._own:  # a mixture is replaced, never changed, so they can share it
+            self._own |= dict.fromkeys(copies.tolist(), self._own[device])
+
     def dump(self) -> Arrays:
         own = sorted(self._own.items())
         owners = np.array([device for device, mixture in own for _ in range(mixture.modes)], np.int64)
@@ -161,7 +170,8 @@ class Expectation(PerDevice):
     def _expect(self, devices: Ints, features: Singles, aside: Bools) -> Expected:
         mixture, each = self._shared, devices.tolist()
         if not self._own.keys().isdisjoint(each):
-            mixture = Mixture.stack([self.mixture(device) for device in each]) if len(each) > 1 else self._own[each[0]]
+            mixtures = [self.mixture(device) for device in each]
+            mixture = Mixture.stack(mixtures) if len(set(mixtures)) > 1 else mixtures[0]
         return mixture.expect(features, self.offsets[devices, : mixture.modes], np.isnan(features[:, :, 0]) | aside)
 
     def _window_and_distances(self, device: int) -> tuple[Singles, Singles]:

@@ -108,6 +108,16 @@ class Adaptive:
             each.reset(device)
         self._supervisor.relearn(device)
 
+    def keep(self, devices: Ints) -> None:
+        for each in self._parts.values():
+            each.keep(devices)
+        self._recorder = self._recorder and Recorder(self._baseline)
+
+    def duplicate(self, device: int, copies: Ints) -> None:
+        self._grow(int(copies.max()) + 1)
+        for each in self._parts.values():
+            each.duplicate(device, copies)
+
     def accept(self, device: int, channel: int) -> list[Finding]:
         self._grow(device + 1)
         return self._runs.accept(device, channel) + self._supervisor.accept(device, channel)

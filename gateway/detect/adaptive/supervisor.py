@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -29,7 +30,7 @@ from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.states import ADVISORIES, Standing, Trip, Verdict
-from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
+from gateway.detect.adaptive.tiles import PerDevice, Singles, blank, renumbered
 from gateway.detect.findings import Finding, Kind, Reason, Size
 from gateway.records import Arrays, Bools, Floats, Ints
 
@@ -82,7 +83,7 @@ class Supervisor(PerDevice):
 
     def greet(self, devices: Ints) -> None:
         for device in devices[self.new[devices]].tolist():
-            self.relearn(device)
+            self._measure_offsets(device)
 
     def follow(
         self, devices: Ints, tile: Blocks, expected: Expected, measured: Measured, taken: Ints
@@ -157,6 +158,18 @@ class Supervisor(PerDevice):
         self._active.pop(device, None)
         self._trips.pop(device, None)
 
+    def keep(self, devices: Ints) -> None:
+        super().keep(devices)
+        self._active, self._trips = renumbered(self._active, devices), renumbered(self._trips, devices)
+        self.changed = set(renumbered(dict.fromkeys(self.changed), devices))
+
+    def duplicate(self, device: int, copies: Ints) -> None:
+        super().duplicate(device, copies)
+        if device in self._active:
+            self._active |= {copy: deepcopy(self._active[device]) for copy in copies.tolist()}
+        if device in self._trips:
+            self._trips |= dict.fromkeys(copies.tolist(), self._trips[device])
+
     def dump(self) -> Arrays:
         saved = dict(sorted(self._active.items())), dict(sorted(self._trips.items()))
         return super().dump() | {"active": np.frombuffer(_Saved.dump_json(saved), np.uint8)}
@@ -221,7 +234,7 @@ class Supervisor(PerDevice):
             self._expectation, self._charts, self._limits.values[device], device, self.aside[device], trip
         )
         if self._expectation.count[device] <= tuning.WINDOW and examination.unlike():
-            self._take_as_normal(device, self._channels >= 0, offsets=True)
+            self._measure_offsets(device)
             return
         if QUICK <= trip.chart < LEVEL.stop and self._limits.younger(device, tuning.NEW_MODE[0]):
             self._limits.widen(device, trip)  # hours of history cannot say where a wandering residual should stay
@@ -254,6 +267,12 @@ class Supervisor(PerDevice):
             trial -= trial > 0
             self.changed.add(device)
         self.busy[device] = bool(novel or trial.any() or visits < SETTLED or self._corrections.channels[device].any())
+
+    def _measure_offsets(self, device: int) -> None:
+        """Of a new device. It may have come with alarms, whose faults must not be taken for offsets."""
+        self.new[device] = False
+        if not self._has(device, "process"):
+            self._take_as_normal(device, ~self.aside[device], offsets=True)
 
     def _take_as_normal(self, device: int, channels: Bools, offsets: bool, alarms: Sequence[Standing] = ()) -> None:
         """With `offsets`, as a shift of those sensors in every mode; otherwise as a further way of running.

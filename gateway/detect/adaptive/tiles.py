@@ -7,13 +7,14 @@ again in the next tile. So no result depends on where a batch or a tile ends.
 
 from collections.abc import Callable
 from itertools import cycle
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gateway.records import Arrays, Ints, group_by_device, grown
 
+T = TypeVar("T")
 Singles = NDArray[np.float32]
 _CELLS = 2**15  # in a tile, counting one for each channel; keeps its arrays in the processor's cache
 _DEPTHS = np.array([4, 32])  # devices on either side of these get separate tiles, so that little is padding
@@ -37,6 +38,18 @@ class PerDevice:
         for key, new in self._new.items():
             getattr(self, key)[device] = new[0]
 
+    def keep(self, devices: Ints) -> None:
+        self.grow(int(devices.max(initial=-1)) + 1)
+        for key in self._new:
+            setattr(self, key, getattr(self, key)[devices])
+        self._room = len(devices)
+
+    def duplicate(self, device: int, copies: Ints) -> None:
+        for copy in copies.tolist():
+            self.reset(copy)
+        for key in self._new:
+            getattr(self, key)[copies] = getattr(self, key)[device]
+
     def dump(self) -> Arrays:
         return {key: getattr(self, key) for key in self._new}
 
@@ -44,6 +57,11 @@ class PerDevice:
         for key in self._new:
             setattr(self, key, np.array(arrays[key]))
         self._room = len(arrays[key])
+
+
+def renumbered(by_device: dict[int, T], devices: Ints) -> dict[int, T]:
+    """What `PerDevice.keep` leaves of state that only some devices have."""
+    return {new: by_device[old] for new, old in enumerate(devices.tolist()) if old in by_device}
 
 
 def blank(*shape: int, fill: Any = 0, kind: type = np.float32) -> NDArray[Any]:
