@@ -20,6 +20,7 @@ BROKER_DROPS = "$SYS/broker/publish/messages/dropped"
 SOLE_DEVICE = "device"  # the name used when nothing tells devices apart
 SPARKPLUG = "spBv1.0"
 _DEVICE, _CHANNEL = "{device}", "{channel}"
+_LONG = {"{device...}": _DEVICE, "{channel...}": _CHANNEL}
 # What would add a level or a wildcard, or what a broker may refuse: controls and non-characters.
 _UNSAFE = re.compile(
     "[/+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef"
@@ -89,7 +90,10 @@ class TopicCache(dict[bytes, _Found]):
 
 
 class TopicPattern:
-    """An MQTT filter in which `{device}` and `{channel}` mark the levels that name them."""
+    """An MQTT filter in which `{device}` and `{channel}` mark the levels that name them.
+
+    One level may be `{device...}` or `{channel...}`, which stands for as many levels as the topic has to spare.
+    """
 
     def __init__(self, pattern: str, sparkplug: bool = False) -> None:
         levels = pattern.split("/")
@@ -98,6 +102,9 @@ class TopicPattern:
                 f"The topic {pattern} is a shared subscription, which would scatter each device's readings over "
                 "several gateways. Give each gateway its own devices with a plain topic instead."
             )
+        self._long = next((at for at, level in enumerate(levels) if level in _LONG and "#" not in levels), None)
+        if self._long is not None and not sparkplug:
+            levels[self._long] = _LONG[levels[self._long]]
         for at, level in enumerate(levels):
             whole = level in (_DEVICE, _CHANNEL, "+") or (level == "#" and at == len(levels) - 1)
             if not pattern or not level.isprintable() or (not whole and re.search("[{}+#]", level)):
@@ -115,6 +122,8 @@ class TopicPattern:
         self._levels = ["+" if level in (_DEVICE, _CHANNEL) else level for level in levels]
         # A Sparkplug node's death, one level up, is its devices' too.
         self.filter = "/".join([*self._levels[:4], "#"] if sparkplug and len(levels) == 5 else self._levels)
+        if self._long is not None:
+            self.filter = "/".join([*self._levels[: self._long + 1], "#"])
         # Without {device} the wildcards name the device, so that different sources are never mixed.
         self._device, self._channel = (
             [slice(at, None if level == "#" else at + 1) for at, level in enumerate(levels) if level in naming]
@@ -124,6 +133,9 @@ class TopicPattern:
     def names(self, topic: str) -> tuple[str, str | None]:
         """The device, and the channel if the pattern has one. Several levels are joined by slashes."""
         levels = topic.split("/")
+        if self._long is not None and (spare := len(levels) - len(self._levels)) > 0:
+            span = slice(self._long, self._long + spare + 1)
+            levels[span] = ["/".join(levels[span])]
         if not _overlap(self._levels, levels):
             raise BadMessageError("topic", f"the topic does not match {self.pattern}")
         device, channel = (

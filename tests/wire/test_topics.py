@@ -64,3 +64,16 @@ def test_two_filters_meet_if_some_topic_matches_both(one, other):
     assert TopicPattern(one).meets(other) == any(
         topic_matches_sub(one, t) and topic_matches_sub(other, t) for t in every
     )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "topic", "names"),
+    [
+        ("site/{device}/{channel...}", "site/p7/dc/battery/volts", ("p7", "dc/battery/volts")),
+        ("site/{device}/{channel...}", "site/p7/flow", ("p7", "flow")),
+        ("site/{device...}/{channel}/state", "site/hall/p7/flow/state", ("hall/p7", "flow")),
+    ],
+)
+def test_a_name_may_take_several_levels(pattern, topic, names):
+    assert TopicPattern(pattern).names(topic) == names
+    assert TopicPattern(pattern).meets(topic)
