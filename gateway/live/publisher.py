@@ -3,12 +3,13 @@
 import logging
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from gateway.detect.alarms import Alarm
 from gateway.detect.states import device_state
 from gateway.engine.runtime import Runtime
 from gateway.health import Health
+from gateway.live.namesakes import Namesakes
 from gateway.live.sender import Sender
 from gateway.mqtt.client import Connection, Session
 from gateway.mqtt.link import Link
@@ -19,6 +20,7 @@ from gateway.store.outbox import Lane
 from gateway.store.state import StateFolder
 from gateway.web.stats import Stats
 from gateway.wire import topics
+from gateway.wire.messages import Messages
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,7 @@ def session_for(settings: Settings, stats: Stats, suffix: str = "") -> Session:
 class Publisher:
     def __init__(self, links: list[Link], settings: Settings, state: StateFolder, stats: Stats, health: Health) -> None:
         self._settings, self._state, self._stats = settings, state, stats
+        self._namesakes = Namesakes(settings, state.notes.instance)
         # With one broker, it also takes whatever was queued for an upstream that is no longer set. Those alarms
         # are the older ones, so they go first.
         alone = [Lane.UPSTREAM_ALARMS, Lane.LOCAL_ALARMS, Lane.FRAMES]
@@ -77,6 +80,7 @@ class Publisher:
         """Publishes the models and states that have changed. Before a commit, a crash could still undo them."""
         if all(sender.retained_all for sender in self.senders):
             self._state.notes.departed = []
+        self._namesakes.streams = [runtime.framer.stream for runtime in runtimes]
         for topic, payload in self._state.models.items():
             if self.senders[-1].newest.get(topic) != payload:
                 self.senders[-1].retain(topic, payload)
@@ -108,6 +112,7 @@ class Publisher:
             self.say("online", health.condition, health.message, **more)
 
     def say(self, state: str, condition: str, message: str, **more: object) -> None:
+        more |= self._namesakes.fields
         self._retain(topics.STATUS, _status(self._settings, self._stats, state, condition, message, **more))
 
     def _size_of(self, alarm: Alarm) -> str | None:
@@ -120,6 +125,12 @@ class Publisher:
         for topic in (topics.STATUS, *(sender.newest if everything else ())):
             sender.retain(topic, sender.newest[topic])
         self._greeted.add(sender)
+
+    def hear_upstream(self, messages: Messages, now: float) -> None:
+        """Answers another gateway that has this one's id, and has replaced its status."""
+        if self._namesakes.hear(messages, now):
+            for sender in self.senders:
+                sender.retain(topics.STATUS, to_json(from_json(sender.newest[topics.STATUS]) | self._namesakes.fields))
 
     def _retain(self, topic: str, payload: bytes) -> None:
         for sender in self.senders:
