@@ -1,6 +1,5 @@
 """Readings and alarms into PostgreSQL. Names only ever travel as values, never in the text of a statement."""
 
-import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from psycopg.types.json import Jsonb
 from gateway.errors import UserError
 from gateway.model import Model
 from gateway.receive.databases.base import Database, DatabaseWrite, NotWrittenError, Refusal
+from gateway.receive.databases.copy import END, START, copy_rows, text_cells
 from gateway.receive.events import ReceivedEvent
 from gateway.wire.frames.frame import HASH_DIGITS
 
@@ -30,8 +30,9 @@ CREATE TABLE IF NOT EXISTS pca_format AS SELECT {FORMAT_VERSION} AS version;
 CREATE TABLE IF NOT EXISTS pca_receivers (receiver text PRIMARY KEY, last_batch text NOT NULL);
 CREATE TABLE IF NOT EXISTS pca_models (model_hash text PRIMARY KEY, channels text[] NOT NULL);
 CREATE TABLE IF NOT EXISTS pca_readings (
-    time timestamptz NOT NULL, gateway text NOT NULL, device text NOT NULL, model text NOT NULL,
-    model_hash text NOT NULL, channel_values double precision[] NOT NULL
+    time timestamptz NOT NULL,
+    gateway text COLLATE "C" NOT NULL, device text COLLATE "C" NOT NULL,  -- a language's order would slow the index
+    model text NOT NULL, model_hash text NOT NULL, channel_values double precision[] NOT NULL
 );
 CREATE INDEX IF NOT EXISTS pca_readings_by_device ON pca_readings (gateway, device, time);
 CREATE OR REPLACE VIEW pca_values AS
@@ -48,7 +49,7 @@ _CLAIM = """
 INSERT INTO pca_receivers VALUES (%s, %s) ON CONFLICT (receiver) DO UPDATE SET last_batch = excluded.last_batch
 WHERE pca_receivers.last_batch <> excluded.last_batch
 """
-_COPY = "COPY pca_readings (time, gateway, device, model, model_hash, channel_values) FROM STDIN"
+_COPY = "COPY pca_readings (time, gateway, device, model, model_hash, channel_values) FROM STDIN (FORMAT binary)"
 _ADD_ALARM = """
 INSERT INTO pca_alarms (time, gateway, device, id, state, kind, severity, message, event)
 VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING
@@ -63,8 +64,7 @@ _CLIENT_TIMEOUTS = {
 _SERVER_TIMEOUTS = "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10"
 
 _NUL = "\N{SYMBOL FOR NULL}"  # PostgreSQL's text cannot hold the character itself
-_COPY_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\0": _NUL}
-_CELLS_AT_ONCE = 100_000  # the server reads one piece while the next is made
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = 20_000, 400_000  # the server reads one piece while the next is made
 
 
 class Postgres(Database):
@@ -105,8 +105,8 @@ class Postgres(Database):
                 channels = _storable(model.channels)
                 cursor.execute("INSERT INTO pca_models VALUES (%s, %s) ON CONFLICT DO NOTHING", [digest, channels])
                 with cursor.copy(_COPY) as copy:
-                    for piece in rows.iter_slices(_CELLS_AT_ONCE // rows.width):
-                        copy.write(_copy_text(piece, digest))
+                    for piece in _pieces(rows, model.ref, digest):
+                        copy.write(piece)
         return []
 
     def _add_alarms(self, events: list[ReceivedEvent]) -> list[Refusal]:
@@ -147,24 +147,16 @@ class Postgres(Database):
                 raise UserError(f"The tables of {self.name} were made by a newer pca-gateway. Upgrade this one.")
 
 
-def _copy_text(rows: pl.DataFrame, digest: str) -> bytes:
-    """Lines in the text format of COPY: cells between tabs, and the values as an array."""
-    time, device, model, *channels, gateway = rows.get_columns()
-    # The lines are written as if commas parted their cells, which they do within the array.
-    numbers = [each.fill_nan(None).alias(str(at)) for at, each in enumerate(channels)]
-    start = pl.concat_str(
-        pl.lit(time.cast(pl.Datetime("us"))).dt.strftime("%Y-%m-%d %H:%M:%S%.6fZ"),
-        *(pl.lit(names).str.replace_many(_COPY_ESCAPES) for names in (gateway, device)),
-        pl.lit(model),
-        pl.lit(digest),
-        "{" + pl.lit(numbers[0]).cast(pl.String).fill_null("NULL"),
-        separator="\t",
-    )
-    text = io.BytesIO()
-    pl.select(start, *numbers[1:]).write_csv(
-        text, include_header=False, null_value="NULL", quote_style="never", line_terminator="}\n"
-    )
-    return text.getvalue()
+def _pieces(rows: pl.DataFrame, model: str, digest: str) -> Iterator[bytes]:
+    yield START
+    for piece in rows.iter_slices(min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // rows.width)):
+        time, device, _, *channels, gateway = piece.get_columns()
+        named = pl.DataFrame([gateway, device])
+        sources = named.unique().with_row_index()
+        labels = [text_cells(*_storable(names), model, digest) for _, *names in sources.rows()]
+        label = named.join(sources, named.columns, maintain_order="left")["index"]
+        yield copy_rows(time, labels, label, pl.DataFrame(channels))
+    yield END
 
 
 def _storable(value: Any) -> Any:
