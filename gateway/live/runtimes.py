@@ -8,6 +8,7 @@ from gateway.engine.ingest import Batch
 from gateway.engine.runtime import Runtime, Stage
 from gateway.live.manager import ModelManager
 from gateway.live.plan import Plan, encoder_for
+from gateway.live.replaced import add_published
 from gateway.records import nest, part
 from gateway.settings import Settings
 from gateway.store.database import DamagedStateError, translated
@@ -70,8 +71,8 @@ class Runtimes(dict[str, Runtime]):
         for name, runtime in self.items():
             if runtime.stage is not Stage.LISTENING:
                 model, framer, settings = runtime.model, runtime.framer, self._settings_of(name)
-                if (topic := topics.model(model.name, model.version)) not in self._state.models or everything:
-                    self._state.models[topic] = model.published()
+                if topics.model(model.name, model.version) not in self._state.models or everything:
+                    add_published(self._state.models, model)
                 for payload, count in framer.take(encoder_for(model, settings), len(runtime.devices.names), everything):
                     self._state.outbox.add(Lane.FRAMES, topics.SCORES, payload, count)
                 self._state.notes.framed[framer.stream] = framer.framed
