@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from gateway.cli.options import TABLES, with_settings
-from gateway.cli.summary import print_summary
+from gateway.cli.summary import print_rows, print_summary
 from gateway.clock import wall_time
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
@@ -48,6 +48,7 @@ def command(
     path = registry.add(fitted.model)
 
     print_summary(fitted.model)
+    print_rows(training)
     for note in [*notes, *fitted.notes]:
         print(note)
     for reason, rows in fitted.set_aside.items():

@@ -1,14 +1,20 @@
-"""A model's quality, as `fit` and `models show` print it."""
+"""What `fit` and `models show` print: a model's quality, and a few of the rows that it was fitted on."""
 
+import numpy as np
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.table import Table
 
 from gateway.detect.adaptive.calibration import smallest_faults
 from gateway.engine.generations import baseline_of
+from gateway.fitting import Training
 from gateway.model import Model
+from gateway.names import listed, printable
 from gateway.pca.projection import POORLY_EXPLAINED
+from gateway.records import SECOND, rfc3339
 
 _FEW_ROWS = 1000
+_FIRST_ROWS, _CHANNELS_SHOWN = 3, 6
 
 
 def print_summary(model: Model) -> None:
@@ -43,3 +49,23 @@ def print_summary(model: Model) -> None:
         )
     if origin.rows < _FEW_ROWS:
         console.print(f"Note: limits from {origin.rows} rows are rough. {_FEW_ROWS:,} rows or more work best.")
+
+
+def print_rows(training: Training) -> None:
+    """The first rows and the last as they were understood, so that a misreading is seen at once."""
+    readings = training.readings
+    devices = [printable(readings.names[at]) for at in np.unique(readings.device)]
+    print(f"\nRead as {len(devices):,} device{'s' * (len(devices) > 1)} ({listed(devices, 5)}), in rows like these:")
+    more = ["..."] * (len(training.channels) > _CHANNELS_SHOWN)
+    lines = [["time" if training.timed else "row", "device", *map(printable, training.channels[:_CHANNELS_SHOWN])]]
+    for row in (*range(_FIRST_ROWS), len(readings) - 1):
+        when = rfc3339(int(readings.time[row])) if training.timed else str(readings.time[row] // SECOND + 1)
+        values = ("missing" if np.isnan(each) else f"{each:.6g}" for each in readings.values[row, :_CHANNELS_SHOWN])
+        lines.append([when, printable(readings.names[readings.device[row]]), *values])
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (set_cell_size(cell, width) for cell, width in zip(line, widths, strict=True))
+        print("  ".join(["", *cells, *more]).rstrip())
+    if not training.timed:
+        print("No column of times was found, so rows count as a second apart. If there is one, set --time-column.")
+    print()

@@ -32,7 +32,7 @@ def read_training(data: Path, name: str, settings: Settings) -> tuple[Training, 
         table = Table(data, settings, settings.channels)
         readings = table.whole()
         readings, channels = readings.take(table.time_order(readings)), table.channels
-        source, timed, notes = data.name, table.timed, table.notes
+        source, timed, notes = data.name, table.timed, table.notes + table.doubts(readings)
     return Training(readings, channels, source, timed, running, settle), notes
 
 

@@ -1,142 +1,155 @@
-"""What each column is for: time, device, a channel, or in a long table the tag, its value and its quality."""
+"""What each column is for, besides the time: the device, a quality, or in a long table the tag and its value."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from gateway.names import locate, loose, without_unit
-from gateway.tables.numbers import parse_number, tidy
-from gateway.tables.times import CLOCK, DATED
+from gateway.errors import UserError
+from gateway.tables.dates import is_dated
+from gateway.tables.devices import DEVICE_NAMES, find_device
+from gateway.tables.quality import Quality, long_quality, may_be_quality, wide_qualities
+from gateway.tables.sample import Sample
+from gateway.tables.timing import TIME_NAMES, RowTimes
 
 # Names as `loose` gives them, the likeliest first.
-_TIME = (
-    *("time", "ts", "timestamp", "datetime", "date/time", "tstamp", "timestampms", "timems", "timeutc"),
-    *("epoch", "unixtime", "date", "zeit", "zeitstempel", "datum"),
-)
-_DEVICE = ("device", "deviceid", "devicename", "asset", "assetid", "machine", "machineid", "equipment")
 _TAG = (
     *("channel", "tag", "tagname", "tagpath", "path", "field", "sensor", "sensorid", "signal", "metric"),
     *("variable", "parameter", "point", "entityid", "name", "measurement", "tagid", "id"),
 )
-_NUMBERED = ("id", "unit", "unitid", "node", "nodeid")  # may be a device although it holds numbers
 _VALUE = ("value", "val", "v", "reading", "floatvalue", "state")
-_QUALITY = ("quality", "qualitycode", "opcquality", "dataintegrity", "statuscode", "status", "q")
-ROLE_NAMES = {*_TIME, *_DEVICE, "channel", "tag", "tagname", "value"}
-
-
-class OwnTimesError(Exception):
-    """Each channel has a time column of its own, so a row is not one moment."""
+_FEW_ROWS = 20
+ROLE_NAMES = {*TIME_NAMES, *DEVICE_NAMES, "channel", "tag", "tagname", "value"}
 
 
 @dataclass(frozen=True)
 class Roles:
     """Columns by their number."""
 
-    time: int | None
-    clock: int | None  # the time of day, where `time` has only the date
-    device: int | None
+    device: list[int]  # several if it takes them all to tell the devices apart
     tag: int | None  # with `value`, only in a long table
     value: int | None
-    quality: int | None
+    qualities: list[Quality]
+    left_out: dict[int, str]  # columns of numbers that are no channels, and why
 
 
-def find_roles(
-    names: Sequence[str], head: pl.DataFrame, wanted: Sequence[str], chunks: Iterable[pl.DataFrame]
-) -> Roles:
-    """A column is known by its name, or else by what `head`, the first rows, holds. `wanted` ones are channels.
+def find_roles(sample: Sample, times: RowTimes | None) -> Roles:
+    """A column is known by an option, by a usual name or by how it behaves. Two plausible answers are refused."""
+    if (device := sample.stated["device"]) is None:
+        device = [at for at in [sample.named(DEVICE_NAMES)] if at is not None]
+    sample.take(*device)
+    tag, value = _tag_and_value(sample, times)
+    if tag is not None and value is not None:
+        sample.take(tag, value)
+        measured = [value]
+    else:
+        measured = sample.wanted + [at for at in sample.free if sample.is_numeric(at) and not sample.is_code(at)]
+    if sample.stated["device"] is None:
+        device = find_device(sample, times, device, tag, measured)
+        sample.take(*device)
+    if tag is not None and value is not None:
+        qualities = long_quality(sample, tag, value)
+        left_out = {at: "neither the value nor its quality" for at in sample.free if sample.is_numeric(at)}
+        return Roles(device, tag, value, qualities, left_out)
+    if times and len(sample.wanted) < 2 and sample.stated["device"] is sample.stated["tag"] is None:
+        _refuse_tags_as_devices(sample, device, measured)
+    qualities, left_out = wide_qualities(sample)
+    fleet = sample.distinct(device)
+    for at in sample.free:
+        if sample.is_numeric(at) and sample.is_label(at):
+            twin = fleet > 2 and sample.distinct([at]) == sample.distinct([*device, at]) == fleet
+            if twin or sample.is_named_as_id(at):
+                left_out[at] = "an id, not a measurement"
+    return Roles(device, None, None, qualities, left_out)
 
-    `chunks` is the whole table, and is read only to look for a device column that is not named as one.
-    """
-    columns = _Columns(names, head, wanted)
-    time, clock = _time(columns)
-    columns.take(time, clock)
-    device = columns.named(_DEVICE)
-    columns.take(device)
-    tag, value = _tag_and_value(columns) if time is not None and not columns.has_wanted else (None, None)
-    columns.take(tag, value)
-    quality = columns.named(_QUALITY) if tag is not None else None
-    columns.take(quality)
-    if device is None and time is not None:
-        device = _tells_rows_apart(columns, [at for at in (time, clock, tag) if at is not None], chunks)
-    return Roles(time, clock, device, tag, value, quality)
 
-
-class _Columns:
-    """The columns that have cells and no role yet."""
-
-    def __init__(self, names: Sequence[str], head: pl.DataFrame, wanted: Sequence[str]) -> None:
-        self.keys = [loose(without_unit(name)) for name in names]
-        self.cells = [tidy(column) for column in head]
-        channels = {at for channel in wanted for at in locate(channel, names)}
-        self.has_wanted = len(channels) > 1
-        self.free = [at for at, cells in enumerate(self.cells) if cells.count() and at not in channels]
-        self._samples = {at: self.cells[at].drop_nulls().tail(20).to_list() for at in self.free}
-
-    def take(self, *columns: int | None) -> None:
-        self.free = [at for at in self.free if at not in columns]
-
-    def named(self, keys: Sequence[str], among: Sequence[int] | None = None) -> int | None:
-        return next(
-            (at for key in keys for at in (self.free if among is None else among) if self.keys[at] == key), None
+def _tag_and_value(sample: Sample, times: RowTimes | None) -> tuple[int | None, int | None]:
+    """A table is long if it has one column of measurements, and another that says what was measured."""
+    tags, values = sample.stated["tag"], sample.stated["value"]
+    stated = bool(tags or values)
+    if stated and not times:
+        raise UserError(f"{sample.source} has one value a row, and so needs times. Name them with --time-column.")
+    if not times or tags == [] or values == [] or (len(sample.wanted) > 1 and not stated):
+        return None, None
+    numeric = [at for at in sample.free if sample.is_numeric(at)]
+    varied = [at for at in numeric if not sample.is_code(at) and not _is_bookkeeping(sample, at, times.columns)]
+    value = values[0] if values else sample.named(_VALUE, numeric or None)
+    if value is None and len(only := varied if len(numeric) > 1 else numeric) == 1:
+        value = only[0]
+    # A wide table may have a column called value too, but then it has many other numbers.
+    if value is None or (not stated and sum(at != value and not sample.is_label(at) for at in varied) > 1):
+        if stated:
+            raise UserError(f"{sample.source} may have its values in {sample.heading(*numeric)}. Set --value-column.")
+        return None, None
+    tag = tags[0] if tags else _tag(sample, value, times.columns)
+    if tag is None:
+        if stated:
+            raise UserError(f"{sample.source} has no column that names each value's channel. Set --tag-column.")
+        return None, None
+    others = [at for at in numeric if at not in (tag, value) and not sample.follows(at, [tag])]
+    unnamed = sample.keys[tag] not in _TAG and sample.keys[value] not in _VALUE
+    if others and unnamed and not stated and _explained(sample, value, tag) < 0.5:
+        raise UserError(
+            f"In {sample.source}, {sample.heading(tag)} may name channels or devices. "
+            f"Set {sample.option('tag', tag)} or {sample.option('device', tag)}."
         )
-
-    def mostly(self, test: Callable[[str], object]) -> list[int]:
-        return [at for at in self.free if 2 * sum(bool(test(x)) for x in self._samples[at]) >= len(self._samples[at])]
+    return tag, value
 
 
-def _time(columns: _Columns) -> tuple[int | None, int | None]:
-    dated, clocks = columns.mostly(DATED.fullmatch), columns.mostly(CLOCK.fullmatch)
-    days = [at for at in dated if not columns.cells[at].str.contains(r"[1-9]\d?:|:\d?[1-9]").any()]
-    # A count from the epoch is known by its size: ten digits from 2001 on, or more for fractions.
-    epochs = columns.mostly(re.compile(r"[12]\d{9}(\d{3}){0,3}(\.\d+)?").fullmatch)
-    finest = max(dated, key=lambda at: columns.cells[at].n_unique(), default=None)
-    candidates = (
-        columns.named(_TIME, dated + epochs),
-        finest,
-        next((at for at in epochs if columns.keys[at] in ("", "t") or "time" in columns.keys[at]), None),
-        columns.named(_TIME, [at for at in columns.free if at not in clocks]),
+def _is_bookkeeping(sample: Sample, at: int, time: list[int]) -> bool:
+    """Whether a column only numbers the rows, or gives their time once more."""
+    counts = sample.numbers(at).drop_nulls().is_sorted() and (sample.is_label(at) or len(sample.rows) >= _FEW_ROWS)
+    times_repeat = 1.5 * sample.distinct(time) < len(sample.rows)
+    return counts or (times_repeat and sample.follows(at, time)) or sample.keys[at] in TIME_NAMES
+
+
+def _tag(sample: Sample, value: int, time: list[int]) -> int | None:
+    """Of the columns of labels, the one on which the value depends: flow and speed differ more than two pumps do."""
+    labels = [at for at in sample.free if at != value and sample.is_label(at)]
+    named = sample.named(_TAG, labels)
+    labels = [at for at in labels if not may_be_quality(sample, at) and not sample.looks(at, is_dated)]
+    few = [at for at in labels if 1 < sample.cells[at].n_unique() <= len(sample.rows) / 2]
+    # Numbers name tags only if they tell rows of one time apart.
+    few = [at for at in few if not sample.is_numeric(at) or sample.distinct([*time, at]) > 1.5 * sample.distinct(time)]
+    few.sort(key=lambda at: (at != named, sample.is_numeric(at), -sample.cells[at].n_unique()))
+    rivals: list[int] = []
+    for at in few:  # a tag's unit, description and number all follow from it
+        if not any(sample.follows(at, [each]) for each in rivals):
+            rivals.append(at)
+    rivals = [at for at in rivals if at == named or not any(sample.follows(at, [x]) for x in rivals if x != at)]
+    if len(rivals) < 2 or (named is not None and named not in rivals):
+        if named is not None or rivals:
+            return rivals[0] if named is None else named
+        # Too few rows to repeat a tag.
+        return next((at for at in labels if not sample.is_numeric(at) and len(sample.rows) < _FEW_ROWS), None)
+    shares = {at: _explained(sample, value, at) for at in rivals}
+    best, second = sorted(rivals, key=shares.__getitem__, reverse=True)[:2]
+    clear = shares[best] > 0.5 and shares[best] > 2 * shares[second]
+    if clear and (named is None or _TAG.index(sample.keys[named]) >= _TAG.index("name")):
+        return best
+    if named is not None and (not clear or named == best):
+        return named
+    raise UserError(
+        f"In {sample.source}, {sample.heading(best)} or {sample.heading(second)} may name the channels. "
+        f"Set {sample.option('tag', best)} or {sample.option('tag', second)}."
     )
-    time = next((at for at in candidates if at is not None), None)
-    every_other = range(0, len(columns.keys) - 1, 2)
-    paired = len(every_other) > 1 and sorted(dated + epochs) == list(every_other)
-    if paired and not all(columns.cells[0].equals(columns.cells[at]) for at in every_other):
-        raise OwnTimesError
-    if time in days:
-        return (time, clocks[0]) if clocks else (finest, None)
-    return time, None
 
 
-def _tag_and_value(columns: _Columns) -> tuple[int | None, int | None]:
-    numeric = columns.mostly(parse_number)
-    words = [at for at in columns.free if at not in numeric]
-    tag, value = columns.named(_TAG), columns.named(_VALUE)
-    if value is None and len(numeric) == 1:
-        value = numeric[0]
-    if tag is None and words and numeric == [value]:
-        tag = max(words, key=lambda at: columns.cells[at].n_unique())
-    # A wide table may have columns of these names too, but then it has many other numbers.
-    others = [at for at in numeric if at not in (tag, value) and columns.cells[at].str.contains(r"[.,]\d*[1-9]").any()]
-    return (tag, value) if tag is not None and value is not None and tag != value and len(others) < 2 else (None, None)
+def _explained(sample: Sample, value: int, label: int) -> float:
+    """The share of the values' variance that lies between the labels. Ranks keep one wild value from deciding it."""
+    rows = pl.DataFrame({"rank": sample.numbers(value).rank(), "label": sample.cells[label]}).drop_nulls()
+    share = rows.select(pl.col("rank").mean().over("label").var() / pl.col("rank").var()).to_series()
+    return float(share.fill_nan(0).fill_null(0).item())
 
 
-def _tells_rows_apart(columns: _Columns, keys: list[int], chunks: Iterable[pl.DataFrame]) -> int | None:
-    """Where times repeat, a column of names that makes the rows distinct is the device, whatever its heading."""
-    numeric = columns.mostly(lambda cell: (number := parse_number(cell)) and not number.unit)
-    candidates = [
-        at
-        for at in columns.free
-        if (at not in numeric or columns.keys[at] in _NUMBERED)
-        and columns.cells[at].n_unique() <= columns.cells[at].count() / 2
-    ]
-    if not candidates:
-        return None
-    # The table may list one device after another, so rows with the first times are sought all through it.
-    times, wanted = columns.cells[keys[0]].head(200).implode(), [str(at) for at in keys + candidates]
-    parts = (chunk.select(wanted).filter(tidy(chunk[str(keys[0])]).is_in(times)) for chunk in chunks)
-    rows = pl.concat(part.cast(pl.String) for part in parts)
-    identity = wanted[: len(keys)]
-    if rows.n_unique(identity) > 0.75 * len(rows):
-        return None
-    return next((at for at in candidates if rows.n_unique([*identity, str(at)]) > 0.98 * len(rows)), None)
+def _refuse_tags_as_devices(sample: Sample, device: list[int], measured: list[int]) -> None:
+    """A long table with a mean, a minimum and a maximum in each row looks like a fleet, but of very unlike devices."""
+    for at in device if len(measured) > 1 else ():
+        rows = pl.DataFrame([sample.numbers(each).abs() for each in measured]).group_by(sample.cells[at]).median()
+        levels = rows.drop(str(at)).drop_nulls()
+        unlike = levels.select(pl.all().max() > 3 * pl.all().min()).to_numpy()
+        alike = levels.select(pl.max_horizontal(pl.all()) <= 2 * pl.min_horizontal(pl.all())).to_numpy()
+        if sample.keys[at] not in DEVICE_NAMES and len(levels) > 1 and unlike.all() and alike.mean() > 0.5:
+            raise UserError(
+                f"In {sample.source}, {sample.heading(at)} may name channels or devices. For channels, set "
+                f"--value-column to one of {sample.heading(*measured)}. For devices, set {sample.option('device', at)}."
+            )

@@ -7,8 +7,8 @@ from typing import Literal
 
 from gateway.names import loose
 from gateway.tables.columns import ROLE_NAMES
+from gateway.tables.dates import CLOCK, is_dated
 from gateway.tables.numbers import parse_number
-from gateway.tables.times import CLOCK, DATED
 
 Grid = Sequence[Sequence[str]]
 Kind = Literal["empty", "time", "number", "text"]
@@ -34,8 +34,12 @@ def find_header(grid: Grid, wanted: Collection[str]) -> int | None:
             return "time" in fitting and sum(map(bool, rows[at])) > 1
         return len(fitting) > sum(kinds[at].get(column) == "text" for column in data_columns)
 
+    def starts_data(at: int) -> bool:
+        """Not so a row like `Samples, 60, 60`, with a label where the data has a number."""
+        return is_data(at) and not (data_columns.get(0) == "number" and kinds[at][0] == "text")
+
     order = list(rows)
-    runs = (at for at, then in zip(order, order[1:] + order[-1:], strict=True) if is_data(at) and is_data(then))
+    runs = (at for at, then in zip(order, order[1:] + order[-1:], strict=True) if starts_data(at) and is_data(then))
     start = next(runs, len(grid))
     known = ROLE_NAMES | set(map(loose, wanted))
 
@@ -57,12 +61,29 @@ def find_header(grid: Grid, wanted: Collection[str]) -> int | None:
 def _kind(cell: str) -> Kind:
     if not cell:
         return "empty"
-    if DATED.fullmatch(cell) or CLOCK.fullmatch(cell):
-        return "time"
-    return "number" if _is_number(cell.translate(_ONES)) else "text"
+    return _kind_of_shape(cell.translate(_ONES))
 
 
 @lru_cache(1024)
-def _is_number(shape: str) -> bool:
+def _kind_of_shape(shape: str) -> Kind:
     """Of the digits only 0 has a say in this, so thousands of cells come down to a few shapes."""
-    return parse_number(shape) is not None or shape.lower() == "nan"
+    if is_dated(shape) or CLOCK.fullmatch(shape):
+        return "time"
+    return "number" if parse_number(shape) is not None or shape.lower() == "nan" else "text"
+
+
+def full_names(grid: Grid, header: int) -> list[str]:
+    """The header's names. Those that it repeats get what the row below or above says to tell them apart."""
+    names = [cell.strip() for cell in grid[header]]
+    counts = Counter(names)
+    twice = [at for at, name in enumerate(names) if name and counts[name] > 1]
+    for row in (header + 1, header - 1) if twice else ():
+        cells = [cell.strip() for cell in grid[row]] if 0 <= row < len(grid) else []
+        cells += [""] * (len(names) - len(cells))
+        if row < header:  # a merged cell stands over several columns
+            for at in range(1, len(cells)):
+                cells[at] = cells[at] or cells[at - 1]
+        fuller = {at: f"{names[at]} {cells[at]}" if row > header else f"{cells[at]} {names[at]}" for at in twice}
+        if len(set(fuller.values())) == len(twice) and all(_kind(cells[at]) in ("text", "empty") for at in twice):
+            return [fuller.get(at, name).strip() for at, name in enumerate(names)]
+    return names

@@ -8,14 +8,11 @@ import polars as pl
 
 from gateway.engine.join import Join
 from gateway.records import JoinRule, Readings, usable
-from gateway.tables.numbers import tidy
 from gateway.tables.progress import Progress
 
 _ALIGNED = 0.8  # the share of channels that the average time has, in a table of whole readings
 _HABIT = 5  # gaps; fewer may be dropouts
 _STEP = 200_000  # values joined at a time
-_GOOD = r"^(good|ok|true|valid|normal|(19[2-9]|2[01]\d)(\.0)?$)"  # 192 to 219 are OPC's codes for good
-_BAD = r"^(bad|false|uncertain|invalid|error|fail)"
 
 
 @dataclass(frozen=True)
@@ -23,15 +20,6 @@ class Values:
     names: Sequence[str]  # of devices
     width: int
     rows: pl.DataFrame  # device, time, channel (its number), value (NaN if bad)
-
-
-def is_good(quality: pl.Series) -> pl.Series:
-    """0 is bad in classic OPC and good in OPC UA. So with no sure sign of good, the commonest code is good."""
-    codes = tidy(quality).str.to_lowercase()
-    good = codes.str.contains(_GOOD)
-    if not good.any():
-        good = codes.is_in(codes.filter(~codes.str.contains(_BAD)).mode().sort().head(1).implode())
-    return good.fill_null(True)
 
 
 def is_aligned(values: Values) -> bool:

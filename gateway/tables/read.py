@@ -17,7 +17,9 @@ from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, group_
 from gateway.settings import Settings
 from gateway.tables import long
 from gateway.tables.numbers import tidy
+from gateway.tables.quality import is_good, usual_code
 from gateway.tables.rows import Rows, plain_name
+from gateway.tables.sentinels import Sentinels, stray_number
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.topics import SOLE_DEVICE
 
@@ -39,15 +41,21 @@ class Table:
         self._index_of = cache(lambda name: self._device_registry.index(plain_name(name)))
         self._notes: list[str] = []
         roles = self._rows.roles
-        self.timed = roles.time is not None
+        self.timed = self._rows.times is not None
         if roles.value is not None:
             self._columns = [roles.value]
         else:
-            self._columns = self._find_columns() if channels else self._rows.free
+            self._columns = (
+                self._find_columns() if channels else [x for x in self._rows.free if x not in roles.left_out]
+            )
         if not self._columns:
             raise UserError(f"{path} has no column of numbers. Check the export.")
-        if roles.device is not None and loose(heading := self._rows.names[roles.device]) != "device":
-            self._notes.append(f"Took the devices from {heading or f'column {roles.device + 1}'}.")
+        if roles.device and loose(heading := self._headings(roles.device)) != "device":
+            self._notes.append(f"Took the devices from {heading}.")
+        for reason in dict.fromkeys(roles.left_out.values()):
+            if columns := [at for at, why in roles.left_out.items() if why == reason and at not in self._columns]:
+                self._notes.append(f"Left out {self._headings(columns)} ({reason}).")
+        self._sentinels = Sentinels()
         self._pieces = roles.value is not None or self._has_only_changes()
         # Whether each row is a reading, and the columns are known, so that `chunks` can be used.
         self.streams = bool(channels) and not self._pieces
@@ -56,17 +64,21 @@ class Table:
     def notes(self) -> list[str]:
         names, counts = self._rows.names, self._rows.texts
         texts = [f"{counts[at][0]:,} in {names[at]} ({counts[at][1]!r})" for at in self._columns if at in counts]
-        return self._rows.notes + self._notes + ([f"Text cells count as missing: {listed(texts)}."] if texts else [])
+        notes = self._rows.notes + self._notes + self._sentinels.notes
+        return notes + ([f"Text cells count as missing: {listed(texts)}."] if texts else [])
 
     def chunks(self) -> Iterator[Readings]:
         """A reading for each row, in the file's order."""
-        done = 0
+        done, self._sentinels = 0, Sentinels()
         for rows in self._rows.read(self._columns, self._pieces):
             time = rows["time"].to_numpy() if self.timed else np.arange(done, done + len(rows)) * SECOND
             cells = rows[list(map(str, self._columns))]
             blank = cells.select(pl.all().is_null()).to_numpy() if self._pieces else None
             done += len(rows)
-            values = np.ascontiguousarray(cells.to_numpy())  # numpy turns columns into rows faster than polars
+            columns = cells.to_numpy(writable=True)
+            for at, column in zip(self._columns, columns.T, strict=True):
+                self._blank_sentinels(self._rows.names[at], column)
+            values = np.ascontiguousarray(columns)  # numpy turns columns into rows faster than polars
             yield Readings(self._device_registry.names, self._devices(rows), time, self._usable(values), blank)
 
     def whole(self) -> Readings:
@@ -89,6 +101,24 @@ class Table:
             return slice(None)
         self._notes.append(f"Rows out of order: {count:,}. They were taken in order of time.")
         return np.argsort(readings.time, kind="stable")
+
+    def doubts(self, readings: Readings) -> list[str]:
+        """What may be wrong with readings that a model is about to learn."""
+        strays = defaultdict(list)
+        for name, values in zip(self.channels, readings.values.T, strict=True):
+            if (number := stray_number(values)) is not None:
+                strays[f"{number:.10g}"].append(name)
+        return [
+            f"{number} recurs in {listed(names)}, far from all else. If it stands for no value, set --missing {number}."
+            for number, names in strays.items()
+        ]
+
+    def _headings(self, columns: Sequence[int]) -> str:
+        return listed(self._rows.names[at] or f"column {at + 1}" for at in columns)
+
+    def _blank_sentinels(self, channel: str, values: Floats) -> None:
+        if not self._settings.missing:  # else the user has said which numbers stand for no value
+            self._sentinels.blank(channel, values)
 
     def _find_columns(self) -> list[int]:
         free = self._rows.free
@@ -131,8 +161,10 @@ class Table:
         if counters and len(kept) - len(counters) >= 2:
             left_out[_COUNTER], kept = [self._rows.names[at] for at in counters], [x for x in kept if x not in counters]
         self._notes += [f"Left out {listed(names)} ({reason})." for reason, names in left_out.items()]
-        if "text" in left_out and self._rows.roles.device is None:
-            self._notes.append("All rows were taken as one device. A column headed `device` tells several apart.")
+        if "text" in left_out and not self._rows.roles.device and self._settings.device_column is None:
+            self._notes.append(
+                "All rows were taken as one device. If a column tells several apart, set --device-column."
+            )
         if len(kept) < len(self._columns):
             mask = np.isin(self._columns, kept)
             held = None if readings.held is None else readings.held.compress(mask, axis=1)
@@ -161,9 +193,15 @@ class Table:
 
     def _long_values(self) -> long.Values:
         rows = pl.concat(self._rows.read(self._columns, pieces=True)).rename({str(self._columns[0]): "value"})
-        if "quality" in rows.columns and not (good := long.is_good(rows["quality"])).all():
-            self._notes.append(f"Values of bad quality count as missing: {(~good).sum():,}.")
-            rows = rows.with_columns(value=pl.when(good).then("value"))
+        for quality in self._rows.roles.qualities[:1]:
+            usual = usual_code(rows["quality"], self._rows.names[quality.column], rows["value"])
+            if not (good := is_good(rows["quality"], usual)).all():
+                rule = "" if usual is None else f" The code {usual!r} was taken as good."
+                self._notes.append(
+                    f"Took the quality from {self._headings([quality.column])}.{rule} "
+                    f"Values of bad quality count as missing: {(~good).sum():,}."
+                )
+                rows = rows.with_columns(value=pl.when(good).then("value"))
         spellings = {tag: plain_name(tag) for tag in rows["tag"].unique(maintain_order=True)}
         rows, tags = rows.with_columns(pl.col("tag").replace(spellings)), list(dict.fromkeys(spellings.values()))
         whole_names = "device" in rows.columns or any(locate(channel, tags) for channel in self.channels)
@@ -186,12 +224,15 @@ class Table:
                 tags = [tag for tag in tags if tag not in counters]
             self._name_channels(tags, "tag")
         rows = rows.filter(pl.col("tag").is_in(tags))
-        rows = rows.select(
-            "time",
-            device=self._devices(rows),
-            channel=pl.col("tag").replace_strict(tags, list(range(len(tags)))),
-            value=self._usable(rows["value"].to_numpy()),
-        )
+        channel = rows["tag"].replace_strict(tags, list(range(len(tags))))
+        values = rows["value"].to_numpy(writable=True)
+        by_channel = channel.to_frame().with_row_index().partition_by("tag", as_dict=True)
+        for (number,), part in by_channel.items():
+            places = part["index"].to_numpy()
+            own = values[places]
+            self._blank_sentinels(self.channels[number], own)
+            values[places] = own
+        rows = rows.select("time", device=self._devices(rows), channel=channel, value=self._usable(values))
         return long.Values(self._device_registry.names, len(tags), rows)
 
     def _from_values(self, values: long.Values) -> Readings:

@@ -3,23 +3,30 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 
 import polars as pl
 
+from gateway.detect.running import channel_of
 from gateway.errors import UserError
 from gateway.names import listed
 from gateway.records import numbered_channels
 from gateway.settings import Settings
-from gateway.tables.columns import OwnTimesError, find_roles
+from gateway.tables.columns import find_roles
+from gateway.tables.dates import is_dated
 from gateway.tables.numbers import NumberColumn, agree_on_marks, tidy
 from gateway.tables.progress import Progress
+from gateway.tables.quality import is_good
+from gateway.tables.sample import Sample
 from gateway.tables.source import HEAD_ROWS, open_source
-from gateway.tables.times import TimeColumn
+from gateway.tables.timing import RowTimes, find_date
 from gateway.tables.write import FORMULA
 
 _SUMMARY = r"(?i)^(grand |sub)?(totals?|sum|summe|average|avg|mean|median|min(imum)?|max(imum)?|count)\b"
+_TIME_ADVICE = "Write times like 2026-03-10 08:00:00, or name their column with --time-column"
 _LOST_SHARE, _LOST_ROWS = 0.05, 10  # past both, rows without a time or a device are a misreading, not strays
 
 
@@ -30,20 +37,22 @@ class Rows:
         self.head = next(self._cells()).head(HEAD_ROWS)
         self.headed = self._source.names is not None
         self.names = [plain_name(name) for name in self._source.names or [""] * self.head.width]
-        try:
-            self.roles = find_roles(self.names, self.head, wanted, self._cells())
-        except OwnTimesError:
-            raise UserError(
-                f"{path} gives each channel its own time column. Export the channels at common times, "
-                "or with one value a row: time, tag, value."
-            ) from None
-        self.free = [at for at in range(self.head.width) if at not in vars(self.roles).values()]
+        # A running condition's channel is a channel, however much it looks like a label.
+        channels = wanted or ([channel_of(settings.running)] if settings.running else [])
+        sample = Sample(str(path), self.names, self.head, channels, settings)
+        self.times = self._find_times(sample)
+        if len(self.head) == HEAD_ROWS:
+            sample.survey(self.times.columns if self.times else [], self._cells())
+        self.roles = roles = find_roles(sample, self.times)
+        taken = [*(self.times.columns if self.times else ()), *roles.device, roles.tag, roles.value]
+        taken += [quality.column for quality in roles.qualities]
+        self.free = [at for at in range(self.head.width) if at not in taken]
         if not self.headed:
             for at, name in zip(self.free, numbered_channels(len(self.free)), strict=True):
                 self.names[at] = name
         self.texts: dict[int, tuple[int, str]] = {}  # by column: how many cells held text, and the first
         self._numbers: dict[int, NumberColumn] = {}
-        self._times: TimeColumn | None = None
+        self._bad: Counter[int] = Counter()  # by column of qualities: how many values it marks
         self._left_out: dict[str, tuple[int, list[int]]] = {}  # by reason: how many, and the first few
 
     def read(self, columns: Sequence[int], pieces: bool) -> Iterator[pl.DataFrame]:
@@ -53,7 +62,9 @@ class Rows:
         """
         self._numbers = {at: NumberColumn(self._label(at), self.head[str(at)]) for at in columns}
         agree_on_marks(list(self._numbers.values()), self._settings.decimal, self._source.separator)
-        self.texts, self._left_out, self._times = {}, {}, self._time_column()
+        self.texts, self._left_out, self._bad = {}, {}, Counter()
+        if self.times:
+            self.times.column.rewind()
         row, kept = self._source.first_row, 0
         with Progress("Reading") as progress:
             for cells, done in self._source.chunks({str(at) for at, each in self._numbers.items() if each.plain}):
@@ -69,28 +80,29 @@ class Rows:
     @property
     def notes(self) -> list[str]:
         notes = list(self._source.notes)
-        if self._times and self._times.zoneless and not self._settings.timezone:
-            notes.append("The times name no zone, and were taken as UTC. For local times, set --timezone.")
+        if any(re.search(r"\d", cell) for row in self._source.titles for cell in row):
+            notes.append(f"Took row {self._source.first_row - 1} as the header, and left out what is above it.")
+        notes += self.times.notes if self.times else []
+        if self.roles.value is None and self.roles.qualities:
+            columns = listed(self.names[each.column] or str(each.column + 1) for each in self.roles.qualities)
+            notes.append(
+                f"Took the quality from {columns}. Values of bad quality count as missing: {self._bad.total():,}."
+            )
         for reason, (count, first) in self._left_out.items():
             which = listed(map(str, first)) + (", ..." if count > len(first) else "")
             notes.append(f"Left out {'row' if count == 1 else f'{count:,} rows:'} {which} ({reason}).")
         return notes
 
     def _typed(self, cells: pl.DataFrame, first_row: int, pieces: bool) -> pl.DataFrame:
-        roles = self.roles
         read = {str(at): column.read(cells[str(at)]) for at, column in self._numbers.items()}
-        labels = {"device": roles.device, "tag": roles.tag, "quality": roles.quality}
-        rows = pl.DataFrame(
-            {key: values for key, (values, _) in read.items()}
-            | {role: tidy(cells[str(at)]) for role, at in labels.items() if at is not None}
-        )
+        rows = pl.DataFrame({key: values for key, (values, _) in read.items()} | self._labels(cells))
         empty = pl.repeat(False, len(rows), eager=True)
         if all(values.has_nulls() for values, _ in read.values()):
             empty = rows.select(pl.all_horizontal(pl.col(*read).is_null())).to_series()
         faults = {}
-        if self._times:
+        if self.times:
             series = rows[[role for role in ("device", "tag") if role in rows.columns]]
-            time = self._times.read(self._stamps(cells), series.row if series.width else lambda _: None)
+            time = self.times.read(cells, series.row if series.width else lambda _: None)
             rows = rows.hstack([time])
             faults["no readable time"] = time.is_null()
         elif cells["0"].dtype == pl.String:
@@ -103,13 +115,33 @@ class Rows:
             if role in rows.columns:
                 faults[f"no {role}"] = rows[role].is_null()
         if not texts and not empty.any() and not any(fault.any() for fault in faults.values()):
-            return rows
+            return self._without_bad(rows, cells)
         kept = self._keep(cells, faults, first_row)
         for key, text in texts.items():
             if len(found := tidy(cells[key].filter(text & kept))):
                 count, example = self.texts.get(int(key), (0, found[0][:40]))
                 self.texts[int(key)] = count + len(found), example
-        return rows.with_columns(rows[key].set(text, math.nan) for key, text in texts.items()).filter(kept)
+        rows = rows.with_columns(rows[key].set(text, math.nan) for key, text in texts.items())
+        return self._without_bad(rows.filter(kept), cells.filter(kept))
+
+    def _labels(self, cells: pl.DataFrame) -> dict[str, pl.Series]:
+        roles, labels = self.roles, {}
+        if roles.device:
+            labels["device"] = reduce(lambda a, b: a + "/" + b, (tidy(cells[str(at)]) for at in roles.device))
+        if roles.tag is not None:
+            labels["tag"] = tidy(cells[str(roles.tag)])
+            if roles.qualities:
+                labels["quality"] = tidy(cells[str(roles.qualities[0].column)])
+        return labels
+
+    def _without_bad(self, rows: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+        """A long table's qualities are judged later, once all of their codes are known."""
+        for quality in self.roles.qualities if self.roles.value is None else ():
+            bad = ~is_good(cells[str(quality.column)], quality.usual)
+            judged = [str(at) for at in self._numbers if quality.of in (at, None)]
+            self._bad[quality.column] += sum(rows[key].filter(bad).count() for key in judged)
+            rows = rows.with_columns(rows[key].set(bad & rows[key].is_not_null(), math.nan) for key in judged)
+        return rows
 
     def _keep(self, cells: pl.DataFrame, faults: Mapping[str, pl.Series], first_row: int) -> pl.Series:
         """Which rows are neither blank nor at fault. Those at fault are counted."""
@@ -126,32 +158,27 @@ class Rows:
     def _refuse_misreading(self, kept: int) -> None:
         for reason, (count, first) in self._left_out.items():
             if reason.startswith("no ") and (count > max(_LOST_ROWS, _LOST_SHARE * kept) or (count > 1 and not kept)):
-                advice = "Write times like 2026-03-10 08:00:00" if "time" in reason else "Fill that column in"
+                advice = _TIME_ADVICE if "time" in reason else "Fill that column in"
                 raise UserError(f"{self.path} has {reason} on {count:,} rows, such as row {first[-1]}. {advice}.")
 
-    def _time_column(self) -> TimeColumn | None:
-        if self.roles.time is None:
+    def _find_times(self, sample: Sample) -> RowTimes | None:
+        if not (date := find_date(sample)):
             return None
-
-        def everything() -> Iterator[pl.Series]:
-            return map(self._stamps, self._cells())
-
-        zone, order = self._settings.zone, self._settings.date_order
-        return TimeColumn(self._label(self.roles.time), self._stamps(self.head), zone, order, everything)
+        # A zone may stand among the titles, or in a row of units.
+        above = [line for row in self._source.titles if re.search("(?i)zone", line := " ".join(row))]
+        above += [cell for cell in sample.cells[date[0]].head(1) if cell and not is_dated(cell)]
+        times = RowTimes(sample, date, self.head, self._settings.zone, above, self._cells)
+        sample.take(*times.columns)
+        return times
 
     def _cells(self) -> Iterator[pl.DataFrame]:
         return (cells for cells, _ in self._source.chunks(()))
-
-    def _stamps(self, cells: pl.DataFrame) -> pl.Series:
-        stamps = cells[str(self.roles.time)]
-        if self.roles.clock is None:
-            return stamps
-        return tidy(stamps).str.replace(r"[T ]00:00.*", "") + " " + tidy(cells[str(self.roles.clock)])
 
     def _label(self, at: int) -> str:
         return f"{self.path}, column {self.names[at] or at + 1!r}"
 
 
 def plain_name(name: str) -> str:
-    """A name in one Unicode form, without the apostrophe that stops a spreadsheet from running it."""
-    return unicodedata.normalize("NFC", re.sub(f"^'(?={FORMULA})", "", name))
+    """A name as it looks: in one Unicode form, with plain spaces, and without a spreadsheet's guarding apostrophe."""
+    visible = re.sub(r"[^\S\t\n]", " ", re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", name)).strip()
+    return unicodedata.normalize("NFC", re.sub(f"^'(?={FORMULA})", "", visible))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -16,10 +17,12 @@ from gateway.errors import UserError
 from gateway.names import listed
 from gateway.records import MAX_CHANNELS, numbered_channels
 from gateway.settings import Settings
-from gateway.tables.header import ROWS_SEARCHED, Grid, find_header
+from gateway.tables.header import ROWS_SEARCHED, Grid, find_header, full_names
+from gateway.tables.numbers import parse_number
 from gateway.tables.text import TextFile
 
 Chunks = Iterator[tuple[pl.DataFrame, float]]  # each with the share of the file read so far
+_Reader = Callable[[Collection[str]], Chunks]
 
 HEAD_ROWS = 2000  # from which the roles and the notation of the columns are learnt
 _JSON = re.compile(r'\s*(.*\n)?\s*(\[\s*)?\{\s*"')  # a stray first line is then reported as bad JSON
@@ -32,10 +35,11 @@ _MOST_COLUMNS = 16_384  # a spreadsheet's
 class Source:
     names: list[str] | None  # one a column, empty for a column without; None if there is no header
     # Columns are named "0", "1" and so on. The argument lists those that may be parsed as plain floats.
-    chunks: Callable[[Collection[str]], Chunks]
+    chunks: _Reader
     first_row: int = 1  # the number that the user's editor gives the first row of the chunks
     separator: str = ""
     notes: list[str] = field(default_factory=list)
+    titles: Grid = ()  # the rows above the header
 
 
 def open_source(path: Path, settings: Settings, wanted: Collection[str]) -> Source:
@@ -92,7 +96,9 @@ def _delimited(text: TextFile, wanted: Collection[str]) -> Source:
             row += len(cells)
             yield cells, done
 
-    return Source(names, chunks, skipped + 1, separator)
+    return Source(
+        names, _reordering(text.path, names, chunks, skipped), skipped + 1, separator, [], grid[:skipped][:-1]
+    )
 
 
 def _parse_quickly(block: bytes, separator: str, width: int, floats: Collection[str]) -> pl.DataFrame | None:
@@ -111,7 +117,7 @@ def _heading(path: Path, grid: Grid, wanted: Collection[str]) -> tuple[list[str]
     header = find_header(grid, wanted)
     if header is None:
         return None, 0, max(map(len, grid), default=0)
-    return [cell.strip() for cell in grid[header]], header + 1, len(grid[header])
+    return full_names(grid, header), header + 1, len(grid[header])
 
 
 def _frame(path: Path, rows: Grid, width: int, first_row: int) -> pl.DataFrame:
@@ -149,7 +155,43 @@ def _workbook(path: Path, chosen: str | None, wanted: Collection[str]) -> Source
     cells = _frame(path, grid[skipped:], width, above + skipped + 1)
     others = listed(each.name for each in sheets if each is not sheet)
     notes = [f"Read the longest sheet, {sheet.name}, and not {others}; --sheet chooses."] if len(sheets) > 1 else []
-    return Source(names, lambda _: iter([(cells, 1.0)]), above + skipped + 1, notes=notes)
+    chunks = _reordering(path, names, lambda _: iter([(cells, 1.0)]), above + skipped)
+    return Source(names, chunks, above + skipped + 1, "", notes, grid[:skipped][:-1])
+
+
+def _reordering(path: Path, names: list[str] | None, chunks: _Reader, skipped: int) -> _Reader:
+    """Follows a header that comes again in another order, as it does where two exports were pasted together."""
+    if not names or len(set(names)) < len(names):
+        return chunks
+
+    def reordered(floats: Collection[str]) -> Chunks:
+        plain, row, order = set(floats), skipped, names
+        for cells, done in chunks(plain):
+            # Only a chunk that is all text can hold a header, and a header shows in its first two columns.
+            texts = all(kind == pl.String for kind in cells.dtypes)
+            firsts = [pl.col(key).str.strip_chars().is_in(list(filter(None, names))) for key in cells.columns[:2]]
+            parts, start = [], 0
+            for at in cells.select(pl.arg_where(pl.any_horizontal(firsts))).to_series() if texts else ():
+                again = [(cell or "").strip() for cell in cells.row(at)]
+                if again == order or (row + at < skipped + 2) or any(map(parse_number, set(again) - set(names))):
+                    continue
+                if new := [name for name in again if name and name not in names]:
+                    raise UserError(
+                        f"{path}, row {row + at + 1}, starts another table, with {listed(new)}. Save the two apart."
+                    )
+                parts.append(arranged(cells[start:at], order))
+                start, order = at, again
+                plain.clear()  # the columns of floats have moved
+            row += len(cells)
+            yield pl.concat([*parts, arranged(cells[start:], order)]), done
+
+    def arranged(cells: pl.DataFrame, order: list[str]) -> pl.DataFrame:
+        if order == names:
+            return cells
+        columns = (pl.col(str(order.index(name))) if name in order else pl.lit(None, pl.String) for name in names)
+        return cells.select(column.alias(str(at)) for at, column in enumerate(columns))
+
+    return reordered
 
 
 def _shown(cell: object) -> str:
@@ -179,18 +221,35 @@ def _json(text: TextFile) -> Source:
                 content = b"".join(block for block, _ in text.blocks())
                 yield pl.read_json(_strict(content), infer_schema_length=None), 1.0
                 return
+            line = 1
             for block, done in text.blocks():
                 if block.strip():
-                    yield pl.read_ndjson(_strict(block), infer_schema_length=None), done
+                    yield _json_lines(text.path, block, line), done
+                line += block.count(b"\n")
 
     return _typed(frames)
 
 
-def _strict(json: bytes) -> bytes:
+def _json_lines(path: Path, block: bytes, first_line: int) -> pl.DataFrame:
+    try:
+        return pl.read_ndjson(_strict(block), infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        # Polars does not say where the trouble is.
+        for number, line in enumerate(block.decode().split("\n"), first_line):
+            with suppress(ValueError, RecursionError):
+                if not line.strip() or isinstance(json.loads(line), dict):
+                    continue
+            raise UserError(
+                f"{path} is not valid JSON Lines: line {number} is {line[:60]!r}. Make each line one JSON object."
+            ) from None
+        raise
+
+
+def _strict(text: bytes) -> bytes:
     """Python writes NaN and Infinity into JSON, which has neither."""
-    if b"NaN" in json or b"Infinity" in json:
-        json = re.sub(rb"(?<=[:,\[])\s*(NaN|-?Infinity)(?=\s*[,\]}])", b"null", json)
-    return json
+    if b"NaN" in text or b"Infinity" in text:
+        text = re.sub(rb"(?<=[:,\[])\s*(NaN|-?Infinity)(?=\s*[,\]}])", b"null", text)
+    return text
 
 
 def _typed(frames: Callable[[], Chunks]) -> Source:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,8 +14,6 @@ _START = 1 << 20
 _LONGEST_LINE = 1 << 20
 _MOST_LINES_IN_A_CELL = 1000
 _BYTE_ORDER_MARK = "\ufeff"
-# A few letters in a file of numbers cannot identify a code page: unrestricted, chardet takes "Temp °C" for Urdu.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 class TextFile:
@@ -30,7 +29,7 @@ class TextFile:
             with self.path.open("rb") as raw:
                 file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
                 if not self.encoding:
-                    self.encoding = _encoding_of(file.read(_START))
+                    self.encoding = _encoding_of(self.path, file.read(_START))
                     file.seek(0)
                 size = _START if short_start else _BLOCK
                 with io.TextIOWrapper(file, self.encoding) as text:
@@ -58,10 +57,16 @@ class TextFile:
         return rest
 
 
-def _encoding_of(start: bytes) -> str:
+def _encoding_of(path: Path, start: bytes) -> str:
+    """A few names cannot prove a code page: chardet takes "Temp °C" for Urdu. So its guess is only advice."""
     if start.isascii() and b"\0" not in start:  # UTF-16 has a zero beside each digit
         return "utf-8"
     import chardet  # slow to load and to run
 
-    found = chardet.detect(start, max_bytes=_START, include_encodings=_ENCODINGS)["encoding"]
-    return "utf-8" if found in ("ascii", None) else str(found)
+    letters = start if b"\0" in start else b"\n".join(line for line in start.splitlines() if not line.isascii())
+    found = (chardet.detect(letters, max_bytes=_START)["encoding"] or "utf-8").lower()
+    if found.startswith("utf") or start.isascii():
+        return found if found.startswith("utf") else "utf-8"
+    if re.search(rb"[\x80-\xff]{4}", letters):  # no Western word has four accented letters in a row
+        raise UserError(f"{path} is neither Unicode nor Western European text. Try --text-encoding {found}.")
+    return "cp1252"

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 
 import numpy as np
 import polars as pl
 
-from gateway.errors import UserError
 from gateway.records import EPOCH, SECOND, Ints
+from gateway.table_settings import TableSettings
+from gateway.tables.dates import Dates, is_compact
 from gateway.tables.numbers import NumberColumn, tidy
 from gateway.tables.runs import by_runs, repeats
 from gateway.wire.payloads.times import EPOCH_UNIT_BOUNDS, EPOCH_UNITS
@@ -17,29 +17,7 @@ from gateway.wire.payloads.times import EPOCH_UNIT_BOUNDS, EPOCH_UNITS
 _DAY = 86_400 * SECOND
 _QUARTER = 900 * SECOND  # clocks change on a quarter of an hour
 _LAST = 7_258_118_400 * SECOND  # the year 2200
-_DATE = r"\d{1,4}[-/. ]+(?:\d\d?|[A-Za-z]{3,9})[-/., ]+\d{1,4}|[A-Za-z]{3,9}[-/. ]+\d\d?[-/., ]+\d{2,4}"
-_CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d+))?)? ?(?P<half>[AaPp][Mm])?"
-)
-_ZONE = r"(?P<zone>(?:Z|z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)(?: UTC)?"
-_STAMP = rf"^(?:[A-Za-z]{{3,9}},? )??(?P<date>{_DATE}|\d{{8}})(?:[Tt_, ]+{_CLOCK} ?{_ZONE})?$"
-DATED = re.compile(rf"(?:[A-Za-z]{{3,9}},? )?(?:{_DATE})(?:[Tt_,\s]+\d\d?:\d\d.{{0,40}})?")
-CLOCK = re.compile(_CLOCK + " ?" + _ZONE)
-_COMPACT = r"^(20\d\d[01]\d[0-3]\d)T?(?:([0-2]\d)([0-5]\d)([0-5]\d)?(Z)?)?$"
-
-# Each is parsed natively, ten times as fast as the general way; the flag says whether it names its zone.
-_QUICK = {
-    "%Y-%m-%dT%H:%M:%SZ": True,
-    "%Y-%m-%d %H:%M:%S": False,
-    "%Y-%m-%dT%H:%M:%S": False,
-    "%+": True,
-    "%Y-%m-%d %H:%M:%S%.f": False,
-}
-# Dates, with spaces for their punctuation.
-_CERTAIN = ("%Y %m %d", "%Y %b %d", *(f"{a} {y}" for a in ("%d %b", "%d %B", "%b %d", "%B %d") for y in ("%Y", "%y")))
-_ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
-
-_SERIAL_DAYS = (32_874, 55_153)  # a spreadsheet's days from 1990 to 2050
+SERIAL_DAYS = (32_874, 55_153)  # a spreadsheet's days from 1990 to 2050
 _SERIAL_EPOCH = 25_569
 _ELAPSED_UNITS = {"ms": 1e3, "us": 1.0, "min": 60e6, "h": 3600e6}
 
@@ -52,37 +30,48 @@ class TimeColumn:
         label: str,
         sample: pl.Series,
         zone: tzinfo | None,
-        order: str | None,
+        settings: TableSettings,
         everything: Callable[[], Iterable[pl.Series]],
     ) -> None:
-        self._label, self._zone, self._order, self._everything = label, zone or UTC, order, everything
-        self.zoneless = False  # whether any time was without a zone
-        self._days: dict[str, int | None] = {}
+        self._label, self._zone = label, zone
+        self._zoneless = False  # whether any time was without a zone
         self._furthest: dict[Hashable, tuple[int, bool]] = {}  # within an hour that the clocks repeat
         self._numbers: NumberColumn | None = None
-        self._compact = False
-        if not sample.dtype.is_temporal():
-            cells = tidy(sample).drop_nulls()
-            self._compact = 2 * cells.str.contains(_COMPACT).sum() > len(cells)
-            if not self._compact and 2 * cells.str.contains(r"^[\d.,]+([eE]\+?\d+)?$").sum() > len(cells):
-                self._count_from(cells)
+        cells = tidy(sample).drop_nulls()
+        compact = is_compact(cells)
+        self._dates = Dates(label, compact, zone, settings.date_order, settings.date_language, everything)
+        if not compact and 2 * cells.str.contains(r"^(\d+([.,]\d*)?|\d{1,3}([.,]\d{3})+)([eE]\+?\d+)?$").sum() > len(
+            cells
+        ):
+            self._count_from(cells)
 
-    def read(self, cells: pl.Series, series: Callable[[int], Hashable]) -> pl.Series:
-        """Null where a cell is no time. `series` tells which device or tag a row belongs to."""
+    @property
+    def notes(self) -> list[str]:
+        assumed = "The times name no zone, and were taken as UTC. For local times, set --timezone."
+        return self._dates.notes + [assumed] * (self._zoneless and not self._zone)
+
+    def rewind(self) -> None:
+        self._furthest.clear()
+
+    def written(self, cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The times as they stand, null where a cell is no time, and which of them are local."""
         times, local = by_runs(self._parse, cells) if repeats(cells) else self._parse(cells)
+        return times, local
+
+    def in_utc(self, times: pl.Series, local: pl.Series, series: Callable[[int], Hashable]) -> pl.Series:
+        """`series` tells which device or tag a row belongs to."""
         rows = local.arg_true().to_numpy()
-        self.zoneless |= len(rows) > 0
-        if len(rows) and self._zone is not UTC:
+        self._zoneless |= len(rows) > 0
+        if len(rows) and self._zone not in (None, UTC):
             times = times.scatter(rows, self._to_utc(times.gather(rows).to_numpy(), lambda at: series(int(rows[at]))))
         return times
 
     def _parse(self, cells: pl.Series) -> pl.DataFrame:
-        """The times as written, and which of them are local."""
         if cells.dtype.is_temporal():
             zoned = getattr(cells.dtype, "time_zone", None) is not None
             times, local = cells.dt.epoch("us"), pl.repeat(not zoned, len(cells), eager=True)
         else:
-            times, local = self._from_numbers(cells) if self._numbers else self._from_text(cells)
+            times, local = self._from_numbers(cells) if self._numbers else self._dates.read(cells)
         time = pl.col("time")
         plausible = time.is_between(-_LAST, _LAST).fill_null(False)
         parsed = pl.DataFrame({"time": times, "local": local})
@@ -93,7 +82,7 @@ class TimeColumn:
         self._numbers.mark = "," if sample.str.contains(",", literal=True).any() else "."
         values = self._numbers.read(sample)[0].drop_nulls().to_numpy()
         middle = float(np.median(values)) if len(values) else 0.0
-        self._serial = _SERIAL_DAYS[0] < np.min(values, initial=middle) and middle < _SERIAL_DAYS[1]
+        self._serial = SERIAL_DAYS[0] < np.min(values, initial=middle) and middle < SERIAL_DAYS[1]
         named = re.search(r"[ _(\[](ms|us|min|h)[)\]]?'$", self._label)
         self._unit = _ELAPSED_UNITS[named[1]] if named else 1e6
 
@@ -108,55 +97,6 @@ class TimeColumn:
                 times = values * units[np.digitize(np.abs(values), EPOCH_UNIT_BOUNDS)]
         whole = pl.Series(np.round(times)).cast(pl.Int64, strict=False)
         return whole, pl.repeat(bool(self._serial), len(cells), eager=True)
-
-    def _from_text(self, cells: pl.Series) -> tuple[pl.Series, pl.Series]:
-        cells = tidy(cells)
-        if self._compact:
-            cells = cells.str.replace(_COMPACT, "${1} ${2}:${3}:${4}${5}").str.replace(r"[ :]+(Z?)$", "${1}")
-        for form, zoned in _QUICK.items() if cells.str.contains(r"^\d{4}-").all() else ():
-            with suppress(pl.exceptions.PolarsError):
-                cells.head(10).str.to_datetime(form)
-                times = cells.str.to_datetime(form, time_unit="us", cache=False).dt.epoch("us")
-                return times, pl.repeat(not zoned, len(cells), eager=True)
-        parts = _spaced(cells).str.extract_groups(_STAMP).struct.unnest()
-        self._learn_days(set(parts["date"].drop_nulls().unique()))
-
-        def number(name: str) -> pl.Expr:
-            return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
-
-        half = pl.col("half").str.to_lowercase()
-        hour = pl.when(half.is_null()).then(number("hour")).otherwise(number("hour") % 12 + 12 * (half == "pm"))
-        offset = (number("hours") * 60 + number("minutes")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-        seconds = (pl.when(hour <= 24).then(hour) * 60 + number("minute") - offset) * 60 + number("second")
-        fraction = pl.col("fraction").str.pad_end(6, "0").str.head(6).cast(pl.Int64, strict=False).fill_null(0)
-        day = pl.col("date").replace_strict(self._days, default=None, return_dtype=pl.Int64)
-        result = parts.select(time=day * _DAY + seconds * SECOND + fraction, local=pl.col("zone").fill_null("") == "")
-        return result["time"], result["local"]
-
-    def _learn_days(self, dates: set[str]) -> None:
-        new = {date: _day(date, _CERTAIN) for date in dates - self._days.keys()}
-        unsure = _unsure(new)
-        if unsure and not self._order:
-            orders = _possible_orders(unsure)
-            if len(orders) != 1 or len(unsure) == 1:
-                for cells in self._everything():
-                    unsure |= _unsure(_spaced(tidy(cells)).str.extract(_STAMP).drop_nulls().unique())
-                orders = _possible_orders(unsure)
-            if len(orders) != 1:
-                problem = "can be read in more than one order" if orders else "do not all follow one order"
-                raise UserError(
-                    f"{self._label} has dates such as {min(unsure)!r} that {problem}. Set --date-order to dmy "
-                    "(day first), mdy (month first) or ymd."
-                )
-            self._order = orders[0]
-        for date in unsure & new.keys():
-            new[date] = _day(date, _ORDERS[str(self._order)])
-            if new[date] is None:
-                raise UserError(
-                    f"{self._label} has {date!r}, which is no date in the order {self._order}. "
-                    "Check --date-order, and that all dates are written one way."
-                )
-        self._days |= new
 
     def _to_utc(self, local: Ints, series: Callable[[int], Hashable]) -> Ints:
         quarters, quarter = np.unique(local // _QUARTER, return_inverse=True)
@@ -174,39 +114,5 @@ class TimeColumn:
         return utc
 
 
-def _spaced(cells: pl.Series) -> pl.Series:
-    return cells.str.replace_all("[\xa0\u202f]", " ")
-
-
 def _offset(time: datetime) -> int:
     return (time.utcoffset() or timedelta()) // timedelta(microseconds=1)
-
-
-def _day(date: str, forms: Iterable[str]) -> int | None:
-    spaced = f"{date[:4]} {date[4:6]} {date[6:]}" if date.isdecimal() else re.sub(r"[-/., ]+", " ", date)
-    for form in forms:
-        with suppress(ValueError):
-            return (datetime.strptime(spaced, form).replace(tzinfo=UTC) - EPOCH).days
-    return None
-
-
-def _unsure(dates: Iterable[str]) -> set[str]:
-    """Those that are dates only once the order of day, month and year is known."""
-    every_order = [form for forms in _ORDERS.values() for form in forms]
-    return {date for date in dates if _day(date, _CERTAIN) is None and _day(date, every_order) is not None}
-
-
-def _possible_orders(dates: set[str]) -> list[str]:
-    spans = {}
-    for order, forms in _ORDERS.items():
-        days = [day for date in dates if (day := _day(date, forms)) is not None]
-        if len(days) == len(dates):
-            spans[order] = max(days) - min(days)
-    if "dmy" in spans and all("." in date for date in dates):
-        spans.pop("mdy", None)  # no country that writes dots puts the month first
-    if "ymd" in spans and len(spans) > 1:
-        # With the year mistaken for the day, successive days lie years apart.
-        if spans["ymd"] < min(span for order, span in spans.items() if order != "ymd"):
-            return ["ymd"]
-        del spans["ymd"]
-    return list(spans)

@@ -195,7 +195,7 @@ def test_notes_say_what_was_left_out(read):
         "Left out column 1 (no name).",
         "Left out state (text).",
         "Left out spare (no values).",
-        "All rows were taken as one device. A column headed `device` tells several apart.",
+        "All rows were taken as one device. If a column tells several apart, set --device-column.",
         "Text cells count as missing: 1 in a ('Bad').",
     ]
 
