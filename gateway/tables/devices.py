@@ -33,7 +33,10 @@ def find_device(
     labels.sort(key=lambda at: (sample.is_numeric(at), not sample.is_named_as_id(at), not sample.is_label(at)))
     labels = labels[:_MOST_CANDIDATES]
     values = {f"value {at}": sample.numbers(at) for at in measured[:_MOST_CANDIDATES]}
-    rows = sample.rows.with_columns(time=times.written(sample.rows)[0], **values).with_row_index().drop_nulls("time")
+    rows = sample.rows.with_columns(time=times.written(sample.rows)[0], **values).with_row_index()
+    rows = rows.drop_nulls("time").unique(
+        sample.rows.columns, keep="first", maintain_order=True
+    )  # some are saved twice
     if tag is not None and len(rows):  # one tag's rows are a wide table
         rows = rows.filter(pl.col(str(tag)) == pl.col(str(tag)).drop_nulls().mode().min())
     early = rows.filter(_TIME.is_in(_TIME.head(FIRST_TIMES).implode()))  # these are complete, whatever the order
@@ -58,7 +61,7 @@ def _sharing_times(sample: Sample, rows: pl.DataFrame, named: list[int], labels:
     def tells_apart(columns: tuple[int, ...]) -> bool:
         names = list(map(str, columns))
         recur = rows.n_unique(names) <= min(2 * most, len(rows) / 2) or not any(map(sample.is_numeric, columns))
-        left = len(rows.unique(rows.columns[1:])) - rows.n_unique(keys + names)  # a row saved twice does not count
+        left = len(rows) - rows.n_unique(keys + names)
         return recur and left <= 0.05 * repeats and 1 < rows.n_unique(names) <= sample.head_rows / 2 + most
 
     choices = [each for each in combinations(labels, 1) if tells_apart(each)]

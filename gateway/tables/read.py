@@ -14,12 +14,12 @@ from gateway.counters import only_rises
 from gateway.errors import BadMessageError, UserError
 from gateway.names import listed, locate, loose, split_tags, without_unit
 from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, group_by_device, usable
+from gateway.sentinels import Sentinels, stray_number
 from gateway.settings import Settings
 from gateway.tables import long
 from gateway.tables.numbers import tidy
 from gateway.tables.quality import is_good, usual_code
 from gateway.tables.rows import Rows, plain_name
-from gateway.tables.sentinels import Sentinels, stray_number
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.topics import SOLE_DEVICE
 

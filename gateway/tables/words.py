@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Literal
 
@@ -87,16 +87,24 @@ def _sees_halves(wordings: Sequence[str], language: str) -> bool:
 
 @lru_cache(10_000)
 def _ask(wording: str, language: str) -> Meaning | None:
-    from dateparser.date import DateDataParser  # slow to load
-
-    parser = DateDataParser([language], settings={"PARSERS": ["absolute-time"], "STRICT_PARSING": True})
     with suppress(ValueError, OverflowError):
         # Only p.m. moves one o'clock, and only a.m. moves twelve o'clock.
-        if (one := parser.get_date_data(wording.replace(CLOCK_MARK, " 1:05:00 ")).date_obj) and (
-            twelve := parser.get_date_data(wording.replace(CLOCK_MARK, " 12:05:00 ")).date_obj
-        ):
+        if (one := _parse(wording, "1:05:00", language)) and (twelve := _parse(wording, "12:05:00", language)):
             named = len(re.findall(r"\d+", wording)) < 3
             half: Literal["am", "pm"] | None = "pm" if one.hour == 13 else "am" if twelve.hour == 0 else None
             if one.day == 11 and one.year in (2011, 2024) and (named or one.month == 11):
                 return Meaning(one.month if named else None, half if CLOCK_MARK in wording else None, one.utcoffset())
+    return None
+
+
+def _parse(wording: str, clock: str, language: str) -> datetime | None:
+    from dateparser.date import DateDataParser  # slow to load
+
+    # Accents are ignored only if they must be, as some months differ in nothing else.
+    for normalize in (False, True):
+        parser = DateDataParser(
+            [language], settings={"PARSERS": ["absolute-time"], "STRICT_PARSING": True, "NORMALIZE": normalize}
+        )
+        if moment := parser.get_date_data(wording.replace(CLOCK_MARK, f" {clock} ")).date_obj:
+            return moment
     return None

@@ -53,6 +53,13 @@ class Sentinels:
         self._ranges[channel] = low, high
 
 
+def sentinels_in(values: Floats) -> list[float]:
+    """The sentinels among all of one channel's values."""
+    blanked = values.astype(np.float64)
+    Sentinels().blank("", blanked)
+    return [float(number) for number in np.unique(values[np.isnan(blanked) & ~np.isnan(values)])]
+
+
 def stray_number(values: Floats) -> float | None:
     """A number that recurs far outside the rest, and so may be a sentinel of no known form. 0 is a stopped machine."""
     for extreme in (np.fmin, np.fmax):
