@@ -12,8 +12,8 @@ import typer
 from gateway.cli.options import with_settings
 from gateway.clock import wall_time
 from gateway.detect.alarms import WAITING, Alarm
-from gateway.detect.listing import action_text, alarm_record, alarms_csv, by_fault
-from gateway.durations import parse_duration, span
+from gateway.detect.listing import action_text, alarm_record, alarms_csv, by_fault, clock_time
+from gateway.durations import parse_duration
 from gateway.errors import UserError
 from gateway.names import printable
 from gateway.records import EPOCH, SECOND
@@ -44,7 +44,7 @@ def command(
     faults = sorted(by_fault(alarms), key=lambda fault: not fault[0].cleared)
     lines = [] if out else [line for fault in faults for line in _fault_lines(fault, settings)]
     lines.append(_summary(faults) + (f" Written to {out}." if out else ""))
-    print("\n".join(map(printable, lines)))
+    print("\n".join(lines))
 
 
 def _period(since: str | None, settings: Settings) -> dict[str, Any]:
@@ -66,17 +66,16 @@ def _fault_lines(fault: list[Alarm], settings: Settings) -> list[str]:
     lines, first = [], fault[0]
     for alarm in fault:
         event, state = alarm.raised, alarm.state.replace("_", " ")
-        time = f"{datetime.fromisoformat(event.time).astimezone(settings.zone or UTC):%Y-%m-%d %H:%M:%S %Z}"
+        time = clock_time(event.time, settings.zone)
         if alarm is first:
             lines.append(f"{time}  {event.id}  {event.severity} {event.kind}, {state}")
         else:
             lines.append(f"    The same fault became {event.severity} at {time}  {event.id}, {state}")
-        lines.append(f"    {event.message}")
+        lines.append(f"    {printable(event.message)}")
     actions = sorted({action for alarm in fault for action in alarm.actions}, key=lambda action: action.time)
-    lines += [f"    {action_text(action)}" for action in actions]
+    lines += [f"    {printable(action_text(action, settings.zone))}" for action in actions]
     if first.cleared:
-        lasted = datetime.fromisoformat(first.cleared.time) - datetime.fromisoformat(first.raised.time)
-        lines.append(f"    Cleared as {first.cleared.reason} after {span(max(lasted.total_seconds(), 0))}.")
+        lines.append(f"    Cleared as {first.cleared.reason} at {clock_time(first.cleared.time, settings.zone)}.")
     return lines
 
 

@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from typing import Literal, Self
 
 from gateway.detect import wording
 from gateway.detect.alarms import Alarm, Event
 from gateway.detect.findings import Kind, Severity, Size
+from gateway.detect.listing import clock_time
 from gateway.names import printable
 from gateway.notify_settings import SEVERITIES
 
@@ -36,12 +37,12 @@ class Notice:
     ending: str = ""  # the clear's message
 
     @classmethod
-    def of(cls, alarm: Alarm, since: str | None = None, size: str | None = None) -> Self:
+    def of(cls, alarm: Alarm, since: str | None = None) -> Self:
         event, clear = alarm.raised, alarm.cleared
         return cls(
             *(event.id, event.fault, event.device, event.kind, event.severity, since or event.time, event.message),
             channel=event.channels[0].name if event.channels and event.kind != "process" else None,
-            size=size or _size_at_raise(event),
+            size=_size_at_raise(event),
             cleared=clear.time if clear else None,
             ending=clear.message if clear else "",
         )
@@ -78,7 +79,7 @@ def compose(notices: Sequence[Notice], head: Letterhead, room: int, reminder: bo
     """A list is cut to fit in `room` characters, but always has its first fault."""
     faults = one_for_each_fault(notices)
     first = faults[0]
-    title, body = _in_full(first, head) if len(faults) == 1 else _as_list(faults, head, room)
+    title, body = _in_full(first, head, reminder) if len(faults) == 1 else _as_list(faults, head, room)
     title = f"{'Not acknowledged: ' if reminder else ''}{title} ({head.gateway})"
     return Letter(title, body, "cleared" if first.cleared else first.severity)
 
@@ -88,7 +89,7 @@ def trial_letter(name: str, head: Letterhead) -> Letter:
     return Letter(f"Test ({head.gateway})", body, "test")
 
 
-def _in_full(notice: Notice, head: Letterhead) -> tuple[str, str]:
+def _in_full(notice: Notice, head: Letterhead, reminder: bool) -> tuple[str, str]:
     subject = " ".join(name for name in (notice.device, notice.channel) if name and _PLAIN.fullmatch(name))
     level = "Cleared" if notice.cleared else notice.severity.capitalize()
     title = f"{level}: {notice.kind} alarm{f' on {subject}' if _PLAIN.fullmatch(notice.device) else ''}"
@@ -96,7 +97,7 @@ def _in_full(notice: Notice, head: Letterhead) -> tuple[str, str]:
     if notice.cleared:
         lines = [_text(notice.ending), f"The alarm was: {lines[0]}"]
     elif notice.size:
-        lines.append(_text(f"{notice.channel} is {notice.size}."))
+        lines.append(_text(f"{'By now, ' if reminder else ''}{notice.channel} is {notice.size}."))
     lines.append(f"{'It lasted' if notice.cleared else 'Active'} {_period(notice, head)}.")
     if notice.id != notice.fault and not notice.cleared:
         lines.append(f"This is the same fault as the warning {notice.fault}.")
@@ -124,11 +125,8 @@ def _line(notice: Notice, head: Letterhead) -> str:
 
 
 def _period(notice: Notice, head: Letterhead) -> str:
-    def shown(time: str) -> str:
-        return f"{datetime.fromisoformat(time).astimezone(head.zone or UTC):%Y-%m-%d %H:%M:%S %Z}"
-
-    since = shown(notice.since)
-    return f"from {since} to {shown(notice.cleared)}" if notice.cleared else f"since {since}"
+    since = clock_time(notice.since, head.zone)
+    return f"from {since} to {clock_time(notice.cleared, head.zone)}" if notice.cleared else f"since {since}"
 
 
 def _counted(counts: Mapping[str, int] | Mapping[Kind, int]) -> str:

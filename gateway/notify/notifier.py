@@ -95,14 +95,14 @@ class Notifier:
         return [each for each in active if each.raised.severity == "critical" and each.state == "unacknowledged"]
 
     def _reminder(self, alarm: Alarm) -> Notice:
-        return self._notice(alarm, self._size_of(alarm))
+        return replace(self._notice(alarm), size=self._size_of(alarm))
 
-    def _notice(self, alarm: Alarm, size: str | None = None) -> Notice:
+    def _notice(self, alarm: Alarm) -> Notice:
         """An escalation dates from its fault's first alarm."""
         event, alarms = alarm.raised, self._state.alarms
         known = [*alarms.of(event.device), alarms.unsaved.get(event.fault)] if event.escalates else []
         since = next((each.raised.time for each in known if each and each.raised.id == event.fault), None)
-        return Notice.of(alarm, since, size)
+        return Notice.of(alarm, since)
 
     def _lose(self, count: int, why: str, now: float) -> None:
         self._state.notes.losses.notification_dropped += count

@@ -193,7 +193,7 @@ def test_a_critical_alarm_is_repeated_until_it_is_acknowledged_shelved_or_gone(s
     rig.mend("mended")
     rig.after(10, 600, 20)
     assert titles(hook)[3:] == ["Not acknowledged: Critical: bias alarm on left bearing (north)"]
-    assert "bearing is 31 °C above expected." in hook.messages[-1]["message"]
+    assert "By now, bearing is 31 °C above expected." in hook.messages[-1]["message"]
     rig.notifier.configure(rig.settings(notify=[hook.url], remind_every=0))
     rig.after(600, 600)
     assert len(hook.messages) == 4
