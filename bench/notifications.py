@@ -73,7 +73,9 @@ def listing(alarms):
 
 
 if __name__ == "__main__":
-    table("One fault on every device", "devices", "first alarm to both", "mails", "webhook calls", "memory at the start")
+    table(
+        "One fault on every device", "devices", "first alarm to both", "mails", "webhook calls", "memory at the start"
+    )
     for size in (1, 1000):
         flood(size)
     table("CPU time of `alarms`", "alarms in the log", "all", "one device", "CSV")
