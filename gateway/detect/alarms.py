@@ -163,16 +163,18 @@ class AlarmLog:
         if alarm.state == "returned_unacknowledged":
             self.returned.setdefault(event.device, []).append(event.id)
 
-    def acknowledge(self, alarm: Alarm, action: Action) -> None:
-        """`alarm` may be active, or a cleared one that only the disk still has."""
-        alarm, device, key = alarm.after(action), alarm.raised.device, alarm.raised.id
-        if not alarm.cleared:
-            self.put(alarm)
-            return
-        self.unsaved[key] = alarm
-        self.drop_returned(device, key)
-        self.recent = deque([alarm if each.raised.id == key else each for each in self.recent], RECENT)
-        self._touch(device)
+    def acknowledge(self, alarms: Iterable[Alarm], action: Action) -> None:
+        """They may be active, or cleared ones that only the disk still has."""
+        for stored in alarms:
+            device, key = stored.raised.device, stored.raised.id
+            alarm = self.unsaved.get(key, stored).after(action)  # it may have cleared since the last commit
+            if alarm.cleared:
+                self.unsaved[key] = alarm
+                self.drop_returned(device, key)
+                self._touch(device)
+            else:
+                self.put(alarm)
+        self.recent = deque([self.unsaved.get(each.raised.id, each) for each in self.recent], RECENT)
 
     def note(self, device: str, action: Action) -> None:
         """Records an action on the active alarms that it concerns. A shelf also applies to later ones.

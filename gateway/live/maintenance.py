@@ -58,15 +58,14 @@ class Maintenance:
 
     def _acknowledge(self, request: Request, action: Action) -> tuple[list[str], str]:
         """An id stands for its whole fault, so that nobody has to acknowledge a warning and its escalation apart."""
-        folder, alarms = self._desk.state, self._alarms
+        folder = self._desk.state
         if request.id:
             stored = query_alarms(folder, id=request.id)
             if not stored:
                 raise UserError(f"The log has no alarm {request.id!r}. `pca-gateway alarms` lists their ids.")
         elif not (stored := query_alarms(folder, device=request.device, states=WAITING)):
             raise UserError(f"No alarm of {request.device!r} waits to be acknowledged. See `pca-gateway alarms`.")
-        for alarm in stored:
-            alarms.acknowledge(alarms.unsaved.get(alarm.raised.id, alarm), action)  # it may have just cleared
+        self._alarms.acknowledge(stored, action)
         devices, faults = sorted({each.raised.device for each in stored}), {each.raised.fault for each in stored}
         if len(faults) > 1:
             return devices, f"{len(faults):,} faults are acknowledged"

@@ -86,7 +86,8 @@ class Courier:
             if now - self._attempt.began > _OVERDUE:
                 self._report("it has not answered")
         elif now >= self._retry_at:
-            if self._waiting and (hurry or self._throttle.due(now)):
+            crowded = len(self._waiting) >= MOST_WAITING // 2  # a pause must not cost any
+            if self._waiting and (hurry or crowded or self._throttle.due(now)):
                 self._start(list(self._waiting), [notice for _, notice in self._waiting.values()], head, now)
             elif self._reminders:
                 self._start([], self._reminders, head, now)

@@ -168,6 +168,15 @@ def test_only_the_newest_wait_for_a_dead_service_and_the_rest_are_counted(start,
     ]
 
 
+def test_a_working_service_is_sent_its_queue_before_that_overflows(start, hook, monkeypatch):
+    monkeypatch.setattr("gateway.notify.courier.MOST_WAITING", 20)
+    rig = start(notify=[hook.url])
+    for number in range(60):
+        rig.fault(f"p{number}")
+        rig.after(0.1)
+    assert (len(hook.messages), rig.state.notes.losses.notification_dropped) == (6, 0)
+
+
 def test_a_fault_on_a_thousand_devices_is_one_message(start, hook):
     rig = start(notify=[hook.url])
     for number in range(1000):
@@ -188,7 +197,7 @@ def test_a_critical_alarm_is_repeated_until_it_is_acknowledged_shelved_or_gone(s
     assert len(hook.messages) == 1
     rig.after(20, 20)
     assert titles(hook)[1:] == ["Not acknowledged: 4 alarms on 4 devices: 4 critical (north)"]
-    rig.log.acknowledge(rig.log.of("acked")[0], Action("ack", "ann", 0))
+    rig.log.acknowledge(rig.log.of("acked"), Action("ack", "ann", 0))
     rig.log.note("shelved", Action("shelve", "ann", 0, until=1 << 60))
     rig.mend("mended")
     rig.after(10, 600, 20)
