@@ -138,6 +138,30 @@ tests:
           - exp_labels: { instance: a, severity: warning }
             exp_annotations: { summary: Scores are piling up on a. Check the uplink. }
 
+  - name: a dead notification service fires, and one that failed for a moment does not
+    interval: 1m
+    input_series:
+      - { series: 'pca_gateway_notification_failing{instance="a",service="mailto"}', values: "1x6" }
+      - { series: 'pca_gateway_notification_failing{instance="a",service="json"}', values: "1x2 0x3" }
+    alert_rule_test:
+      - alertname: PcaGatewayNotificationsFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { instance: a, service: mailto, severity: critical }
+            exp_annotations: { summary: a cannot notify mailto. `pca-gateway status` says why. }
+
+  - name: alarms that no broker takes fire, and those on their way do not
+    interval: 1m
+    input_series:
+      - { series: 'pca_gateway_outbox_alarms{instance="a"}', values: "2x11" }
+      - { series: 'pca_gateway_outbox_alarms{instance="b"}', values: "2x4 0 2x5" }
+    alert_rule_test:
+      - alertname: PcaGatewayAlarmsUndelivered
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: Alarm events are waiting on a. Check its brokers. }
+
   - name: a new loss fires for a while, and an old one does not
     interval: 1m
     input_series:

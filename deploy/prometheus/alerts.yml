@@ -77,6 +77,20 @@ groups:
         annotations:
           summary: "Scores are piling up on {{ $labels.instance }}. Check the uplink."
 
+      - alert: PcaGatewayNotificationsFailing
+        expr: pca_gateway_notification_failing == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot notify {{ $labels.service }}. `pca-gateway status` says why."
+
+      - alert: PcaGatewayAlarmsUndelivered
+        expr: pca_gateway_outbox_alarms > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "Alarm events are waiting on {{ $labels.instance }}. Check its brokers."
+
       - alert: PcaGatewayDataLost
         expr: increase(pca_gateway_losses_total[15m]) > 0
         labels: { severity: warning }

@@ -68,6 +68,8 @@ def _state(device: Device, alarms: list[Alarm]) -> Iterator[_Sample]:
     series: dict[tuple[str, str, str], bool] = {}
     # Active ones first, and of those the advisories last, so that the cap takes what matters least.
     for alarm in sorted(alarms, key=lambda each: (each.cleared is not None, each.raised.severity == "advisory")):
+        if alarm.shelved and not device.shelved:
+            continue  # an alert rule can tell only the shelf of a whole device
         event = alarm.raised
         series.setdefault(
             (event.kind, event.severity, event.channels[0].name if event.channels else ""), not alarm.cleared

@@ -54,6 +54,15 @@ class GatewayCollector(Collector):
         yield _family("outbox_alarms", "Alarm events waiting to be accepted.", stats.outbox_alarms)
         yield _family("losses_total", "Losses since the state folder was made.", stats.losses, "cause")
 
+        failing = {each.name: bool(each.problem) for each in health.notifications}
+        yield _family("notification_failing", "1 while a service's last attempt has failed.", failing, "service")
+        for name, field, text in (
+            ("notifications_waiting", "waiting", "Raises and clears that it has not been told of."),
+            ("notifications_sent_total", "sent", "Messages that it accepted."),
+            ("notification_failures_total", "failures", "Attempts that failed."),
+        ):
+            yield _family(name, text, {each.name: getattr(each, field) for each in health.notifications}, "service")
+
         for name, field, text in (
             ("broker_connected", "connected", "1 while connected."),
             ("mqtt_received_bytes_total", "bytes_in", "All MQTT packets received, without TLS and TCP."),

@@ -95,7 +95,10 @@ def test_every_dashboard_query_returns_data_a_fault_fires_an_alert_and_a_dead_ga
         firing = {each["labels"]["alertname"] for each in api("alerts")["alerts"] if each["state"] == "firing"}
         assert firing == {"PcaGatewaySensorFault"}
         used = set(re.findall(r"pca_gateway_\w+", " ".join(rule["expr"] for rule in RULES)))
-        assert used - set(api("label/__name__/values")) == {"pca_gateway_device_shelved"}
+        assert used - set(api("label/__name__/values")) == {
+            "pca_gateway_device_shelved",
+            "pca_gateway_notification_failing",
+        }
 
         gateways[0].kill()
         (message,) = until(lambda: hook.messages)  # the example's route has kept the fault back

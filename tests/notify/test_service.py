@@ -35,6 +35,7 @@ def test_a_fault_reaches_mail_and_a_webhook_also_after_a_kill_while_they_were_do
         client.publish_all(messages[600:])
         service.until(lambda: all(each["problem"] for each in client.latest("pca/gateway/status")["notifications"]))
         assert "Notifying json: the connection failed" in run_command("status", cwd=tmp_path).stdout
+        assert service.metric("notification_failing") == service.metric("notifications_waiting") == 2
         service.kill()
         log = service.log
         mailbox.start()

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from gateway.engine.appraisal import ShadowResult
 from gateway.engine.clocks import KINDS
+from gateway.health import ServiceHealth
 from gateway.offline.synthetic import SensorArray
 from gateway.records import SECOND
 from gateway.store.state import Losses
@@ -48,6 +49,7 @@ def scrape():
         losses={cause: count for count, cause in enumerate(Losses.model_fields, 21)},
         brokers={"local": BrokerStats(True, 8200, 640, 0), "upstream": BrokerStats(False, 30, 450, 6)},
     )
+    fed.health.notifications = [ServiceHealth("mailto", "it refused the message", 7, 8, 9)]
     # The last digits of a fitted number vary with the processor.
     return re.sub(r" (-?\d+\.\d{6,})$", lambda found: f" {float(found[1]):.4g}", fed.scrape(most=3), flags=re.MULTILINE)
 

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from gateway.detect.alarms import Action
 from gateway.web.stats import ModelStatus
 from tests.support.board import FedStats
 from tests.support.data import fitted
@@ -79,6 +80,14 @@ def test_the_cap_keeps_the_worst_and_counts_the_rest(model, array):
     worst = ["sim902", "sim901", "sim900", "sim800", "sim700", "sim500", "sim01"]
     assert list(fed.series("device_condition", most=7)) == worst
     assert fed.series("devices_omitted", most=2, by="alarmed") == {"true": 1, "false": 997}
+
+
+def test_an_alarm_under_a_shelf_for_its_kind_has_no_series_that_could_fire_an_alert(model):
+    fed = FedStats(model, 1)
+    fed.log.note("sim01", Action("shelve", "ann", 0, until=1 << 60, kind="noise"))
+    fed.alarm("sim01", "noise")
+    fed.alarm("sim01", "stuck")
+    assert (fed.series("device_alarm", by="kind"), fed.series("device_shelved")) == ({"stuck": 1}, {})
 
 
 def test_a_healthy_fleet_keeps_the_same_series_from_scrape_to_scrape(model, array):
