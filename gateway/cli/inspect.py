@@ -17,14 +17,12 @@ from gateway.settings import Settings
 from gateway.store.files import replacing
 from gateway.survey import outputs
 from gateway.survey.capture import Capture
-from gateway.survey.census import Census
-from gateway.survey.draft import draft
+from gateway.survey.census import Census, survey
 from gateway.tables.write import is_stream, table_writer
-from gateway.wire.payloads.settings import DEFAULT_MAX_AGE, PayloadSettings
+from gateway.wire.payloads.settings import PayloadSettings
 
 _CONFIG = Path("gateway.toml")
 _PAYLOAD = tuple(PayloadSettings.model_fields)
-_CHANGES_ONLY = 0.9  # messages that give less than this share of the channels leave the rest to be held
 
 
 @with_settings(*BROKER, *(name for name in _PAYLOAD if name not in ("mapping", "rebirth")))
@@ -53,7 +51,7 @@ def command(
                 f"Heard nothing on {_filter(asked)}. Check --topic (# hears everything) and the broker's access "
                 "list, or listen for longer with --duration."
             )
-        drafted, census = _survey(capture, asked)
+        drafted, census = survey(capture, asked)
         outputs.print_census(census, capture.count, capture.seconds)
         if len(census.channels) < 2:
             raise UserError(
@@ -68,15 +66,6 @@ def command(
 
 def _filter(asked: PayloadSettings) -> str:
     return "#" if asked.topic == "#" else asked.pattern.filter
-
-
-def _survey(capture: Capture, asked: PayloadSettings) -> tuple[dict[str, Any], Census]:
-    drafted = asked.model_dump(exclude_unset=True) | draft(capture, asked)
-    census = Census(capture, PayloadSettings(**drafted))
-    if asked.max_age is None and census.settings.join is None and census.fill < _CHANGES_ONLY:
-        drafted["max_age"] = DEFAULT_MAX_AGE
-        census.settings = PayloadSettings(**drafted)
-    return drafted, census
 
 
 def _connection(settings: Settings, endpoint: Endpoint) -> dict[str, Any]:

@@ -4,13 +4,14 @@ import secrets
 import struct
 import time
 from collections.abc import Callable, Iterator
-from typing import IO, NamedTuple
+from typing import IO
 
 from gateway.clock import wall_time
 from gateway.errors import UserError
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
 from gateway.mqtt.link import Link, wait
+from gateway.survey.examples import Heard
 from gateway.tables.progress import Progress
 from gateway.wire import topics
 from gateway.wire.messages import RETAINED
@@ -18,13 +19,6 @@ from gateway.wire.messages import RETAINED
 _HEADER = struct.Struct("<q?II")
 _DRAIN = 2.0  # seconds
 _OWN_OUTPUT = topics.ROOT.encode() + b"/"
-
-
-class Heard(NamedTuple):
-    time: int
-    retained: bool
-    topic: bytes
-    payload: bytes
 
 
 class Capture:

@@ -4,16 +4,29 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
-from gateway.errors import BadMessageError
-from gateway.records import MAX_CHANNELS, SECOND
-from gateway.survey.capture import Heard
+import numpy as np
+
+from gateway.engine.join import Join
+from gateway.errors import BadMessageError, UserError
+from gateway.records import MAX_CHANNELS, SECOND, Readings
+from gateway.sentinels import sentinels_in
+from gateway.survey.doubts import ambiguity
+from gateway.survey.draft import draft
+from gateway.survey.examples import Heard
+from gateway.survey.leftovers import left_out
+from gateway.wire.messages import RETAINED, Messages
 from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.named import NamedReader, Row
 from gateway.wire.payloads.parts import IGNORED
-from gateway.wire.payloads.settings import PayloadSettings
+from gateway.wire.payloads.settings import DEFAULT_MAX_AGE, PayloadSettings
 
+_CHANGES_ONLY = 0.9  # messages that give less than this share of the channels leave the rest to be held
+_STUDIED = 2000  # messages
 _LEAST_STEPS = 5  # before a channel is called constant or a counter
 
 
@@ -48,10 +61,11 @@ class ChannelTally:
 
 class Census:
     def __init__(self, heard: Iterable[Heard], settings: PayloadSettings) -> None:
-        self._heard, self.settings = heard, settings
+        self._heard, self.settings = heard, settings.model_copy(update={"rebirth": False})
         self.channels: dict[str, ChannelTally] = {}
         self.devices: Counter[str] = Counter()  # and their messages' parts
         self.rejections: Counter[str] = Counter()
+        self.ignored: Counter[str] = Counter()
         self.examples: dict[str, str] = {}  # of each reason
         self.retained = 0
         seen: dict[str, ChannelTally] = {}
@@ -68,10 +82,35 @@ class Census:
         given = sum(channel.values + channel.bad for channel in self.channels.values())
         return given / max(sum(self.devices[name] for each in self.channels.values() for name in each.last), 1)
 
+    def readings(self) -> Readings:
+        """What `run` would make of the first messages, with a model of all the channels."""
+        channels, rule = list(self.channels), self.settings.join
+        decoder = Decoder(self.settings, channels, DeviceRegistry(self.settings.max_devices), Births())
+        batches = [
+            decoder.decode(Messages().append(each.topic, each.payload, RETAINED * each.retained), each.time)
+            for each in islice(self._heard, _STUDIED)
+        ]
+        if rule is None:
+            return Readings.concatenate([each.readings for each in batches])
+        join = Join(len(channels), rule)
+        for each in batches:
+            join.seed(each.retained)
+            join.add(each.updates or ())
+        join.finish()
+        return join.take(batches[-1].readings.names)
+
+    def sentinels(self) -> list[float]:
+        """The numbers that stand for no value. Late ones show among each channel's extremes."""
+        columns = zip(self.readings().values.T, self.channels.values(), strict=True) if self.channels else ()
+        return sorted({x for values, each in columns for x in sentinels_in(np.append(values, [each.low, each.high]))})
+
+    def left_out(self) -> dict[str, list[str]]:
+        return left_out(list(islice(self._heard, _STUDIED)), self.settings)
+
     def rows(self, retained: bool) -> Iterator[Row]:
         """Reads the capture again, as the service would."""
         reader, devices = NamedReader(self.settings, Births()), DeviceRegistry(self.settings.max_devices)
-        self.rejections, self.retained = Counter(), 0
+        self.rejections, self.ignored, self.retained = Counter(), Counter(), 0
         for heard in self._heard:
             self.retained += heard.retained
             if heard.retained and not retained:
@@ -81,7 +120,23 @@ class Census:
                     devices.index(row[0])
                     yield row
             except BadMessageError as error:
-                if error.reason in IGNORED:
-                    continue
-                self.rejections[error.reason] += 1
+                (self.ignored if error.reason in IGNORED else self.rejections)[error.reason] += 1
                 self.examples.setdefault(error.reason, f"{heard.topic.decode(errors='replace')[:200]!r}: {error}")
+
+
+def survey(heard: Iterable[Heard], asked: PayloadSettings) -> tuple[dict[str, Any], Census]:
+    """The settings that read what was heard, and what they find in it. `heard` is gone through several times."""
+    found = draft(heard, asked)
+    if doubt := ambiguity(heard, asked, found):
+        raise UserError(f"{doubt} Then run `inspect` again, with that file as --config.")
+    drafted = asked.model_dump(exclude_unset=True) | found
+    census = Census(heard, PayloadSettings(**drafted))
+    if not asked.missing and (sentinels := census.sentinels()):
+        drafted["missing"] = sentinels
+        census = Census(heard, PayloadSettings(**drafted))
+    # An object that names itself is absent because it has failed, so its values are not held.
+    holds = census.settings.join is None and not census.settings.mapping.name_by
+    if asked.max_age is None and holds and census.fill < _CHANGES_ONLY:
+        drafted["max_age"] = DEFAULT_MAX_AGE
+        census = Census(heard, PayloadSettings(**drafted))
+    return drafted, census

@@ -1,166 +1,250 @@
-"""Works out the mapping of JSON payloads from examples, by the names and shapes that publishers commonly use."""
+"""Works out the mapping of JSON payloads from examples: where the readings are, and what names them."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from datetime import UTC
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from gateway.errors import BadMessageError
-from gateway.names import loose
-from gateway.records import SECOND
-from gateway.wire.payloads.parts import flatten, number
-from gateway.wire.payloads.paths import TIME_KEYS, finder
-from gateway.wire.payloads.times import parse_time
+from gateway.names import split_tags
+from gateway.survey import roles, shapes
+from gateway.survey.clocks import date_rows, is_named_time
+from gateway.survey.roles import Row, is_numeric
+from gateway.survey.shapes import commonest, is_single_value, leaves, scalars
+from gateway.wire.payloads import opcua
+from gateway.wire.payloads.paths import DEVICE_STEP, finder, readings_at
 
-# Keys as `loose` spells them, the likeliest first.
-_TIME = ("ts", "time", "timestamp", "timestampms", "t", "datetime", "date", "lastseen", "receivedat", "sourcetimestamp")
-_VALUE = ("value", "v", "val")
-_TAG = ("id", "tag", "tagname", "name", "n", "key", "sensor", "path")
-_QUALITY = ("quality", "q")
-_HOLDERS = ("decodedpayload", "fields", "values", "object", "data", "payload", "measurements")  # of channels
-DEVICE_KEYS = ("device", "deviceid", "devicename", "deveui", "asset", "assetid", "machine", "machineid", "serial")
-_CLOCK_SET = 1_000_000_000 * SECOND  # 2001; an earlier time is an uptime, or a clock that was never set
+_DEEPEST = 3  # lists and objects of devices, one inside the other
+_OUTER = "^."  # before the path of a field around a reading, if the reading has one of the same name
+
+Documents = Sequence[tuple[Hashable, Any]]  # each with its topic
 
 
-def is_numeric(value: Any) -> bool:
-    return type(value) is not bool and math.isfinite(number(value))
+class Layout:
+    """`split` is the verdict wherever one device is as plausible as several. `single` says each holds one value."""
+
+    def __init__(self, documents: Documents, arrival: int, single: bool, split: bool) -> None:
+        self._documents, self._arrival, self._split = documents, arrival, split
+        self.mapping: dict[str, Any] = {}
+        self._steps: list[list[str]] = []  # the path to the readings, in stages
+        for _ in range(0 if single else _DEEPEST):
+            if not (stage := self._keyed_devices() or self._list_of_readings()):
+                break
+            self._steps.append(stage)
+        self.rows, self._readings = self._rows(self._steps)
+        self.mapping |= date_rows(self.rows, arrival, split, {path for each in self._readings for path in leaves(each)})
+        if (
+            path := commonest(shapes.first_path(each, shapes.are_records) for each in self._readings)
+        ) is not None and not single:
+            self._read_records(path)
+        else:
+            self._read_readings(single)
+        if self._steps:
+            self.mapping = {"readings": ".".join(step for stage in self._steps for step in stage)} | self.mapping
+
+    def _rows(self, stages: list[list[str]]) -> tuple[list[Row], list[Any]]:
+        """A row for each reading, with the fields of the objects around it too; and the readings themselves."""
+        steps, rows, readings = [step for stage in stages for step in stage], [], []
+        for message, (topic, document) in enumerate(self._documents):
+            around: dict[int, dict[str, Any]] = {}
+            for key, nodes in readings_at(steps, document):
+                fields: dict[str, Any] = {}
+                for node in reversed(nodes[1:]):
+                    if id(node) not in around:
+                        around[id(node)] = leaves(node) if key is None else scalars(node)
+                    fields |= around[id(node)]
+                own = leaves(nodes[0])
+                hidden = {_OUTER + path: fields[path] for path in own if path in fields}
+                rows.append(Row((topic, key), message, own | hidden | fields | own))
+                readings.append(nodes[0])
+        return rows, readings
+
+    def _keyed_devices(self) -> list[str]:
+        """The path to an object whose keys name devices, as in {"pump1": {...}, "pump2": {...}}."""
+        rows, readings = self._rows(self._steps)
+        path = commonest(shapes.first_path(each, shapes.holds_several) for each in readings)
+        if path is None or DEVICE_STEP in (step for stage in self._steps for step in stage):
+            return []
+        holders = [
+            (row, node) for row, each in zip(rows, readings, strict=True) if type(node := finder(path)(each)) is dict
+        ]
+        channels: dict[str, set[str]] = defaultdict(set)
+        keys_by_source: dict[Hashable, set[frozenset[str]]] = defaultdict(set)
+        dated = True
+        for row, node in holders:
+            children = {key: child for key, child in node.items() if len(shapes.channel_paths(child)) > 1}
+            keys_by_source[row.source].add(frozenset(children))
+            for key, child in children.items():
+                channels[key] |= shapes.channel_paths(child)
+                dated &= any(map(is_named_time, leaves(child[0] if type(child) is list else child)))
+        stems = {re.sub(r"[\W_]*\d+$", "", key) for key in channels}
+        numbered = len(stems) == 1 and not stems & channels.keys()
+        if len(channels) < 2:
+            several = dated and numbered
+        elif dated or sum(map(len, channels.values())) < 0.8 * len(channels) * len(set().union(*channels.values())):
+            several = dated
+        elif any(len(each) > 1 for each in keys_by_source.values()):
+            several = True
+        elif numbered:
+            several = len(stems.pop()) not in (1, 2)  # L1 and L2 are phases
+        else:
+            beside = any(type(x) is float and not is_named_time(key) for key, x in scalars(readings[0]).items())
+            several = self._split and len(keys_by_source) == 1 and not beside
+            if not several and len(keys_by_source) == 1 and not beside:
+                self.mapping["device"] = ""
+        return [*filter(None, [path]), DEVICE_STEP] if several else []
+
+    def _list_of_readings(self) -> list[str]:
+        """The path to a list that holds most of the numbers, if its items differ in time or in name."""
+        path = commonest(map(shapes.main_list, self._rows(self._steps)[1]))
+        if not path:
+            return []
+        rows, items = self._rows([*self._steps, path.split(".")])
+        date_rows(rows, self._arrival, day_first=True)
+        own = [shapes.channel_paths(each) for each in items]
+        alike = sum(map(len, own)) >= 0.6 * len(own) * len(set().union(*own))
+        if any(map(shapes.holder_path, items)) or len({(row.source, row.instant) for row in rows}) > 0.8 * len(rows):
+            return path.split(".")
+        is_named = any(map(is_single_value, items)) or roles.identifying(rows, roles.columns(rows), True)
+        return path.split(".") if alike and is_named else []
+
+    def _read_records(self, path: str) -> None:
+        """An object with a record under each tag's name."""
+        records = []
+        for row, reading in zip(self.rows, self._readings, strict=True):
+            for tag, record in (holder if type(holder := finder(path)(reading)) is dict else {}).items():
+                if type(record) is dict:
+                    records.append(Row((row.source, tag), row.message, leaves(record)))
+        holders = [each for reading in self._readings if type(each := finder(path)(reading)) is dict]
+        value = commonest(map(shapes.record_value, holders)) or "value"
+        own_time = date_rows(records, self._arrival, self._split)
+        if not any(row.time for row in self.rows) and any(row.time for row in records):
+            self.mapping = {key: x for key, x in self.mapping.items() if key != "time"} | own_time
+        self.mapping |= ({"values": path} if path else {}) | {"value": value} | _quality(records, [value])
+        if names := _own_names(holders):
+            self.mapping["tag"] = names[0]
+        self._name_devices(self._identifying(self._split))
+
+    def _read_readings(self, single: bool) -> None:
+        """Readings whose fields are channels; or each is one record, of a tag that one of its fields names."""
+        holder = None if single else commonest(map(shapes.holder_path, self._readings))
+        own = roles.columns(Row(None, 0, leaves(each)) for each in self._readings)
+        present = roles.columns(self.rows)
+        numbers = [path for path, values in own.items() if path in present and any(map(is_numeric, values))]
+        numbers = [path for path in numbers if not holder or path.startswith(f"{holder}.")]
+        value = commonest(shapes.value_key(each) if is_single_value(each) else None for each in self._readings)
+        labels = self._identifying(self._split or bool(value), value)
+        measured = [path for path in numbers if path not in labels]
+        if not value and len(measured) == 1 and not any(map(shapes.has_list, self._readings)):
+            value = measured[0]
+        tags = [path for path in labels if roles.naming(path) < 2 and path in own]
+        if value and not tags and not single:  # too few were heard to see what tells the records apart
+            tags = [path for path in own if roles.naming(path) == 1][:1]
+        if value and tags:
+            tag = max(tags, key=lambda path: roles.explained(self.rows, path))  # tags differ more than devices do
+            self._place_records(value, tag, [path for path in labels if path != tag])
+            return
+        if single:
+            self.mapping |= ({"value": value} if value not in (None, "value") else {}) | _quality(self.rows, [value])
+        else:
+            self.mapping |= {"values": holder} if holder not in (None, "values") else {}
+            holders = [finder(holder or "")(each) for each in self._readings]
+            self.mapping |= {"name_by": names} if (names := _own_names(holders)) else {}
+            self.mapping |= _quality_beside(self.rows, measured) or _quality(self.rows, measured)
+        self._name_devices(labels)
+
+    def _place_records(self, value: str, tag: str, devices: list[str]) -> None:
+        if self._steps and DEVICE_STEP not in self._steps[-1]:
+            self.mapping["values"] = ".".join(self._steps.pop())
+        marks = [Row(None, 0, {path: x for path, x in row.fields.items() if path != tag}) for row in self.rows]
+        self.mapping |= {"tag": tag, "value": value} | _quality(marks, [value])
+        self._name_devices(devices)
+        tags = sorted({str(row.fields[tag]) for row in self.rows if tag in row.fields})
+        if "device" not in self.mapping and (parts := split_tags(tags)):
+            first, (device, _) = next(iter(parts.items()))
+            separator, owners = first[len(device)], {device for device, _ in parts.values()}
+            last_names = {device.rpartition(separator)[2] for device in owners if separator in device}
+            levels = ["*"] * (len(last_names) == len(owners)) + ["{device}", "{channel}"]
+            self.mapping["tag_pattern"] = separator.join(levels)
+
+    def _identifying(self, in_doubt: bool, value: str | None = None) -> list[str]:
+        """Leaves `device` empty if a field was passed over that might have named devices."""
+        present = roles.columns(self.rows)
+        cousins = Counter(map(_cousins, present))
+        paths = [path for path in present if path != value and cousins[_cousins(path)] == 1]
+        labels = roles.identifying(self.rows, paths, in_doubt)
+        if not in_doubt and not labels and roles.identifying(self.rows, paths, True):
+            self.mapping["device"] = ""
+        return labels
+
+    def _name_devices(self, labels: list[str]) -> None:
+        """The topic is the better name, unless it leaves devices mixed or names none."""
+        topics = {topic for topic, _ in self._documents}
+        if not labels and len(topics) == 1 and not any(DEVICE_STEP in stage for stage in self._steps):
+            levels = str(*topics).split("/")
+            named = {
+                path: values[0] for path, values in roles.columns(self.rows).items() if type(values[0]) in (str, int)
+            }
+            paths = [path for path in named if roles.naming(path) == 2 or (path == "id" and self._is_constant(path))]
+            labels = [path for path in paths[:1] if str(named[path]) not in levels and path != self.mapping.get("tag")]
+        if labels := [path.removeprefix(_OUTER) for path in labels]:
+            self.mapping["device"] = labels[0] if len(labels) == 1 else labels
+
+    def _is_constant(self, path: str) -> bool:
+        values = [row.fields.get(path) for row in self.rows]
+        return len(values) > 1 and len(set(values)) == 1 and type(values[0]) is str
 
 
-def is_single_value(document: Any) -> bool:
-    if type(document) is dict:
-        return (key := _key(document, _VALUE)) is not None and type(document[key]) not in (dict, list)
-    return type(document) is not list
+def _cousins(path: str) -> tuple[str, ...]:
+    """What a field shares with its like in neighbouring objects, as the ids of a board's probes do."""
+    *stem, parent, key = ["", *path.split(".")]
+    return (*stem, key) if parent else (key,)
 
 
-def draft_mapping(documents: Sequence[Any], single: bool) -> tuple[dict[str, Any], list[Any]]:
-    """The mapping but for the device, and the readings in the documents."""
-    mapping: dict[str, Any] = {}
-    if path := _commonest(_list_of_readings(each) for each in documents):
-        mapping["readings"] = path
-        documents = [found for each in documents if type(found := finder(path)(each)) is list]
-    readings = [
-        reading
-        for each in documents
-        for reading in (each if type(each) is list and not _are_records(each) else [each])
-        if type(reading) in (dict, list)
-    ]
-    inner = readings
-    if single:
-        if (key := _commonest(_key(each, _VALUE) for each in readings)) not in (None, "value"):
-            mapping["value"] = key
-    elif (path := _commonest(_first(each, _are_records) for each in readings)) is not None:
-        holders = [found for each in readings if _are_records(found := finder(path)(each))]
-        inner = [record for each in holders for record in _children(each) if type(record) is dict]
-        mapping |= {"values": path} if path else {}
-        mapping["value"] = _commonest(_key(each, _VALUE) for each in inner)
-        if type(holders[0]) is list:
-            mapping["tag"] = _commonest(_key(each, _TAG) for each in inner)
-    elif (path := _commonest(_holder(each) for each in readings)) not in (None, "values"):
-        mapping["values"] = path
-    if quality := _quality(inner):
-        mapping["quality"] = quality
-    time = _time_path(inner) if "tag" in mapping else None
-    if (time := _time_path(readings) if time is None else time) not in (None, *TIME_KEYS):
-        mapping["time"] = time
-    return mapping, readings
+def _quality(rows: Sequence[Row], measured: Sequence[str | None]) -> dict[str, Any]:
+    found = roles.quality(rows, [path for path in measured if path])
+    is_implied = (
+        measured[:1] and measured[0] in opcua.VALUE_PATHS and found.get("quality", "").startswith(opcua.STATUS_KEYS)
+    )
+    return {} if is_implied and type(found.get("good", [0])[0]) is int else found
 
 
-def device_path(readings: Sequence[Any]) -> str | None:
-    """Where the readings name their device, if they do."""
-
-    def find(reading: Any) -> str | None:
-        names = {path: x for path, x in flatten(reading).items() if type(x) in (str, int) and not _in_list(path)}
-        keyed = (path for key in DEVICE_KEYS for path in names if loose(path.rpartition(".")[2]) == key)
-        # A bare `id` counts only at the top and as text, and only if it recurs: it may number probes or messages.
-        return next(keyed, "id" if type(names.get("id")) is str else None)
-
-    path = _commonest(map(find, readings))
-    if path == "id" and len({str(finder(path)(each)) for each in readings}) > len(readings) / 2:
-        return None
-    return path
-
-
-def _list_of_readings(document: Any) -> str | None:
-    def holds_readings(node: Any) -> bool:
-        if type(node) is not list or not node or type(node[0]) is not dict or _are_records(node):
-            return False
-        return _holder(node[0]) is not None or (_time_path(node[:1]) not in (None, "") and len(node[0]) > 2)
-
-    if type(document) is not dict:
-        return None
-    return next((key for key, node in document.items() if holds_readings(node)), None)
+def _quality_beside(rows: Sequence[Row], measured: list[str]) -> dict[str, Any]:
+    """Each channel may have its quality in a field of its own, as temp has in temp_quality."""
+    present = list(roles.columns(rows))[:200]
+    endings = Counter(other[len(path) :] for path in measured for other in present if other.startswith(path))
+    for ending, _ in endings.most_common(4):
+        mark = ending.lstrip("_.- ")
+        pairs = [
+            Row(None, 0, {"": row.fields[path], mark: row.fields[path + ending]})
+            for row in rows
+            for path in measured
+            if path in row.fields and path + ending in row.fields
+        ]
+        if mark and (found := roles.quality(pairs, [""])):
+            return found | {"quality": "{channel}" + ending}
+    return {}
 
 
-def _are_records(node: Any) -> bool:
-    """Whether each child is one tag's value, under a key or with a name of its own."""
-    children = [child for child in _children(node) if type(child) is dict]
-    valued = [child for child in children if is_single_value(child) and (type(node) is dict or _key(child, _TAG))]
-    return 2 * len(valued) > len(children) and (type(node) is list or 2 * len(children) >= len(node))
-
-
-def _holder(reading: Any) -> str | None:
-    """The path to the object that holds the channels, if its name says so."""
-    paths = [path for path, node in _nodes(reading) if path and _has_numbers(node)]
-    return next((path for key in _HOLDERS for path in paths if loose(path.rpartition(".")[2]) == key), None)
-
-
-def _has_numbers(node: Any) -> bool:
-    return any(map(is_numeric, flatten(node).values())) and not (type(node) is list and type(node[0]) is dict)
-
-
-def _time_path(nodes: Sequence[Any]) -> str | None:
-    """Empty if the only clock found is not set."""
-
-    def find(node: Any) -> str | None:
-        leaves = {path: value for path, value in flatten(node).items() if not _in_list(path)}
-        named = [path for key in _TIME for path in leaves if loose(path.rpartition(".")[2]) == key]
-        for path in sorted(named, key=lambda path: path.count(".")):
-            try:
-                if parse_time(leaves[path], UTC) >= _CLOCK_SET:
-                    return path
-            except BadMessageError:
-                continue
-        return "" if any(path in TIME_KEYS for path in named) else None
-
-    return _commonest(map(find, nodes))
-
-
-def _quality(nodes: Sequence[Any]) -> str | None:
-    """Only a key that holds a known mark of good is trusted: q may just as well be a flow."""
-    key = _commonest(_key(each, _QUALITY) for each in nodes)
-    marks = [each.get(key) for each in nodes if type(each) is dict]
-    good = sum(mark is True or mark in (192, "Good", "good", "GOOD") for mark in marks)
-    return key if 2 * good > len(marks) else None
-
-
-def _key(node: Any, keys: Sequence[str]) -> str | None:
-    spelt = {loose(key): key for key in node} if type(node) is dict else {}
-    return next((spelt[key] for key in keys if key in spelt), None)
-
-
-def _first(document: Any, test: Any) -> str | None:
-    return next((path for path, node in _nodes(document) if test(node)), None)
-
-
-def _nodes(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Every object and list that is not inside a list, outermost first."""
-    yield path, node
-    for key, child in node.items() if type(node) is dict else ():
-        if type(child) in (dict, list):
-            yield from _nodes(child, f"{path}.{key}" if path else key)
-
-
-def _children(node: Any) -> list[Any]:
-    return list(node.values()) if type(node) is dict else node if type(node) is list else []
-
-
-def _in_list(path: str) -> bool:
-    return any(step.isdecimal() for step in path.split("."))
-
-
-def _commonest(paths: Iterator[str | None]) -> str | None:
-    """The commonest path, if a fair share of the examples have it."""
-    counts = Counter(paths)
-    found = [path for path, count in counts.most_common() if path is not None and 4 * count >= counts.total()]
-    return found[0] if found else None
+def _own_names(holders: Iterable[Any]) -> list[str]:
+    """The key by which like objects name themselves, if it says so or if the names are seen to change places."""
+    places: dict[str, dict[Any, set[Any]]] = defaultdict(lambda: defaultdict(set))  # by key and name
+    spoiled = set()
+    for holder in holders:
+        for _, node in shapes.containers(holder):
+            items = node.items() if type(node) is dict else enumerate(node) if type(node) is list else ()
+            named = defaultdict(list)
+            for place, child in items:
+                for key, name in scalars(child).items() if shapes.channel_paths(child) else ():
+                    if type(name) is str or (type(node) is list and type(name) is int and roles.naming(key)):
+                        named[key].append((name, place))
+            for key, pairs in named.items():
+                if len(dict(pairs)) < len(pairs):
+                    spoiled.add(key)
+                for name, place in pairs if len(pairs) > 1 else ():
+                    places[key][name].add(place)
+    moved = {
+        key
+        for key, names in places.items()
+        if not is_numeric(next(iter(names))) and any(len(x) > 1 for x in names.values())
+    }
+    return [key for key in places if key not in spoiled and (roles.naming(key) or key in moved)][:1]

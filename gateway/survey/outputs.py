@@ -1,6 +1,6 @@
 """What `inspect` leaves behind: a summary, a configuration and a recording."""
 
-import json
+import math
 from itertools import islice
 from typing import Any
 
@@ -9,12 +9,16 @@ from rich.console import Console
 from rich.table import Table
 
 from gateway.names import listed, printable
+from gateway.records import SECOND, rfc3339
 from gateway.survey.census import Census
+from gateway.survey.doubts import spelt
 from gateway.tables.write import TIME, Write
 
 _CHUNK = 5000  # messages
+_SHOWN, _SHOWN_CHANNELS = 4, 20
 _ADVICE = {
     "timezone": "The devices send local times. Where clocks change in summer, name the zone: Europe/Berlin.",
+    "missing": "These numbers look like a sensor's way of saying that it has no value. Remove any that is real.",
     "max_age": "Messages carry only some channels. The others keep their last value for this many seconds.",
 }
 
@@ -41,19 +45,34 @@ def print_census(census: Census, messages: int, seconds: float) -> None:
         console.print(table, soft_wrap=False)
     if any(each.flag for each in census.channels.values()):
         console.print("\nA counter does not belong in a model, and a constant adds nothing to one.")
+    if census.channels:
+        console.print("\nThe first readings, as understood. Check the devices, the times and the values:\n")
+        console.print(_first_readings(census), soft_wrap=False)
+    for reason, names in census.left_out().items():
+        console.print(f"\nLeft out {reason}: {listed(map(printable, names))}.")
+    for reason, count in census.ignored.most_common():
+        console.print(f"\nIgnored {count:,} ({reason}), such as {census.examples[reason]}")
     for reason, count in census.rejections.most_common():
         verdict = f"Left out {count:,} on other topics" if reason == "topic" else f"Rejected {count:,} ({reason})"
         console.print(f"\n{verdict}, such as {census.examples[reason]}")
 
 
+def _first_readings(census: Census) -> Table:
+    """A column for each reading, since there may be many channels."""
+    readings = census.readings().take(slice(_SHOWN))
+    table = Table(box=None, pad_edge=False)
+    table.add_column("device", overflow="fold")
+    for device in readings.device:
+        table.add_column(printable(readings.names[device]), justify="right", overflow="fold")
+    times = [rfc3339(time - time % SECOND) for time in readings.time.tolist()]
+    table.add_row("date", *(time[:10] for time in times))
+    table.add_row("time (UTC)", *(time[11:19] for time in times))
+    for name, values in islice(zip(census.channels, readings.values.T.tolist(), strict=True), _SHOWN_CHANNELS):
+        table.add_row(printable(name), *("missing" if math.isnan(each) else f"{each:.6g}" for each in values))
+    return table
+
+
 def as_toml(settings: dict[str, Any]) -> str:
-    """JSON's strings, numbers and lists are TOML's too."""
-
-    def spelt(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{ " + ", ".join(f"{spelt(key)} = {spelt(inner)}" for key, inner in value.items()) + " }"
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
     lines = ["# Drafted by `pca-gateway inspect`. Give it to `fit`, `score` and `run` with --config."]
     for key, value in settings.items():
         if key != "mapping":

@@ -1,8 +1,13 @@
 """Sample payloads, messages in each format, and the way from messages to readings without a broker."""
 
+import csv
 import json
+import re
+import tomllib
+from datetime import datetime
 from pathlib import Path
 
+import numpy as np
 from hypothesis import strategies as st
 
 from gateway.engine.join import Join
@@ -17,7 +22,8 @@ from gateway.wire.proto.sparkplug_pb2 import Payload
 from tests.support.data import START
 
 FOLDER = Path(__file__).parents[1] / "samples" / "payloads"
-SAMPLES = {case["file"].split(".")[0]: case for case in json.loads((FOLDER / "expected.json").read_text())}
+SAMPLES = sorted(each.name for each in FOLDER.iterdir() if each.is_dir())
+SETTINGS = {each.parent.name: tomllib.loads(each.read_text()) for each in sorted(FOLDER.glob("*/settings.toml"))}
 ARRIVAL = START + 3600 * SECOND
 DOUBLE = 10  # Sparkplug's number for the type
 JUNK = st.recursive(
@@ -30,12 +36,35 @@ JUNK = st.recursive(
 
 
 def sample_messages(name):
-    case = SAMPLES[name]
-    content = (FOLDER / case["file"]).read_bytes()
-    if case["form"] == "payload":
-        return [(case["topic"], content)]
-    lines = [line.split("\t") for line in content.decode().splitlines()]
-    return [(topic, bytes.fromhex(text) if case["form"] == "capture-hex" else text.encode()) for topic, text in lines]
+    lines = [
+        line.split("\t", 1) for line in re.split(r"\n(?!\t)", (FOLDER / name / "messages.txt").read_text("utf-8"))[:-1]
+    ]
+    return [
+        (topic, bytes.fromhex(text) if topic.startswith("spBv1.0") else text.replace("\n\t", "\n").encode())
+        for topic, text in lines
+    ]
+
+
+def sample_rows(name):
+    """Each reading's time in ms or None, its device, and its values by channel."""
+    rows = list(csv.DictReader((FOLDER / name / "expected.csv").read_text("utf-8").splitlines()))
+    return [
+        (
+            round(datetime.fromisoformat(time).timestamp() * 1000) if (time := row.pop("time")) else None,
+            row.pop("device"),
+            {channel: float(text or "nan") for channel, text in row.items()},
+        )
+        for row in rows
+    ]
+
+
+def assert_sample_rows(name, readings, channels):
+    times, devices, values = zip(*sample_rows(name), strict=True)
+    assert [readings.names[each] for each in readings.device] == list(devices)
+    assert set(channels) == values[0].keys()
+    np.testing.assert_array_equal(readings.values, [[row[each] for each in channels] for row in values])
+    for time, expected in zip(readings.time.tolist(), times, strict=True):
+        assert time // 1000 == expected if expected else time >= ARRIVAL
 
 
 def sparkplug(time, *metrics, seq=None):

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.records import SECOND
-from gateway.survey.capture import Heard
 from gateway.survey.census import Census
 from gateway.survey.draft import draft
+from gateway.survey.examples import Heard
 from gateway.survey.outputs import as_toml
 from gateway.wire.payloads.settings import PayloadSettings
 from tests.support.data import START

@@ -4,7 +4,6 @@ import json
 import re
 import struct
 import tomllib
-from datetime import datetime
 
 import numpy as np
 import pytest
@@ -14,31 +13,32 @@ from hypothesis import strategies as st
 
 from gateway.records import SECOND
 from tests.support.data import START
-from tests.support.payloads import ARRIVAL, FOLDER, JUNK, SAMPLES, batch, decoder_for, read, sample_messages
+from tests.support.payloads import (
+    FOLDER,
+    JUNK,
+    SAMPLES,
+    SETTINGS,
+    assert_sample_rows,
+    batch,
+    decoder_for,
+    read,
+    sample_messages,
+    sample_rows,
+)
 
-SETTINGS = tomllib.loads((FOLDER / "settings.toml").read_text())
 MANUAL = FOLDER.parents[2] / "docs" / "payloads.md"
 TOPIC = "sensors/p7/readings"
 NAN = np.nan
 
 
 def channels_of(name):
-    return list(SAMPLES[name]["rows"][0]["values"])
+    return list(sample_rows(name)[0][2])
 
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_each_sample_gives_its_rows(name):
-    rows, messages = SAMPLES[name]["rows"], sample_messages(name)
-    settings = {"topic": SAMPLES[name]["topic"]} | SETTINGS[name]
-    readings, rejections = read(messages, channels_of(name), apart=12, **settings)
-
-    np.testing.assert_array_equal(readings.values, np.array([list(row["values"].values()) for row in rows], float))
-    for row, time, device in zip(rows, readings.time, readings.device, strict=True):
-        if row["ts"]:
-            assert time // 1000 == round(datetime.fromisoformat(row["ts"]).timestamp() * 1000)
-        else:
-            assert time >= ARRIVAL
-        assert readings.names[device] == row.get("asset", readings.names[device])
+    readings, rejections = read(sample_messages(name), channels_of(name), apart=12, **SETTINGS[name])
+    assert_sample_rows(name, readings, channels_of(name))
     assert [each.topic for each in rejections if not each.topic.endswith(b"/status")] == []
 
 
@@ -136,7 +136,7 @@ def test_a_damaged_sample_never_crashes_its_decoder(name, data):
         start, length = data.draw(st.integers(0, len(payload))), data.draw(st.integers(0, 8))
         payload = payload[:start] + data.draw(st.binary(max_size=8)) + payload[start + length :]
     messages.insert(at + 1, (topic, payload))
-    readings, _ = read(messages, channels_of(name), **{"topic": SAMPLES[name]["topic"]} | SETTINGS[name])
+    readings, _ = read(messages, channels_of(name), **SETTINGS[name])
     assert not np.isinf(readings.values).any()
 
 

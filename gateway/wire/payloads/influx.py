@@ -6,6 +6,7 @@ from typing import Any
 
 from gateway.errors import BadMessageError
 from gateway.names import listed
+from gateway.records import MAX_CHANNELS
 from gateway.wire.payloads.parts import Part
 from gateway.wire.payloads.settings import Mapping
 from gateway.wire.payloads.times import parse_time
@@ -58,7 +59,7 @@ class InfluxParser:
         self._device_tags = [mapping.device] if isinstance(mapping.device, str) else mapping.device or []
         self._name_by, self._by_topic = mapping.name_by, device_in_topic or mapping.device == ""
         self._names = TopicCache[tuple[str | None, str, str]]()  # by series, as `_read_series` gives them
-        self._latest = TopicCache[tuple[int | None, str]]()  # by device and channel: the last time and series
+        self._latest = TopicCache[tuple[int | None, dict[str, str]]]()  # by device: a time, and each channel's series
 
     def parse(self, topic: str, payload: bytes) -> list[Part]:
         parts: list[Part] = []
@@ -66,7 +67,7 @@ class InfluxParser:
             key = series.encode()
             device, measurement, prefix = self._names.get(key) or self._names.remember(key, self._read_series(series))
             fields = channels_of(fields, measurement, prefix)
-            self._refuse_merge(f"{topic}\0{device}\0{next(iter(fields))}".encode(), time, series, bool(parts))
+            self._refuse_merge(f"{topic} {device}".encode(), time, dict.fromkeys(fields, series), bool(parts))
             parts.append((device, time, fields))
         return parts
 
@@ -80,18 +81,20 @@ class InfluxParser:
         measurement = tags.pop(MEASUREMENT, "")
         return "/".join(named if named or self._by_topic else tags.values()) or None, measurement, prefix
 
-    def _refuse_merge(self, channel: bytes, time: int | None, series: str, follows_a_line: bool) -> None:
+    def _refuse_merge(self, device: bytes, time: int | None, series: dict[str, str], follows_a_line: bool) -> None:
         """Two series that give one channel at one time are different sensors. At different times, a tag has changed."""
-        then, other = self._latest.get(channel, (None, series))
-        if other != series and then == time and (time is not None or follows_a_line):
-            ours, theirs = tags_of(series), tags_of(other)
-            if keys := sorted({key for key, _ in ours.items() ^ theirs.items()}):
+        then, earlier = self._latest.get(device, (-1, {}))
+        if then != time or (time is None and not follows_a_line) or len(earlier) > MAX_CHANNELS:
+            self._latest.remember(device, (time, series))
+            return
+        for channel, own in series.items():
+            other = earlier.setdefault(channel, own)
+            if other != own and (keys := sorted({key for key, _ in tags_of(own).items() ^ tags_of(other).items()})):
                 raise BadMessageError(
                     "device_name",
-                    f"{series!r:.100} and {other!r:.100} would be merged; add {listed(keys):.200} to mapping.device "
+                    f"{own!r:.100} and {other!r:.100} would be merged; add {listed(keys):.200} to mapping.device "
                     "if they are devices, or to mapping.name_by if they are channels",
                 )
-        self._latest.remember(channel, (time, series))
 
 
 def _fields(pairs: str) -> dict[str, Any]:

@@ -1,0 +1,201 @@
+"""What a field is for, judged by how its values behave from message to message. Its name only settles doubts."""
+
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from gateway.names import loose
+from gateway.wire.payloads.parts import number
+from gateway.wire.payloads.settings import Mapping
+
+# Keys as `loose` spells them.
+_DEVICE = ("device", "deviceid", "devicename", "deveui", "asset", "assetid", "machine", "machineid", "serial")
+_NAMING = re.compile(r"(?i:^(n|tag|key|path|sensor|node|src)|name|addr|address|(^|[\W_])id)$|[a-z](Id|ID)$")
+_QUALITY = ("quality", "q", "qc", "valid")
+_MOST = 0.8  # the share that counts as nearly all; messages get lost, and clocks jitter
+_MOST_MARKS = 6  # different values of a quality
+
+
+@dataclass(slots=True)
+class Row:
+    """A reading or a record, as one flat object."""
+
+    source: Hashable  # its topic, and whatever else is known to tell it from others
+    message: int
+    fields: dict[str, Any]  # by path
+    time: int | None = None
+
+    @property
+    def instant(self) -> int:
+        return self.message if self.time is None else self.time
+
+
+def last_key(path: str) -> str:
+    return loose(path.rpartition(".")[2])
+
+
+def is_numeric(value: Any) -> bool:
+    return type(value) is not bool and math.isfinite(number(value))
+
+
+@lru_cache(maxsize=4096)
+def naming(path: str) -> int:
+    """2 if the key says that it names a device, 1 if it says that it names something, or else 0."""
+    return 2 if last_key(path) in _DEVICE else int(bool(_NAMING.search(path.rpartition(".")[2])))
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
+
+
+def columns(rows: Iterable[Row]) -> dict[str, list[Any]]:
+    found = defaultdict(list)
+    for row in rows:
+        for path, value in row.fields.items():
+            found[path].append(value)
+    return found
+
+
+def identifying(rows: Sequence[Row], candidates: Iterable[str], in_doubt: bool) -> list[str]:
+    """The fields that tell apart the series which one source mixes. `in_doubt` is the verdict on an unclear one."""
+    values, chosen = columns(rows), list[str]()
+    labels = [
+        path
+        for path in candidates
+        if 2 * len(values[path]) > len(rows) and all(type(each) in (str, int) for each in values[path])
+    ]
+
+    def likelihood(path: str) -> tuple[int, bool, int]:
+        """Of two texts, the finer names more series. Of two numbers, the finer is more likely a measurement."""
+        is_text = not all(map(is_numeric, values[path]))
+        return naming(path), is_text, len(set(values[path])) * (1 if is_text else -1)
+
+    labels.sort(key=likelihood, reverse=True)
+    while True:
+        streams = grouped(rows, lambda row: (row.source, *map(row.fields.get, chosen))).values()
+        longest = sorted(streams, key=len, reverse=True)[:20]
+        verdicts = {path: {_tells_apart(stream, path) for stream in longest} for path in labels if path not in chosen}
+        found = [path for wanted in [True, None][: 1 + in_doubt] for path in verdicts if wanted in verdicts[path]]
+        if not found:
+            return chosen
+        chosen.append(found[0])
+
+
+def _tells_apart(rows: list[Row], path: str) -> bool | None:
+    """Whether the field's values stand for different series. None if that is plausible, and so is the opposite.
+
+    Series take turns, each at its own steady pace, or report at the same instant. A state changes seldom, and a
+    measurement at random.
+    """
+    rows = [row for row in rows if path in row.fields]
+    series = grouped(rows, lambda row: row.fields[path])
+    if len(series) < 2 or naming(path) == 2:
+        return len(series) >= 2
+    instants = grouped(rows, lambda row: row.instant).values()
+    together = [[row.fields[path] for row in each] for each in instants if len(each) > 1]
+    at_once = 4 * len(together) >= len(instants) and all(len(set(each)) == len(each) for each in together)
+    is_text = not all(map(is_numeric, series))
+    if 2 * len(series) > len(rows):  # too few come again to judge, unless one message lists them
+        return at_once and rows[0].message == rows[1].message and (is_text or naming(path) > 0)
+    take_turns = sum(a.fields[path] != b.fields[path] for a, b in pairwise(rows)) >= 2 * len(series) - 1
+    if naming(path):
+        return at_once or take_turns
+    if not _share_channels(series.values(), path):
+        return False
+    steady, apart = _keep_pace(rows, path), explained(rows, path) > _MOST
+    if is_text:
+        return at_once or steady or (None if take_turns and apart else False)
+    if not steady or not (at_once or any(_is_noisy(each) for each in columns(rows).values())):
+        return False
+    return at_once or apart or (False if series.keys() == {0, 1} else None)
+
+
+def _share_channels(series: Iterable[list[Row]], path: str) -> bool:
+    names = Counter(
+        key for rows in series for key, each in columns(rows).items() if key != path and is_numeric(each[0])
+    )
+    return 2 * sum(count > 1 for count in names.values()) > len(names) or not names
+
+
+def _keep_pace(rows: list[Row], path: str) -> bool:
+    """Whether each value comes at even steps from start to end, by the rows' own times or else by their order."""
+    for ticks in ([row.instant for row in rows], range(len(rows))):
+        by_value: dict[Any, Counter[int]] = defaultdict(Counter)
+        for row, tick in zip(rows, ticks, strict=True):
+            by_value[row.fields[path]][tick] += 1
+        steady = []
+        for counts in by_value.values():
+            gaps = [b - a for a, b in pairwise(sorted(counts))]
+            usual = statistics.median(gaps) if len(gaps) > 1 else 0
+            even = sum(abs(gap - usual) <= usual / 4 for gap in gaps) >= _MOST * len(gaps)
+            as_many = Counter(counts.values()).most_common(1)[0][1] >= _MOST * len(counts)
+            if usual and even and as_many and usual * len(counts) >= _MOST * (max(ticks) - min(ticks)):
+                steady.append(counts.total())
+        if len(steady) > 1 and sum(steady) >= _MOST * len(rows):
+            return True
+    return False
+
+
+def _is_noisy(values: list[Any]) -> bool:
+    numbers = [number(each) for each in values if is_numeric(each)]
+    return 2 * len(set(numbers)) > len(values) and numbers != sorted(numbers)
+
+
+def explained(rows: Sequence[Row], path: str) -> float:
+    """The largest share of a measurement's variance, on a scale of magnitudes, that goes with the field's value."""
+    shares = [0.0]
+    for other, values in columns(rows).items():
+        if other != path and _is_noisy(values):
+            sizes = defaultdict(list)
+            for row in rows:
+                if is_numeric(value := row.fields.get(other)):
+                    sizes[row.fields.get(path)].append(math.asinh(number(value)))
+            total = _squares([size for each in sizes.values() for size in each])
+            shares.append(1 - sum(map(_squares, sizes.values())) / total if total else 0)
+    return max(shares)
+
+
+def _squares(values: list[float]) -> float:
+    mean = statistics.fmean(values)
+    return sum((each - mean) ** 2 for each in values)
+
+
+def quality(rows: Sequence[Row], measured: Sequence[str]) -> dict[str, Any]:
+    """The mapping's `quality` and `good`, if a field says whether those `measured` are good.
+
+    A field called `status` may as well report an alarm, whose values must be kept. So it counts only if its marks
+    are the standard ones, or if the values drop out while it has another mark than usual.
+    """
+    standard = Mapping().good
+    for path, values in sorted(columns(rows).items(), key=lambda column: last_key(column[0]) not in _QUALITY):
+        others = [each for each in measured if each != path]
+        if not others or len(set(values)) > _MOST_MARKS or not all(type(each) in (bool, int, str) for each in values):
+            continue
+        marks = grouped((row for row in rows if path in row.fields), lambda row: row.fields[path])  # noqa: B023
+        alive = [mark for mark in sorted(marks, key=lambda m: -len(marks[m])) if not _dropped_out(marks[mark], others)]
+        is_named = last_key(path) in _QUALITY
+        if not alive:
+            continue
+        if any(mark in standard and (is_named if mark is True else mark != 1) for mark in alive):
+            if is_named or type(alive[0]) is str:
+                return {"quality": path}
+        elif is_named and (len(others) == 1 or type(alive[0]) is str or last_key(path) == "qc"):
+            is_bad = alive[0] is False or str(alive[0]).lower().startswith(("bad", "uncertain"))
+            return {"quality": path} if is_bad else {"quality": path, "good": alive[:1]}
+        elif len(alive) == 1 < len(marks) and (is_named or path not in measured or len(others) == 1):
+            return {"quality": path, "good": alive}
+    return {}
+
+
+def _dropped_out(rows: list[Row], measured: Sequence[str]) -> bool:
+    values = [number(row.fields.get(path)) for row in rows for path in measured]
+    return all(math.isnan(each) or each == 0 or abs(each) in (999, 9999, 32767, 32768, 65535) for each in values)
