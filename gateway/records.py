@@ -147,6 +147,12 @@ def grown(state: NDArray[Any], devices: int, fill: Any = 0) -> NDArray[Any]:
     return larger
 
 
+def kept_rows(state: NDArray[Any], devices: Ints, fill: Any = 0) -> NDArray[Any]:
+    """A per-device array for only these devices, to which it may not have grown yet."""
+    rows: NDArray[Any] = grown(state, int(devices.max(initial=-1)) + 1, fill)[devices]
+    return rows
+
+
 def nest(**parts: Arrays) -> Arrays:
     """Several parts' arrays in one mapping; `part` takes one out again."""
     return {f"{name}.{key}": array for name, arrays in parts.items() for key, array in arrays.items()}

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -160,6 +161,17 @@ class Settings(NotifySettings, DetectionSettings, TableSettings, PayloadSettings
     @property
     def detection(self) -> DetectionSettings:
         return DetectionSettings(**{name: getattr(self, name) for name in DetectionSettings.model_fields})
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a command's settings come from, besides the environment."""
+
+    config: Path | None
+    flags: dict[str, Any]
+
+    def load(self) -> Settings:
+        return load_settings(self.config, self.flags)
 
 
 def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:

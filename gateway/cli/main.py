@@ -29,6 +29,8 @@ COMMANDS = (
     "rebaseline",
     "forget",
     "notify",
+    "backup",
+    "restore",
 )
 
 

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
 from gateway.detect.settings import DetectionSettings
-from gateway.settings import Settings, load_settings
+from gateway.settings import Settings, Source
 from gateway.table_settings import TableSettings
 from gateway.wire.payloads.settings import ReadingSettings
 
@@ -44,15 +44,20 @@ _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file 
 
 
 def with_settings(*names: str) -> Callable[[Command], Command]:
-    """Gives a command `--config` and a flag for each named setting. It receives them as `settings`."""
+    """Gives a command `--config` and a flag for each named setting. It receives them as `settings`.
+
+    If it has a parameter `source`, it also learns where they came from.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def wrapper(config: Path | None, **arguments: Any) -> None:
             flags = {name: value for name in names if (value := arguments.pop(name)) is not None}
-            command(settings=load_settings(config, flags), **arguments)
+            source = Source(config, flags)
+            command(settings=source.load(), **arguments, **({"source": source} if "source" in parameters else {}))
 
-        own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
+        parameters = inspect.signature(command).parameters
+        own = [each for each in parameters.values() if each.name not in ("settings", "source")]
         added = [_parameter("config", _Config), *(_parameter(name, _flag(name)) for name in names)]
         wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
         wrapper.__annotations__ = {each.name: each.annotation for each in [*own, *added]}

@@ -12,7 +12,7 @@ import numpy as np
 
 from gateway.detect.findings import Band, Finding, Judged, Method
 from gateway.pca.projection import Pca
-from gateway.records import Arrays, Ints, Readings, grown, nest, part
+from gateway.records import Arrays, Ints, Readings, grown, kept_rows, nest, part
 
 _CURRENT = -1
 _MOST_EARLIER = 3  # a device that stays silent or in alarm must not keep every old model alive
@@ -94,6 +94,13 @@ class Handover:
     def relearn(self, device: int) -> None:
         self.current.method.relearn(device)
         self._keeper[device : device + 1] = _CURRENT
+
+    def keep(self, devices: Ints) -> None:
+        """Drops all other devices, and numbers these anew."""
+        self._keeper = kept_rows(self._keeper, devices, _CURRENT)
+        self._forget_idle()
+        for generation in (*self.earlier, self.current):
+            generation.method.keep(devices)
 
     def keeper(self, device: int) -> Method:
         index = self._keeper[device] if device < len(self._keeper) else _CURRENT

@@ -97,20 +97,14 @@ class Monitor:
         An alarm whose end nothing could see is cleared: its device is forgotten, its channels are gone, or it is of
         another method than the device now has.
         """
-        self.log, changes = log, []
-        columns = {name: at for at, name in enumerate(self.channels)}
-        for name, device in self._index.items():
-            method = self.methods.keeper(device)
-            for alarm in log.of(name):
-                finding = _finding_of(alarm, columns)
-                foreign = alarm.slot != _SILENT and not method.owns(alarm.slot)
-                if device in self.forgotten or foreign or (alarm.raised.channels and not finding.suspects):
-                    changes += self._clear(device, replace(finding, slot=alarm.slot, ended="rebaselined"), now)
-            findings = [_finding_of(alarm, columns) for alarm in log.of(name)]
-            log.move(name, [finding.slot for finding in findings])
-            method.align(device, [finding for finding in findings if finding.slot != _SILENT])
-            self._silence.align(device, any(finding.slot == _SILENT for finding in findings))
-        return changes
+        self.log = log
+        return [change for device in self._index.values() for change in self._align(device, now)]
+
+    def start_over(self, device: int) -> None:
+        """Has the methods forget what they know of a device. Its alarms stay."""
+        for generation in (*self.methods.earlier, self.methods.current):
+            generation.method.start_over(device)
+        self._align(device, 0)
 
     def rebaseline(self, device: int, channel: int | None, now: int) -> list[Change]:
         """Takes what the device, or one of its channels, does now as normal."""
@@ -128,6 +122,18 @@ class Monitor:
         self._silence.forget(device)
         self.methods.relearn(device)
         return self._write_off([device], now, keep=None)
+
+    def strays(self, clock: float) -> list[int]:
+        """Devices that were heard for a moment and never again, unless a sensor of theirs has an alarm."""
+        return [device for device in self._silence.strays(clock).tolist() if self._kinds(device) <= {"silent"}]
+
+    def keep(self, devices: Ints, names: Sequence[str]) -> None:
+        """Drops all other devices, and numbers these anew, as `names` has them. Call right after `take_changed`."""
+        for each in (self.methods, self.gate, self._silence):
+            each.keep(devices)
+        known = len([name for name in names if name in self._index])
+        self._names, self.forgotten = names, set()
+        self._index = {name: device for device, name in enumerate(names[:known])}
 
     def alarms(self, device: int) -> list[Event]:
         """The raises of the device's active alarms and advisories, oldest first."""
@@ -193,6 +199,23 @@ class Monitor:
         for device in range(len(self._index), devices):
             self._index[names[device]] = device
             self._changed.add(device)
+
+    def _align(self, device: int, now: int) -> list[Change]:
+        columns, method = {name: at for at, name in enumerate(self.channels)}, self.methods.keeper(device)
+        changes, watched = [], []
+        for alarm in self._active(device):
+            finding = _finding_of(alarm, columns)
+            foreign = alarm.slot != _SILENT and not method.owns(alarm.slot)
+            if device in self.forgotten or foreign or (alarm.raised.channels and not finding.suspects):
+                changes.append(
+                    self._end(-1, device, alarm, "rebaselined", self._evidence(now, None, finding.statistic))
+                )
+            else:
+                watched.append(finding)
+        self.log.move(self._names[device], [finding.slot for finding in watched])
+        method.align(device, [finding for finding in watched if finding.slot != _SILENT])
+        self._silence.align(device, any(finding.slot == _SILENT for finding in watched))
+        return changes
 
     def _active(self, device: int) -> list[Alarm]:
         return self.log.of(self._names[device]) if device < len(self._names) else []

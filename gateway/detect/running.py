@@ -9,7 +9,7 @@ import numpy as np
 from gateway.errors import UserError
 from gateway.names import listed
 from gateway.pca.projection import Pca
-from gateway.records import SECOND, Arrays, Bools, Floats, Ints, Readings, group_by_device, grown
+from gateway.records import SECOND, Arrays, Bools, Floats, Ints, Readings, group_by_device, grown, kept_rows
 
 DEFAULT_SETTLE = 60.0  # seconds
 _RULE = re.compile(r"\s*(.+?)\s*(>=|<=|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
@@ -129,6 +129,10 @@ class Gate:
     def take_changed(self) -> set[int]:
         changed, self._changed = self._changed, set()
         return changed
+
+    def keep(self, devices: Ints) -> None:
+        fills = {"started": _LONG_AGO}
+        self.load({key: kept_rows(rows, devices, fills.get(key, 0)) for key, rows in self.dump().items()})
 
     def dump(self) -> Arrays:
         return {"off": self._state, "resting": self._resting, "started": self._started, "clock": self._clock}

@@ -6,7 +6,7 @@ the system clock makes a device look silent.
 
 import numpy as np
 
-from gateway.records import SECOND, Arrays, Floats, Ints, grown
+from gateway.records import SECOND, Arrays, Floats, Ints, grown, kept_rows
 
 _PERIODS = 5  # missed before a device is silent
 _SHORTEST = 15.0  # seconds; anything less is a hiccup in the network
@@ -14,11 +14,13 @@ _UNKNOWN = 7200.0  # seconds allowed to a device that has sent a single reading
 # The usual period is the longest recent gap, so that devices which send in bursts are not silent between them.
 # It fades by this factor at each reading, but no faster than once in _SHORTEST: a backlog says nothing of the pace.
 _FORGET = 0.9
+_STRAY_AFTER, _STRAY_TIMES = 5.0, 10  # seconds, and times its life, for which a name has not come again
 
 
 class Silence:
     def __init__(self) -> None:
         self._last = np.zeros(0)  # clock when last heard; NaN before the first time
+        self._first = np.zeros(0)  # and when first heard
         self._usual = np.zeros(0)  # seconds; NaN while unknown
         self._silent = np.zeros(0, bool)
         self._heard: list[tuple[Ints, Ints]] = []  # devices and times since the last check
@@ -39,7 +41,8 @@ class Silence:
 
     def forget(self, device: int) -> None:
         """Call right after `check`."""
-        self._last[device : device + 1] = self._usual[device : device + 1] = np.nan
+        for times in (self._last, self._first, self._usual):
+            times[device : device + 1] = np.nan
         self._silent[device : device + 1] = False
 
     def align(self, device: int, silent: bool) -> None:
@@ -47,12 +50,23 @@ class Silence:
         self._grow(device + 1)
         self._silent[device] = silent
 
+    def strays(self, clock: float) -> Ints:
+        """The devices that came for a moment and have not been back, as names that are made up for each message do."""
+        life = self._last - self._first
+        return np.flatnonzero((life < _SHORTEST) & (clock - self._last > np.maximum(_STRAY_TIMES * life, _STRAY_AFTER)))
+
+    def keep(self, devices: Ints) -> None:
+        """Call right after `check`."""
+        self.load(
+            {key: kept_rows(rows, devices, False if key == "silent" else np.nan) for key, rows in self.dump().items()}
+        )
+
     def quiet_for(self, device: int, clock: float) -> float:
         return clock - float(self._last[device])
 
     def _grow(self, size: int) -> None:
         self._last, self._usual = grown(self._last, size, np.nan), grown(self._usual, size, np.nan)
-        self._silent = grown(self._silent, size)
+        self._first, self._silent = grown(self._first, size, np.nan), grown(self._silent, size)
 
     def _note_heard(self, clock: float) -> Ints:
         device, time = (np.concatenate(column) for column in zip(*self._heard, strict=True))
@@ -70,15 +84,16 @@ class Silence:
             span = (last - first)[heard] / SECOND
             gap = np.where(np.isnan(gap) & (span > 0), np.minimum(span, _UNKNOWN / _PERIODS), gap)
         self._usual[heard] = np.fmax(gap, _FORGET ** np.fmin(gap / _SHORTEST, 1) * self._usual[heard])
-        self._last[heard] = clock
+        self._last[heard], self._first[heard] = clock, np.fmin(self._first[heard], clock)
         return heard
 
     def dump(self) -> Arrays:
         """Call right after `check`, when nothing heard is waiting."""
-        return {"last": self._last, "usual": self._usual, "silent": self._silent}
+        return {"last": self._last, "first": self._first, "usual": self._usual, "silent": self._silent}
 
     def load(self, arrays: Arrays) -> None:
         self._last, self._usual, self._silent = arrays["last"], arrays["usual"], arrays["silent"]
+        self._first = arrays.get("first", np.full(len(self._last), -np.inf))
 
 
 def _patience(usual: Floats) -> Floats:

@@ -4,11 +4,10 @@ from collections import Counter
 
 import numpy as np
 
-from gateway.records import SECOND, Readings, group_by_device, grown
+from gateway.records import SECOND, Ints, Readings, group_by_device, grown, kept_rows
 
-KINDS = ("late", "clock_back", "clock_ahead", "reboot")
+KINDS = ("late", "clock_back", "clock_ahead", "reboot")  # `Ingest` counts the last, and some of the first
 _STEP = 600 * SECOND  # less than this is a late reading, more is a clock that was set
-_UNSET = 978_307_200 * SECOND  # 2001: a clock that shows less has started again from 1970 or 2000
 
 
 class Clocks:
@@ -16,17 +15,17 @@ class Clocks:
         self.counts: Counter[str] = Counter(dict.fromkeys(KINDS, 0))
         self._last = np.zeros(0, np.int64)
 
+    def keep(self, devices: Ints) -> None:
+        self._last = kept_rows(self._last, devices)
+
     def count(self, readings: Readings, now: int) -> None:
         self._last = grown(self._last, len(readings.names))
         groups = group_by_device(readings.device)
         time = readings.time[groups.order]
         back = groups.previous(time, self._last) - time
         groups.carry(time, self._last)
-        reboot = (back > 0) & (time < _UNSET)
-        found = (
-            (back > 0) & (back <= _STEP) & ~reboot,
-            (back > _STEP) & ~reboot,
-            (time > now + _STEP) & (back < -_STEP),
-            reboot,
+        self.counts.update(
+            late=int(np.count_nonzero((back > 0) & (back <= _STEP))),
+            clock_back=int(np.count_nonzero(back > _STEP)),
+            clock_ahead=int(np.count_nonzero((time > now + _STEP) & (back < -_STEP))),
         )
-        self.counts.update(dict(zip(KINDS, map(int, map(np.count_nonzero, found)), strict=True)))

@@ -1,5 +1,6 @@
 """From one model's messages to its readings: decodes them, drops repeats, and joins what arrives apart."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -9,7 +10,7 @@ import numpy as np
 from gateway.engine.deduplicator import Deduplicator
 from gateway.engine.join import Join
 from gateway.records import Arrays, JoinRule, Readings, nest, part
-from gateway.wire.messages import UNORDERED, Messages
+from gateway.wire.messages import QUEUED, REDELIVERED, UNORDERED, Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Contents, Decoder, Rejection
 from gateway.wire.payloads.devices import DeviceRegistry
@@ -22,9 +23,8 @@ class Ingest:
     def __init__(self, channels: Sequence[str], devices: DeviceRegistry) -> None:
         self._channels, self._devices = channels, devices
         self.repeated = 0
+        self.odd_times: Counter[str] = Counter()  # readings that got the time of arrival, and not their own
         self._deduplicator, self._join, self._births = Deduplicator(), Join(len(channels), JoinRule()), Births()
-        self._stored: dict[str, Join | Births | Deduplicator]
-        self._stored = {"join": self._join, "births": self._births, "repeats": self._deduplicator}
         self._decoders: list[Decoder] = []
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
@@ -36,14 +36,25 @@ class Ingest:
         self._channels = channels
         self._join.change_channels(columns)
 
+    def keep(self, devices: list[int]) -> None:
+        """Follows `DeviceRegistry.keep`. Call `open` afterwards."""
+        self._join.keep(devices)
+        self._deduplicator = Deduplicator()  # its fingerprints are of the old numbers
+
     def take(self, batches: Iterable[Batch]) -> tuple[list[Readings], list[Rejection]]:
-        parts, rejections = [], []
+        parts: list[Readings] = []
+        rejections: list[Rejection] = []
         for route, messages, now in batches:
-            decoded = self._decoders[route].decode(messages, now)
+            try:
+                decoded = self._decoders[route].decode(messages, now)
+            except Exception as error:  # a fault of the decoder's; the broker would bring its cause again at each start
+                found, rejected = self._take_apart(route, messages, now, error)
+                parts, rejections = parts + found, rejections + rejected
+                continue
             rejections += decoded.rejections
             if messages and messages.flags[0] & UNORDERED:
                 decoded = _by_time(decoded)
-            if len(readings := self._admit(decoded)):
+            if len(readings := self._admit(decoded, messages)):
                 parts.append(readings)
         return parts, rejections
 
@@ -69,13 +80,27 @@ class Ingest:
             if own := part(arrays, name):
                 each.load(own)
 
-    def _admit(self, decoded: Contents) -> Readings:
+    @property
+    def _stored(self) -> dict[str, Join | Births | Deduplicator]:
+        return {"join": self._join, "births": self._births, "repeats": self._deduplicator}
+
+    def _take_apart(
+        self, route: int, messages: Messages, now: int, error: Exception
+    ) -> tuple[list[Readings], list[Rejection]]:
+        if len(messages) > 1:
+            return self.take((route, Messages().append(*row), now + at) for at, row in enumerate(messages.rows()))
+        return [], [Rejection(messages.topics[0], "internal", f"a fault of pca-gateway: {error!r:.200}")]
+
+    def _admit(self, decoded: Contents, messages: Messages) -> Readings:
         readings = decoded.readings
         self._join.seed(decoded.retained)
         if not len(readings):
             return readings
-        new = self._deduplicator.admit(readings, decoded.identity, decoded.may_repeat)
+        flags, packet_ids = (np.array(column)[decoded.message] for column in (messages.flags, messages.packet_ids))
+        new = self._deduplicator.admit(readings, decoded.identity, packet_ids, flags & REDELIVERED != 0)
         self.repeated += int(np.count_nonzero(~new))
+        late = int(np.count_nonzero(new & (decoded.identity < 0) & (flags & QUEUED != 0)))
+        self.odd_times.update(late=late, reboot=decoded.unset_clocks)
         if decoded.updates is None:
             return readings.take(new)
         self._join.add(compress(decoded.updates, new.tolist()))
@@ -89,5 +114,6 @@ def _by_time(decoded: Contents) -> Contents:
         readings=decoded.readings.take(order),
         identity=decoded.identity[order],
         may_repeat=decoded.may_repeat[order],
+        message=decoded.message[order],
         updates=decoded.updates and [decoded.updates[row] for row in order],
     )

@@ -6,7 +6,7 @@ since, so the service recovers from a crash without writing every device's state
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -23,6 +23,7 @@ from gateway.engine.framing import Framer, Scored
 from gateway.engine.generations import gate_for, generation_for, parse_label
 from gateway.engine.ingest import Batch, Ingest
 from gateway.engine.sample import Sample, stuck_values
+from gateway.engine.serials import Serials
 from gateway.errors import BadMessageError, UserError
 from gateway.model import Model
 from gateway.pca.projection import Projection
@@ -70,7 +71,9 @@ class Runtime:
     ) -> None:
         """The keywords are for the service. `name` stands for the model until there is a real one."""
         self.name, self.settings, self._learn = name, settings, learn
+        self.key = stream  # in the journal; it stays when a new stream begins
         self.stage = Stage.LISTENING
+        self.errors: list[Exception] = []  # one for each reading that could not be judged; the service empties it
         self.clock = 0.0  # seconds spent listening
         self.fed = False  # whether it has had a reading in this run
         self.devices = DeviceRegistry(0) if devices is None else devices
@@ -83,6 +86,7 @@ class Runtime:
         self._unsettled: list[tuple[Scored, Bools]] = []  # with which of them were running
         self._heard: list[tuple[int, int]] = []  # the device and the time of what has gone into the backlog
         self._caught_up = False  # whether the unsettled readings are the backlog's
+        self._serials = Serials()
         self._named = 0  # devices whose names are in the journal or the dump
         if model and is_provisional(model):
             raise UserError(f"{model.ref} only forwards readings while a model is learned. Wait for that, or fit one.")
@@ -110,6 +114,11 @@ class Runtime:
     @property
     def channels(self) -> list[str]:
         return [] if self.stage is Stage.LISTENING else self.model.channels
+
+    @property
+    def taken(self) -> int:
+        """Readings so far, counting each message in the backlog as one."""
+        return self.framer.scored + len(self.backlog.kept)
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
         """Says how messages are to be read."""
@@ -175,6 +184,28 @@ class Runtime:
         self.orders += [(device, FORGET) for device in range(len(self.devices.names))]
 
     @property
+    def forgetting(self) -> bool:
+        """Whether `drop_forgotten` has work, or will after the next `settle`."""
+        return bool(self.monitor.forgotten) or any(order == FORGET for _, order in self.orders)
+
+    def drop_forgotten(self) -> list[str]:
+        """Frees what is kept for forgotten devices, and returns their names. It needs what `switch` needs."""
+        names, forgotten = self.devices.names, sorted(self.monitor.forgotten)
+        kept = np.delete(np.arange(len(names)), forgotten)
+        if self.appraisal.shadow:
+            self.appraisal.shadow.compare()  # what waits there has the old numbers
+        self._serials, self._named = self._serials.keeping(kept, len(names)), len(kept)
+        self.devices.keep(kept.tolist())
+        self.monitor.keep(kept, self.devices.names)
+        self.clocks.keep(kept)
+        if self.sample:
+            self.sample.keep(kept, self.devices.names)
+        if self.stage is not Stage.LISTENING:
+            self.ingest.keep(kept.tolist())
+            self.ingest.open(self._routes)
+        return [names[device] for device in forgotten]
+
+    @property
     def lineage(self) -> list[str]:
         """The models and settings that still watch a device, oldest first and ending with the present ones."""
         methods = self.monitor.methods
@@ -183,9 +214,10 @@ class Runtime:
     def dump(self) -> Arrays:
         """Call when everything is settled and framed."""
         own = {"names": pack_texts(self.devices.names), "clock": np.array(self.clock)}
+        own |= {"stream": np.array(self.framer.stream), "scored": np.array(self.framer.scored)}
         parts = nest(monitor=self.monitor.dump(), sample=self.sample.dump() if self.sample else {})
         decoding = {} if self.stage is Stage.LISTENING else self.ingest.dump()
-        return own | parts | decoding | self.backlog.dump() | {"scored": np.array(self.framer.scored)}
+        return own | parts | decoding | self.backlog.dump() | self._serials.dump()
 
     def recover(self, lineage: Sequence[str], dump: Arrays) -> None:
         """Takes a blank runtime to the state of a dump. Then `replay` the entries after it, and `resume`."""
@@ -194,6 +226,7 @@ class Runtime:
             self.monitor.methods.earlier = [generation_for(*parse_label(label)) for label in lineage[:-1]]
             self.ingest.load(dump)
             self.framer.scored = int(dump["scored"])
+        self.framer.stream, self._serials = int(dump.get("stream", self.key)), Serials.load(dump)
         self.devices.restore(unpack_texts(dump["names"]))
         self._named, self.clock = len(self.devices.names), float(dump["clock"])
         self.monitor.load(part(dump, "monitor"), self.devices.names)
@@ -213,14 +246,15 @@ class Runtime:
         self.backlog.load(entry)
         self.ingest.load(entry)
         if "values" in entry:
-            self._take([Readings.of_arrays(entry, self.devices.names)], fresh="caught_up" not in entry)
+            numbered = entry | {"device": self._serials.find(entry["device"])}
+            self._take([Readings.of_arrays(numbered, self.devices.names)], fresh="caught_up" not in entry)
         self._pass_on(int(now))
         self._tick(int(now))
 
     def resume(self, log: AlarmLog, now: int) -> None:
         """Goes live. Where a replay has come to other alarms than the log has, the log is right."""
         self.monitor.align(log, now)
-        self.clocks, self.fed = Clocks(), False  # the replayed readings were counted in their own run
+        self.clocks, self.fed, self.errors = Clocks(), False, []  # the replayed readings were counted in their own run
 
     def _keep(self, route: int, messages: Messages, arrival: int) -> Iterable[Rejection]:
         for topic, payload, flags, packet_id in messages.rows():
@@ -233,10 +267,21 @@ class Runtime:
                 self.backlog.add(Kept(arrival, flags, packet_id, topic, payload))
 
     def _take(self, parts: list[Readings], fresh: bool = True) -> None:
-        if any(map(len, parts)):
-            outcome = self.process(Readings.concatenate(parts), fresh)
-            scores, q, t2 = outcome.projection.scores, outcome.projection.q, outcome.projection.t2
-            self._unsettled.append((Scored(outcome.readings, scores, q, t2), outcome.running))
+        if not any(map(len, parts)):
+            return
+        readings = Readings.concatenate(parts)
+        try:
+            outcome = self.process(readings, fresh)
+        except Exception as error:  # a fault of the detector's; the broker would bring its cause again at each start
+            if half := len(readings) // 2:
+                self._take([readings.take(slice(half))], fresh)
+                self._take([readings.take(slice(half, None))], fresh)
+                return
+            self.errors.append(error)
+            self.monitor.start_over(int(readings.device[0]))  # its state may be the cause
+            outcome = Outcome(self.model, readings, self.model.pca.project(readings.values), np.zeros(1, bool), [])
+        scores, q, t2 = outcome.projection.scores, outcome.projection.q, outcome.projection.t2
+        self._unsettled.append((Scored(readings, scores, q, t2), outcome.running))
 
     def _pass_on(self, now: int) -> Scored | None:
         """Gives the readings since the last commit to the framer, and to what learns from them."""
@@ -257,7 +302,7 @@ class Runtime:
         """All that `replay` needs to repeat what has happened since the last entry."""
         entry = self.ingest.news() | self.backlog.news()
         if scored:
-            entry |= scored.readings.arrays()
+            entry |= replace(scored.readings, device=self._serials.of(scored.readings.device)).arrays()
             if self.stage is Stage.SAMPLING:  # the history must know whose these are, as the real model's may differ
                 entry["channels"] = pack_texts(self.model.channels)
         if self._caught_up:

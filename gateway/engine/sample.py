@@ -11,7 +11,7 @@ import numpy as np
 
 from gateway.detect.monitor import Monitor
 from gateway.durations import parse_duration
-from gateway.records import SECOND, Arrays, Bools, Floats, Ints, Readings, grown, nest, part
+from gateway.records import SECOND, Arrays, Bools, Floats, Ints, Readings, grown, kept_rows, nest, part
 
 MOST_CELLS, _MOST_ROWS = 1_600_000, 100_000
 _MINUTE = 64.0  # seconds; strides are powers of two
@@ -95,6 +95,15 @@ class Sample:
         """`columns` gives each new channel's place among the old, or -1."""
         self._rows = _with_columns(self._rows, columns)
         self.later = [Readings.of_arrays(_with_columns(_columns(each), columns), each.names) for each in self.later]
+
+    def keep(self, devices: Ints, names: list[str]) -> None:
+        """Drops all other devices, and numbers these anew."""
+        fills = {"stride": self._totals["newcomer"]}
+        self._devices = {name: kept_rows(each, devices, fills.get(name, 0)) for name, each in self._devices.items()}
+        self._rows = _of_devices({name: column[: self._size] for name, column in self._rows.items()}, devices)
+        self._size = len(self._rows["device"])
+        later = [Readings.of_arrays(_of_devices(each.arrays(), devices), names) for each in self.later]
+        self.later = [each for each in later if len(each)]
 
     def dump(self) -> Arrays:
         return nest(
@@ -185,6 +194,11 @@ def stuck_values(readings: Readings, monitor: Monitor) -> Bools:
 
 def _columns(readings: Readings) -> Arrays:
     return {"held": np.zeros(readings.values.shape, bool)} | readings.arrays()
+
+
+def _of_devices(rows: Arrays, devices: Ints) -> Arrays:
+    own = {name: column[np.isin(rows["device"], devices)] for name, column in rows.items()}
+    return own | {"device": devices.searchsorted(own["device"]).astype(np.int32)}
 
 
 def _with_columns(rows: Arrays, columns: list[int]) -> Arrays:

@@ -80,6 +80,7 @@ class Checkup:
         odd_times: Counter[str] = Counter()
         for runtime in runtimes.values():
             odd_times.update(runtime.clocks.counts)
+            odd_times.update(runtime.ingest.odd_times)
         stats.repeated, stats.odd_times = sum(each.ingest.repeated for each in runtimes.values()), odd_times
         stats.frames_sent, stats.frame_bytes_sent = uplink.frames_sent, uplink.frame_bytes_sent
         stats.readings_sent, stats.last_rejection = uplink.readings_sent, self._subscriber.last_rejection

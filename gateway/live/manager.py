@@ -24,6 +24,21 @@ _LOOK_EVERY, _RETRY_AFTER = 1.0, 600.0  # seconds
 _CANDIDATE_KEEPS = timedelta(days=7)  # before a stale model gets another
 
 
+def keep_models(plans: list[Plan], running: list[Model]) -> None:
+    """Keeps `--learn` from starting again, perhaps on a fault, only because the folder of models has been lost."""
+    registry = Registry(plans[0].settings.models)
+    learning = {plan.name: plan for plan in plans if plan.settings.learn and not registry.versions(plan.name)}
+    for model in (model for model in running if not registry.versions(model.name)):
+        if model.name in learning:
+            registry.add(model)
+            log.warning("%s was missing from %s, and has been put back from the state.", model.ref, registry.folder)
+        elif any(plan.settings.model is None for plan in learning.values()):
+            raise UserError(
+                f"{model.ref} was in use, and is missing from {registry.folder}. To go on with it, give --model "
+                f"{model.name}. To learn afresh, give --model with another name."
+            )
+
+
 class ModelManager:
     def __init__(self, plan: Plan, recovered: Runtime | None) -> None:
         """`recovered` is the last run's runtime of this name."""

@@ -1,28 +1,35 @@
-"""The runtimes of all the models together: recovered from the state folder, fed, journalled and snapshotted."""
+"""The runtimes of all the models together: fed, journalled, framed and snapshotted."""
 
 import logging
 import secrets
 
 from gateway.clock import wall_time
+from gateway.engine.framing import Framer
 from gateway.engine.ingest import Batch
-from gateway.engine.runtime import Runtime, Stage
-from gateway.live.manager import ModelManager
+from gateway.engine.runtime import FORGET, Runtime, Stage
+from gateway.live.manager import ModelManager, keep_models
 from gateway.live.plan import Plan, encoder_for
+from gateway.live.recovery import recover, was_set_back
 from gateway.live.replaced import add_published
-from gateway.records import nest, part
+from gateway.names import listed, printable
+from gateway.records import nest
 from gateway.settings import Settings
-from gateway.store.database import DamagedStateError, translated
-from gateway.store.journal import Listing, entry_key, pack_listings, unpack_listings
+from gateway.store.database import translated
+from gateway.store.journal import Listing, entry_key, pack_listings
 from gateway.store.outbox import Lane
 from gateway.store.state import StateFolder
 from gateway.web.stats import Stats
 from gateway.wire import topics
+from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.messages import Messages
 from gateway.wire.payloads.decoder import Rejection
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.routing import Router
 
 log = logging.getLogger(__name__)
+
+_MAKE_ROOM_EVERY = 5.0  # seconds; each time takes a snapshot
+_MOST_DEPARTED = 20_000  # names whose retained states are removed again after a restart
 
 
 class Runtimes(dict[str, Runtime]):
@@ -32,37 +39,54 @@ class Runtimes(dict[str, Runtime]):
         self._plans, self._settings, self._state, self._stats = {p.name: p for p in plans}, settings, state, stats
         self._routes = [(plan.name, route) for plan in plans for route in range(len(plan.routes))]
         self._router = Router([[route.pattern] for plan in plans for route in plan.routes])
-        with translated():
-            self._recover()
+        self.update(recover(state, self._blank))
+        self._new_streams = was_set_back(state, self.values())
+        keep_models(plans, [runtime.model for runtime in self.values() if runtime.stage is Stage.SCORING])
+        self._errors_logged = False
+        self._crowded, self._make_room_at = set[str](), 0.0  # the models that have had to refuse a device
         self.managers = {plan.name: ModelManager(plan, self.get(plan.name)) for plan in plans}
         self._retired = self._retire()
+        self._publish_models()
 
     def receive(self, messages: Messages, now: int) -> list[Rejection]:
         batches: dict[str, list[Batch]] = {}
         for destination, own in self._router.split(messages).items():
             name, route = self._routes[destination]
             batches.setdefault(name, []).append((route, own, now))
-        return [rejection for name, own in batches.items() for rejection in self[name].receive(own)]
+        rejections = []
+        for name, own_batches in batches.items():
+            rejections += (rejected := self[name].receive(own_batches))
+            if any(rejection.reason == "device_limit" for rejection in rejected):
+                self._crowded.add(name)
+        return rejections
 
     def poll(self, now: float) -> None:
-        """Has each manager look at its fits and the registry."""
+        """Has each manager look at its fits and the registry, and makes room for devices that were refused."""
         for name, manager in self.managers.items():
             manager.poll(self[name], now)
+        if self._crowded and now >= self._make_room_at:
+            self._make_room_at = now + _MAKE_ROOM_EVERY
+            while self._crowded:
+                self._forget_strays(self[self._crowded.pop()])
 
     @property
     def changing(self) -> bool:
         """Whether something waits for a `snapshot`."""
-        return any(manager.successor for manager in self.managers.values())
+        forgetting = any(runtime.forgetting for runtime in self.values())
+        return forgetting or any(manager.successor for manager in self.managers.values())
 
     def settle(self) -> None:
         """Adds a journal entry to the next commit."""
         entries = {}
         for runtime in self.values():
-            entries[entry_key(runtime.framer.stream)], scored = runtime.settle(wall_time())
+            entries[entry_key(runtime.key)], scored = runtime.settle(wall_time())
             self._stats.count_scored(runtime.model if runtime.stage is Stage.SCORING else None, scored)
             self._stats.board.follow(runtime, scored)
             self._state.notes.losses.learning_full += runtime.backlog.dropped
             runtime.backlog.dropped = 0
+            if runtime.errors:
+                self._set_aside(len(runtime.errors), "could not be judged", runtime.errors[0])
+                runtime.errors = []
         if entry := nest(**entries):
             self._state.journal.add(entry)
 
@@ -70,12 +94,18 @@ class Runtimes(dict[str, Runtime]):
         """Adds the settled readings that fill whole frames, or else all of them, to the next commit."""
         for name, runtime in self.items():
             if runtime.stage is not Stage.LISTENING:
-                model, framer, settings = runtime.model, runtime.framer, self._settings_of(name)
-                if topics.model(model.name, model.version) not in self._state.models or everything:
-                    add_published(self._state.models, model)
-                for payload, count in framer.take(encoder_for(model, settings), len(runtime.devices.names), everything):
+                encoder = encoder_for(runtime.model, self._settings_of(name))
+                for payload, count in self._frames(runtime, encoder, everything):
                     self._state.outbox.add(Lane.FRAMES, topics.SCORES, payload, count)
-                self._state.notes.framed[framer.stream] = framer.framed
+                self._state.notes.framed[runtime.key] = runtime.framer.framed
+
+    def note_receipt(self) -> None:
+        """Call before each commit."""
+        receipt = self._state.receipt
+        receipt.readings = sum(runtime.taken for runtime in self.values())
+        receipt.unsent = (
+            receipt.readings - sum(each.framer.framed for each in self.values()) + self._state.outbox.readings
+        )
 
     def snapshot(self) -> list[Rejection]:
         """Takes up the models that are due, and saves all state. Everything must be settled, framed and committed.
@@ -89,13 +119,57 @@ class Runtimes(dict[str, Runtime]):
             if name not in self:
                 self[name] = self._blank(name, secrets.randbits(32))
                 self[name].resume(self._state.alarms, wall_time())
+            if self[name].monitor.forgotten:
+                self._depart(self[name].drop_forgotten())
+            if self._new_streams:
+                self[name].framer.stream = secrets.randbits(32)
             manager.update(self[name], wall_time())
-        listings = [Listing(name, each.framer.stream, each.lineage, each.channels) for name, each in self.items()]
-        arrays = nest(**{entry_key(each.framer.stream): each.dump() for each in self.values()})
+        self._publish_models()
+        listings = [Listing(name, each.key, each.lineage, each.channels) for name, each in self.items()]
+        arrays = nest(**{entry_key(each.key): each.dump() for each in self.values()})
         with translated():
             self._state.journal.write_snapshot(arrays | pack_listings(listings))
-        self._state.notes.framed = {each.framer.stream: each.framer.framed for each in self.values()}
+        self._new_streams = self._state.receipt.backup = False
+        self._state.notes.framed = {each.key: each.framer.framed for each in self.values()}
         return [rejection for each in self.values() if each.channels for rejection in each.catch_up()]
+
+    def _publish_models(self) -> None:
+        for runtime in self.values():
+            if runtime.stage is not Stage.LISTENING:
+                add_published(self._state.models, runtime.model)
+
+    def _frames(self, runtime: Runtime, encoder: FrameEncoder, everything: bool) -> list[tuple[bytes, int]]:
+        framer, waiting = runtime.framer, runtime.framer.waiting
+        try:
+            return framer.take(encoder, len(runtime.devices.names), everything)
+        except Exception as error:  # a fault of the encoder's; the journal would bring its cause again at each start
+            self._set_aside(waiting, "could not be put into a frame, and are lost", error)
+            runtime.framer = Framer(framer.stream)
+            runtime.framer.scored = runtime.framer.framed = framer.scored
+            return []
+
+    def _set_aside(self, readings: int, why: str, error: Exception) -> None:
+        losses = self._state.notes.losses
+        before, losses.set_aside = losses.set_aside, losses.set_aside + readings
+        if not self._errors_logged or losses.set_aside.bit_length() > before.bit_length():  # ever more seldom
+            self._errors_logged = True
+            log.error("%d readings %s. This is a fault of pca-gateway; report it.", readings, why, exc_info=error)
+
+    def _forget_strays(self, runtime: Runtime) -> None:
+        if strays := runtime.monitor.strays(runtime.clock):
+            names = [runtime.devices.names[device] for device in strays]
+            log.warning(
+                "There are too many devices, so %d are forgotten that came only for a moment: %s. Check that --topic "
+                "takes the device from the right level.",
+                *(len(names), printable(listed(names))),
+            )
+            runtime.orders += [(device, FORGET) for device in strays]
+
+    def _depart(self, names: list[str]) -> None:
+        notes = self._state.notes
+        notes.departed = list(dict.fromkeys([*notes.departed, *names]))[-_MOST_DEPARTED:]
+        for name in names:
+            self._state.alarms.release(name)
 
     def _retire(self) -> list[str]:
         """Winds up the last run's runtimes that cannot go on. They stay for one commit, for their last output."""
@@ -104,32 +178,12 @@ class Runtimes(dict[str, Runtime]):
             self[name] = self.pop(gone.pop())  # one model in place of another: most likely the same devices
             self[name].monitor.units = self._settings_of(name).unit
         staying = [name for name, manager in self.managers.items() if name in self and manager.suits(self[name])]
-        retired, notes = [name for name in self if name not in staying], self._state.notes
+        retired = [name for name in self if name not in staying]
         for name in retired:
             log.info("%s is no longer in use; its devices start afresh.", self[name].monitor.ref)
             self[name].retire()
-            notes.departed = sorted({*notes.departed, *self[name].devices.names})
+            self._state.notes.departed = sorted({*self._state.notes.departed, *self[name].devices.names})
         return retired
-
-    def _recover(self) -> None:
-        journal, framed = self._state.journal, self._state.notes.framed
-        snapshot = journal.read_snapshot()
-        if not snapshot and any(framed.values()):
-            raise DamagedStateError("the snapshot is missing")
-        for name, stream, lineage, _ in unpack_listings(snapshot) if snapshot else []:
-            runtime = self[name] = self._blank(name, stream)
-            runtime.recover(lineage, part(snapshot or {}, entry_key(stream)))
-            runtime.framer.framed = framed.get(stream, 0) if lineage else 0
-            if runtime.framer.waiting > 0:
-                raise DamagedStateError("the database is older than the snapshot")
-        for entry in journal.read_entries():
-            for runtime in self.values():
-                if own := part(entry, entry_key(runtime.framer.stream)):
-                    runtime.replay(own)
-        for runtime in self.values():
-            if runtime.framer.waiting < 0:
-                raise DamagedStateError("the snapshot is older than the database")
-            runtime.resume(self._state.alarms, wall_time())
 
     def _blank(self, name: str, stream: int) -> Runtime:
         def taken(device: str) -> bool:

@@ -5,11 +5,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
 from gateway.errors import UserError
 from gateway.health import Health
+from gateway.live.former import former_client, visit
+from gateway.live.namesakes import Namesakes
 from gateway.live.plan import plans_of
 from gateway.live.publisher import session_for
 from gateway.live.service import Service
@@ -22,6 +25,7 @@ from gateway.store.database import DamagedStateError, DiskError
 from gateway.store.migration import migrate
 from gateway.store.state import StateFolder, locked, start_afresh
 from gateway.web.board import Board
+from gateway.web.history.store import History
 from gateway.web.history.writer import recording
 from gateway.web.server import WebServer
 from gateway.web.stats import Stats
@@ -75,33 +79,50 @@ class Gateway:
                 ) from None
 
     def _run(self, should_stop: Callable[[], bool]) -> None:
-        settings, stats = self._settings, self.stats
-        links = [Link(self._local, session_for(settings, stats), [route.pattern.filter for route in settings.routes])]
+        settings = self._settings
+        migrate(settings.state, partial(self._retained_states, should_stop))
+        with (
+            closing(StateFolder(settings.state, self._quota, round(settings.history_mb * 1e6))) as state,
+            recording(settings.state, round(settings.charts_mb * 1e6)) as history,
+        ):
+            session, filters = session_for(settings, self.stats), [route.pattern.filter for route in settings.routes]
+            if former := former_client(state.notes, self._local, session.client_id):
+                log.info("Taking the readings that are queued for the earlier --id, as the client %s.", former)
+                state.notes.former_id = former.removeprefix("pca-gateway-")
+                waiting = partial(self._waiting, should_stop, "Taking over from the earlier --id.")
+                visit(Link(self._local, session, filters), waiting)  # from now on, readings queue for the new one
+                self._serve(Link(self._local, replace(session, client_id=former)), state, history, should_stop, True)
+                visit(Link(self._local, Session(former, persistent=False)), waiting)  # ends the old session
+            self._serve(Link(self._local, session, filters), state, history, should_stop)
+
+    def _serve(
+        self, local: Link, state: StateFolder, history: History, should_stop: Callable[[], bool], drain: bool = False
+    ) -> None:
+        settings, stats, links = self._settings, self.stats, [local]
         if self._upstream:
+            namesakes = Namesakes(settings, state.notes.instance)
+            session = replace(session_for(settings, stats), client_id=namesakes.client_id)
             # Never strict: alarms must go on locally whatever is wrong upstream.
-            links.append(Link(self._upstream, session_for(settings, stats, "-up"), strict=False))
+            links.append(Link(self._upstream, session, strict=False))
+            links[-1].optional_filter = namesakes.filter
         try:
-            migrate(settings.state, partial(self._retained_states, should_stop))
-            with (
-                closing(StateFolder(settings.state, self._quota, round(settings.history_mb * 1e6))) as state,
-                recording(settings.state, round(settings.charts_mb * 1e6)) as history,
-            ):
-                stats.board = Board(state.alarms, history=history)
-                Service(settings, self._plans, links, state, stats, self.health).run(should_stop)
+            stats.board = Board(state.alarms, history=history)
+            Service(settings, self._plans, links, state, stats, self.health).run(should_stop, drain)
         finally:
             for link in links:
                 if link.connection:
                     link.connection.abandon("failed")  # with no goodbye, the broker publishes the will
 
+    def _waiting(self, should_stop: Callable[[], bool], message: str) -> bool:
+        """For what must be done before the service can start. If it is cut short, the next start does it again."""
+        if should_stop():
+            raise SystemExit(0)
+        self.health.message, self.health.heartbeat = message, time.monotonic()
+        return True
+
     def _retained_states(self, should_stop: Callable[[], bool], devices: list[str]) -> list[bytes]:
         """For a migration. It waits for the local broker, as the service would have to, but not long for upstream."""
-
-        def waiting() -> bool:
-            if should_stop():
-                raise SystemExit(0)  # the next start migrates
-            self.health.message, self.health.heartbeat = "Reading the devices' retained states.", time.monotonic()
-            return True
-
+        waiting = partial(self._waiting, should_stop, "Reading the devices' retained states.")
         session = Session(f"pca-gateway-{self._settings.id}-upgrade", persistent=False)
         wanted = [topics.prefix(self._settings.id) + topics.state(device) for device in devices]
         states, deadline = read_retained(Link(self._local, session), wanted, waiting), time.monotonic() + _UPSTREAM_WAIT

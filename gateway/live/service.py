@@ -6,8 +6,10 @@ from collections.abc import Callable
 from enum import Enum, IntEnum, auto
 
 from gateway.clock import wall_time
+from gateway.errors import UserError
 from gateway.health import Health
 from gateway.live.checkup import Checkup
+from gateway.live.former import remove_former_topics, routes_of, with_former_routes
 from gateway.live.maintenance import Maintenance
 from gateway.live.pacing import COMMIT_EVERY
 from gateway.live.plan import Plan
@@ -34,6 +36,7 @@ class Phase(Enum):
     RUNNING = auto()
     DISK_FULL = auto()  # until a snapshot succeeds; then it reconnects, to be sent again what it passed over
     STOPPING = auto()  # sends what is left
+    REMOVED = auto()  # likewise, since its files have been deleted; then it writes them again, and ends with an error
 
 
 class Commit(IntEnum):
@@ -51,22 +54,35 @@ class Service:
     ) -> None:
         """`links` are the local broker's and, if there is one, the upstream's."""
         self._settings, self._links, self._local, self._state = settings, links, links[0], state
-        self._phase, self._health = Phase.RUNNING, health
+        self._phase, self._health, self._routes = Phase.RUNNING, health, routes_of(plans)
+        plans = with_former_routes(plans, state.notes.routes)
+        state.notes.routes = routes_of(plans)
         self._runtimes = Runtimes(plans, settings, state, stats)
-        self._subscriber = Subscriber(self._local, state.notes, stats, settings.reorder)
+        self._subscriber = Subscriber(self._local, state, stats, settings.reorder)
         self._publisher = Publisher(links, settings, state, stats, health)
         self._checkup = Checkup(health, stats, self._subscriber, self._publisher.senders, state, self._runtimes)
         self._maintenance = Maintenance(Desk(settings.state), self._runtimes, state.alarms, self._checkup)
+        remove_former_topics(state.notes, self._publisher.senders, self._runtimes.values())
         self._turned_at = self._commit_at = time.monotonic()
         self._flush_at = float("inf")
         self._commit(Commit.SNAPSHOT, self._turned_at)
         self._report(self._turned_at)
 
-    def run(self, should_stop: Callable[[], bool]) -> None:
+    def run(self, should_stop: Callable[[], bool], until_drained: bool = False) -> None:
         flowing = False  # after a turn with messages the next most likely has some too, so it does not wait
-        while not should_stop():
+        while not (should_stop() or self._phase is Phase.REMOVED or (until_drained and self._subscriber.drained)):
             flowing = self._turn(0 if flowing else min(self._commit_at, self._flush_at) - time.monotonic())
         self._stop()
+        if self._phase is Phase.REMOVED:
+            self._state.put_back()
+            raise UserError(
+                f"Files in {self._settings.state} were deleted while the gateway ran, so it has stopped. It has "
+                "written them again, and no reading is lost. To start afresh, delete them while it is stopped."
+            )
+
+    @property
+    def _stopping(self) -> bool:
+        return self._phase in (Phase.STOPPING, Phase.REMOVED)
 
     def _turn(self, patience: float) -> bool:
         """Waits for up to `patience` seconds, and does what is due. Returns whether messages came."""
@@ -76,7 +92,7 @@ class Service:
             self._receive(messages, now)
         urgent = self._state.alarms.news or self._subscriber.awaited or was_ready != self._local.ready
         if urgent or now >= min(self._commit_at, self._flush_at):
-            if self._phase is not Phase.STOPPING:
+            if not self._stopping:
                 self._maintenance.take_requests(now, wall_time())
                 self._runtimes.poll(now)
             self._try_commit(self._kind_due(now), now)
@@ -92,7 +108,8 @@ class Service:
             wait(self._links, patience)
         messages = self._subscriber.step(waited=time.monotonic() - began)
         for link in self._links[1:]:
-            link.step()
+            if heard := link.step():
+                self._publisher.hear_upstream(heard, began)
         now = time.monotonic()
         if was_listening and self._phase is Phase.RUNNING:
             for runtime in self._runtimes.values():
@@ -110,7 +127,7 @@ class Service:
         self._subscriber.pass_over()
 
     def _kind_due(self, now: float) -> Commit:
-        if self._phase is Phase.STOPPING:
+        if self._stopping:
             return Commit.FLUSH
         if self._phase is Phase.DISK_FULL or self._state.snapshot_due or self._runtimes.changing:
             return Commit.SNAPSHOT
@@ -120,13 +137,15 @@ class Service:
         return Commit.ALARM if self._state.alarms.news and now < self._commit_at + COMMIT_EVERY else Commit.ROUTINE
 
     def _try_commit(self, kind: Commit, now: float) -> None:
-        """Commits, and enters or leaves the phase DISK_FULL."""
+        """Commits, and moves to the phase that the state folder calls for."""
         if kind > Commit.ALARM:
             self._commit_at = now + COMMIT_EVERY
+        if self._state.removed():
+            self._phase = Phase.REMOVED
         try:
             self._commit(kind, now)
         except DiskError as error:
-            self._phase = Phase.STOPPING if self._phase is Phase.STOPPING else Phase.DISK_FULL
+            self._phase = self._phase if self._stopping else Phase.DISK_FULL
             self._report(now, str(error))
             return
         if self._phase is Phase.DISK_FULL:
@@ -142,6 +161,11 @@ class Service:
             self._runtimes.frame(everything=kind >= Commit.FLUSH)
         self._plan_flush(now)
         self._publisher.queue_alarms()
+        self._runtimes.note_receipt()
+        if self._subscriber.caught_up:
+            self._state.notes.routes = self._routes
+        if all(sender.retained_all for sender in self._publisher.senders):
+            self._state.notes.former_id = None
         self._state.commit(checkpoint=kind > Commit.ALARM)
         self._publisher.committed(list(self._runtimes.values()))
         self._send(now)  # an alarm waits for neither the acknowledgements nor the snapshot
@@ -164,17 +188,17 @@ class Service:
 
     def _report(self, now: float, disk_error: str | None = None) -> None:
         self._checkup.update(now, disk_error)
-        if self._phase is not Phase.STOPPING:
+        if not self._stopping:
             self._publisher.update_status(self._health, now)
 
     def _send(self, now: float) -> None:
-        self._publisher.send(now, stopping=self._phase is Phase.STOPPING)
+        self._publisher.send(now, stopping=self._stopping)
 
     def _stop(self) -> None:
         senders, deadline = self._publisher.senders, time.monotonic() + _DRAIN
         self._phase = Phase.STOPPING if self._phase is Phase.DISK_FULL else self._phase  # it must not reconnect now
         self._try_commit(Commit.SNAPSHOT, time.monotonic())
-        self._phase = Phase.STOPPING
+        self._phase = self._phase if self._stopping else Phase.STOPPING
         self._publisher.say("offline", "stopped", "Stopped.")
         while not self._publisher.idle and time.monotonic() < deadline:
             self._turn(0.02)

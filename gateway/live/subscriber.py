@@ -1,31 +1,35 @@
-"""The input side of the local broker: takes messages, acknowledges them, and notices loss at the broker."""
+"""The input side of the local broker: takes messages, counts bad ones, and acknowledges them."""
 
 import logging
 import time
 
+from gateway.live.broker_loss import BrokerLoss
 from gateway.live.pacing import Pacer
 from gateway.live.reorder import ReorderBuffer
 from gateway.mqtt.client import Connection
 from gateway.mqtt.link import Link
-from gateway.store.state import Notes
+from gateway.store.state import StateFolder
 from gateway.web.stats import Stats
 from gateway.wire import topics
-from gateway.wire.messages import Messages
+from gateway.wire.messages import QUEUED, Messages
 from gateway.wire.payloads.decoder import Rejection
 
 log = logging.getLogger(__name__)
 
+_DRAINED_AFTER = 1.0  # seconds with everything acknowledged, and nothing new
 _LOG_EVERY = 60  # seconds, for each reason
-_BROKER_DROPS = topics.BROKER_DROPS.encode()
 
 
 class Subscriber:
-    def __init__(self, link: Link, notes: Notes, stats: Stats, reorder: float) -> None:
+    def __init__(self, link: Link, state: StateFolder, stats: Stats, reorder: float) -> None:
+        notes, self._loss = state.notes, BrokerLoss(state)
         self._link, self._filters, self._notes, self._stats = link, link.filters, notes, stats
         self.topics = " and ".join(link.filters)
         self._logged: dict[str, float] = {}
         self._connection: Connection | None = None
         self._subscribed = False  # on that connection
+        self._busy_at = time.monotonic()
+        self.caught_up = False  # with what the broker had queued for it
         self._pacer = Pacer(link.endpoint.mqtt5)
         self._reorder = ReorderBuffer(reorder) if reorder else None
         self.last_rejection = ""
@@ -37,17 +41,18 @@ class Subscriber:
         """What has arrived, after `waited` seconds in which the socket had nothing."""
         messages, connection, now = self._link.step(), self._link.connection, time.monotonic()
         if connection is not self._connection:
-            self._connection, self._subscribed, self._pacer = connection, False, Pacer(self._link.endpoint.mqtt5)
-        if connection and self._link.ready and not self._subscribed:
-            self._subscribed = True
-            self._check_session(connection)
-        if not self._link.stale_filters and len(self._notes.filters) > len(self._filters):
-            self._notes.filters = list(self._filters)
-        for count in messages.extract(_BROKER_DROPS):
-            if count.isdigit() and len(count) < 20:
-                self._check_drops(int(count))
+            self._connection, self._pacer = connection, Pacer(self._link.endpoint.mqtt5)
+            self._subscribed = self.caught_up = False
+            if connection:
+                self._loss.connected(connection)
+        if connection:
+            self._loss.watch(messages, connection)
+            if not self.caught_up:
+                self._catch_up(messages, connection)
         if self._reorder:
             messages = self._reorder.step(connection, messages, now)
+        if messages or self._unacknowledged or not self._subscribed:
+            self._busy_at = now
         if messages:
             self._pacer.arrived(len(messages), self._unacknowledged, now, waited)
         return messages
@@ -55,6 +60,11 @@ class Subscriber:
     def listening(self, now: float) -> bool:
         """Whether a device that sent something would be heard."""
         return self._subscribed and self._connection is not None and self._connection.responsive(now)
+
+    @property
+    def drained(self) -> bool:
+        """Whether the broker has nothing left to send."""
+        return time.monotonic() - self._busy_at > _DRAINED_AFTER
 
     @property
     def awaited(self) -> bool:
@@ -99,25 +109,13 @@ class Subscriber:
     def _unacknowledged(self) -> int:
         return len(self._connection.unacknowledged) if self._connection else 0
 
-    def _check_session(self, connection: Connection) -> None:
-        session = f"{connection.session.client_id} at {connection.endpoint}"
-        if self._notes.session == session and not connection.session_present:
-            self._notes.losses.session_lost += 1
-            log.warning(
-                "The broker has forgotten the session, so readings sent while the gateway was away are lost. "
-                "Turn on its persistence."
-            )
-        self._notes.session = session
-
-    def _check_drops(self, count: int) -> None:
-        before, self._notes.broker_drops = self._notes.broker_drops, count
-        if before is None:
+    def _catch_up(self, messages: Messages, connection: Connection) -> None:
+        """A broker sends what it has queued ahead of its answers to SUBSCRIBE and UNSUBSCRIBE, as far as it may."""
+        if connection.session_present:
+            messages.flags[:] = [flags | QUEUED for flags in messages.flags]
+        if not self._link.ready or self._link.stale_filters:
             return
-        dropped = count - before if count >= before else count  # it starts at 0 with the broker
-        if dropped:
-            self._notes.losses.broker_queue += dropped
-            log.warning(
-                "The broker dropped %d messages from a full queue, and they may be readings. "
-                "Raise its max_queued_messages.",
-                dropped,
-            )
+        if not self._subscribed:
+            self._subscribed, self._notes.filters = True, list(self._filters)
+            self._loss.subscribed(connection)
+        self.caught_up = not (connection.more or self.awaited)

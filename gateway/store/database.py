@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gateway.errors import UserError
+from gateway.store.files import PRIVATE
 
 FORMAT_VERSION = 2  # of the database, its journal entries and the snapshot together
 DATABASE, SNAPSHOT = "gateway.db", "snapshot.npz"
@@ -63,6 +64,8 @@ def translated() -> Iterator[None]:
 
 
 def connect(path: Path, schema: str = _SCHEMA, newest: int = FORMAT_VERSION) -> sqlite3.Connection:
+    if not path.exists():
+        path.touch(PRIVATE)  # SQLite gives its other files the same mode
     database = sqlite3.connect(path, timeout=5)
     database.text_factory = bytes
     try:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.generations import parse_label
+from gateway.engine.serials import Serials
 from gateway.errors import UserError
 from gateway.model import Model
 from gateway.names import listed
@@ -44,8 +45,11 @@ def _read(
     (size,) = database.execute("SELECT total(length(entry)) FROM journal").fetchone()
     with np.load(folder / SNAPSHOT) as snapshot:
         listing = _listing(snapshot, folder, name)
-        key, covered = entry_key(listing.stream), int(snapshot["position"])
+        key, covered = entry_key(listing.key), int(snapshot["position"])
         names = unpack_texts(snapshot[f"{key}.names"])
+        serials = Serials.load(
+            {each: snapshot[f"{key}.{each}"] for each in Serials().dump() if f"{key}.{each}" in snapshot}
+        )
     wanted = int(min(newest, size / (8 * len(listing.channels))))
     stack = _Stack(wanted, len(listing.channels))
     later_names: list[str] = []
@@ -58,10 +62,11 @@ def _read(
             later_names[:0] = unpack_texts(own["names"])
         own = own or part(entry, f"{key}-past")  # where format version 1 put the readings that it had learned from
         if "values" in own and wanted:
-            readings = Readings.of_arrays(own, names).take(slice(-wanted, None))
+            device = serials.find(own["device"])
+            readings = Readings.of_arrays(own | {"device": device}, names).take(slice(-wanted, None))
             if "channels" in own:
                 readings = _with_channels(readings, unpack_texts(own["channels"]), listing.channels)
-            stack.put_before(readings.take(~np.isin(readings.device, list(without))))
+            stack.put_before(readings.take(~np.isin(readings.device, [-1, *without])))
             wanted -= len(readings)
     if not len(readings := stack.readings(names + later_names)):
         whose = "from devices with sound sensors" if without else "yet"

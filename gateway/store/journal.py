@@ -14,7 +14,7 @@ import numpy as np
 
 from gateway.records import Arrays, pack_texts, unpack_texts
 from gateway.store.database import DamagedStateError
-from gateway.store.files import replacing
+from gateway.store.files import PRIVATE, replacing
 
 # A snapshot is due at the first of these. The size bounds the disk space and the share of writes that goes to
 # snapshots; with the count it also bounds the replay at start.
@@ -27,7 +27,7 @@ class Listing(NamedTuple):
     """One model's runtime in a snapshot. While it is only listening, it has no lineage and no channels."""
 
     name: str
-    stream: int
+    key: int  # the number of its first stream
     lineage: list[str]
     channels: list[str]
 
@@ -40,9 +40,9 @@ def unpack_listings(snapshot: Mapping[str, Any]) -> list[Listing]:
     return [Listing(*json.loads(text)) for text in unpack_texts(snapshot["listings"])]
 
 
-def entry_key(stream: int) -> str:
+def entry_key(key: int) -> str:
     """Under which a runtime's arrays are nested."""
-    return str(stream)
+    return str(key)
 
 
 class Journal:
@@ -86,6 +86,11 @@ class Journal:
         self._added.append((self._position, encoded))
 
     @property
+    def position(self) -> int:
+        """The bytes of all entries ever."""
+        return self._position
+
+    @property
     def length(self) -> int:
         """Of the entries since the snapshot."""
         return self._position - self._covered
@@ -97,7 +102,7 @@ class Journal:
 
     def write_snapshot(self, arrays: Arrays) -> None:
         """`arrays` must be the state after the last entry, and that must be committed."""
-        with replacing(self._path) as file:
+        with replacing(self._path, PRIVATE) as file:
             np.savez(file, allow_pickle=False, position=self._position, **arrays)
             self.snapshot_bytes = file.tell()
         self._covered, self._entries, self._trim = self._position, 0, True

@@ -56,7 +56,7 @@ def _gather(database: sqlite3.Connection, journal: Journal, ask: Callable[[list[
     snapshot, log = journal.read_snapshot(), AlarmLog()
     if snapshot is None:
         return log
-    listings = {entry_key(listing.stream): listing for listing in unpack_listings(snapshot)}
+    listings = {entry_key(listing.key): listing for listing in unpack_listings(snapshot)}
     homes: dict[str, Listing] = {}  # by device
     for key, listing in listings.items():
         names = unpack_texts(snapshot[f"{key}.names"])

@@ -34,24 +34,30 @@ class Outbox:
         # By lane, uncommitted changes included.
         self.rows: Counter[int] = Counter()
         self.bytes: Counter[int] = Counter()
-        for lane, rows, size in database.execute("SELECT lane, count(*), sum(size) FROM outbox GROUP BY lane"):
+        self.readings = 0  # in the frames
+        totals = "SELECT lane, count(*), sum(size), sum(readings) FROM outbox GROUP BY lane"
+        for lane, rows, size, readings in database.execute(totals):
             self.rows[lane], self.bytes[lane] = rows, size
+            self.readings += readings if lane == Lane.FRAMES else 0
         self.revision = 0  # rises when a commit adds rows
         self.frames_added = 0
-        self._shed_until = 0  # the id of the last frame shed
+        self._shed_until: Counter[int] = Counter()  # by lane, the id of the last row shed
 
     def add(self, lane: Lane, topic: str, payload: bytes, readings: int = 0) -> None:
         name = topic.encode()
         self._added.append((lane, len(payload), readings, zlib.crc32(name + payload), name, payload))
         self.rows[lane] += 1
         self.bytes[lane] += len(payload)
-        self.frames_added += lane == Lane.FRAMES
+        if lane == Lane.FRAMES:
+            self.frames_added += 1
+            self.readings += readings
 
     def remove(self, row: Row) -> None:
-        if row.lane != Lane.FRAMES or row.id > self._shed_until:  # a frame can be shed while in flight
+        if row.id > self._shed_until[row.lane]:  # a row can be shed while in flight
             self._removed.add(row.id)
             self.rows[row.lane] -= 1
             self.bytes[row.lane] -= row.size
+            self.readings -= row.readings if row.lane == Lane.FRAMES else 0
 
     def next_after(self, lane: Lane, cursor: int) -> Row | None:
         """The oldest committed row of `lane` with an id above `cursor`."""
@@ -64,19 +70,19 @@ class Outbox:
                     return Row(row_id, lane, size, readings, topic.decode(), payload)
         return None
 
-    def shed(self, quota: int) -> int:
-        """Removes the oldest frames until the rest fit in `quota` bytes. Returns the readings that they held."""
-        lost = 0
-        if self.bytes[Lane.FRAMES] > quota:
+    def shed(self, lane: Lane, quota: int) -> list[Row]:
+        """Removes the lane's oldest rows until the rest fit in `quota` bytes, and returns them."""
+        shed = []
+        if self.bytes[lane] > quota:
             query = "SELECT id, lane, size, readings FROM outbox WHERE lane = ? ORDER BY id"
-            for row in (Row(*columns) for columns in self._database.execute(query, (Lane.FRAMES,))):
-                if self.bytes[Lane.FRAMES] <= quota:
+            for row in (Row(*columns) for columns in self._database.execute(query, (lane,))):
+                if self.bytes[lane] <= quota:
                     break
                 if row.id not in self._removed:
                     self.remove(row)
-                    self._shed_until = row.id
-                    lost += row.readings
-        return lost
+                    self._shed_until[lane] = row.id
+                    shed.append(row)
+        return shed
 
     def salvage(self, damaged: sqlite3.Connection, *lanes: Lane) -> None:
         """Adds the rows of `lanes` that can still be read from a damaged database."""

@@ -1,22 +1,30 @@
 """The state folder: everything that survives a restart, committed in one transaction."""
 
 import fcntl
+import logging
 import secrets
 import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from gateway.errors import UserError
 from gateway.store.alarms import mark_saved, read_devices, read_log, write_log
 from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskError, connect, translated
+from gateway.store.files import PRIVATE, sync
 from gateway.store.journal import Journal
 from gateway.store.outbox import Lane, Outbox
+from gateway.store.receipt import RECEIPT, Receipt, read_receipt, write_receipt
+
+log = logging.getLogger(__name__)
 
 _DAMAGED, _LOCK = "damaged", "lock"
+_FILES = (SNAPSHOT, DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", RECEIPT)
+ALARM_QUOTA = 32_000_000  # bytes of unsent events for each broker: about 60,000
 _CHECKPOINT_PAGES = 1000  # SQLite's default
 _RESERVE = 32 << 20  # free bytes that frames must leave for the journal and for alarms
 _LEAST_QUOTA = _CRAMPED_JOURNAL = 1 << 20  # bytes, on a nearly full disk
@@ -26,12 +34,23 @@ class Losses(BaseModel):
     """What has been lost since the state folder was made."""
 
     outbox_full: int = 0  # readings whose scores were dropped at the quota
-    broker_queue: int = 0  # messages that the broker says it dropped, for any client
+    alarms_dropped: int = 0  # events that a broker never got, since it took none for too long
+    broker_queue: int = 0  # messages that the broker dropped from this gateway's queue
+    qos0_gap: int = 0  # times that QoS 0 messages were sent while the gateway was away, and not kept
     session_lost: int = 0  # times that the broker forgot the session, and with it whatever was queued
     disk_full: int = 0  # QoS 0 messages that came while nothing could be stored
     learning_full: int = 0  # messages dropped while no model could be learned from them
-    state_damaged: int = 0  # times that baselines and active alarms had to be given up
+    state_damaged: int = 0  # times that the state folder was not as it had been written
+    not_on_disk: int = 0  # readings that were acknowledged but not yet sent, and went with that
+    set_aside: int = 0  # readings that an error of the program's kept from being judged or sent
     notification_dropped: int = 0  # raises and clears that a service was never told of
+
+
+class Route(BaseModel):
+    """How a model's messages were read."""
+
+    model: str
+    settings: dict[str, Any]
 
 
 class Notes(BaseModel):
@@ -39,8 +58,10 @@ class Notes(BaseModel):
 
     # Tells gateways with one --id apart. It is made with the state folder, and a backup keeps it.
     instance: str = Field(default_factory=lambda: secrets.token_hex(4))
-    framed: dict[int, int] = {}  # by stream, the readings that are in frames
+    framed: dict[int, int] = {}  # by runtime, the readings that are in frames
     departed: list[str] = []  # devices whose retained state a broker may still hold
+    former_id: str | None = None  # an earlier --id, under which a broker may still hold retained topics
+    routes: list[Route] = []  # under which messages may be queued at the broker
     filters: list[str] = []  # that the broker's session may hold
     session: str | None = None  # the broker and client id at which there should be one
     broker_drops: int | None = None  # the broker's own count, when last seen
@@ -65,6 +86,8 @@ class StateFolder:
             raise DamagedStateError(str(error).partition("\n")[0]) from error
         self._saved_models: dict[str, bytes] | None = None
         self.journal = Journal(self._database, folder / SNAPSHOT)
+        self.receipt, self._saved_receipt = read_receipt(folder), Receipt()  # at first, the last run's
+        self._inode = (folder / DATABASE).stat().st_ino
         self._cramped = False  # the disk has less free space than the reserve
 
     def commit(self, checkpoint: bool = True) -> None:
@@ -75,7 +98,7 @@ class StateFolder:
         with translated():
             self._database.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES if checkpoint else 0}")
             if self.journal.dirty or self.outbox.dirty:
-                self.notes.losses.outbox_full += self.outbox.shed(self._room_for_frames())
+                self._shed()
             notes = self.notes.model_dump_json().encode()
             with self._database:
                 if self.outbox.dirty:
@@ -92,6 +115,38 @@ class StateFolder:
         mark_saved(self.alarms)
         self.outbox.committed()
         self.journal.committed()
+        self.receipt.position = self.journal.position
+        if self.receipt != self._saved_receipt:
+            with translated():
+                write_receipt(self._folder, self.receipt)
+            self._saved_receipt = self.receipt.model_copy()
+
+    def removed(self) -> bool:
+        """Whether someone has deleted files that are in use. The database then still takes writes, but in vain."""
+        try:
+            inode = (self._folder / DATABASE).stat().st_ino
+        except FileNotFoundError:
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            return True
+        if inode != self._inode:
+            raise UserError(
+                f"The state in {self._folder} was replaced while the gateway ran, so it has stopped. What it had not "
+                "yet sent is lost. Stop it before you restore a backup."
+            )
+        needed = [f"{DATABASE}-wal", *[SNAPSHOT] * bool(self.journal.snapshot_bytes)]
+        return not all((self._folder / name).exists() for name in needed)
+
+    def put_back(self) -> None:
+        """Writes a removed database out again. Only `close` may follow."""
+        if not (path := self._folder / DATABASE).exists():
+            with translated():
+                for leftover in self._folder.glob(f"{DATABASE}-*"):
+                    leftover.unlink()
+                path.touch(PRIVATE)
+                with closing(sqlite3.connect(path)) as copy:
+                    self._database.backup(copy)
+                write_receipt(self._folder, self.receipt)
+                sync(path, self._folder)
 
     @property
     def snapshot_due(self) -> bool:
@@ -99,6 +154,19 @@ class StateFolder:
 
     def close(self) -> None:
         self._database.close()
+
+    def _shed(self) -> None:
+        losses = self.notes.losses
+        losses.outbox_full += sum(row.readings for row in self.outbox.shed(Lane.FRAMES, self._room_for_frames()))
+        for lane in (Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS):
+            before = losses.alarms_dropped
+            losses.alarms_dropped += len(self.outbox.shed(lane, ALARM_QUOTA))
+            if losses.alarms_dropped.bit_length() > before.bit_length():  # ever more seldom
+                log.error(
+                    "A broker has taken no alarms for so long that the oldest are dropped, %d so far. "
+                    "`pca-gateway alarms` still lists the last ones.",
+                    losses.alarms_dropped,
+                )
 
     def _room_for_frames(self) -> int:
         """The quota, or less if the disk would fill first: a full disk would stop the alarms too."""
@@ -114,7 +182,10 @@ class StateFolder:
 @contextmanager
 def locked(folder: Path, flags: str = "--state and --id") -> Iterator[None]:
     """Keeps other gateways out of the folder. The system frees the lock however the process ends."""
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    for name in _FILES:
+        with suppress(FileNotFoundError, PermissionError):  # 0.1.0 let everyone read them
+            (folder / name).chmod(PRIVATE)
     with (folder / _LOCK).open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -141,8 +212,8 @@ def start_afresh(folder: Path, quota: int) -> Path:
     """Sets damaged state aside, and carries over what can be read of the unsent messages. Returns where it went."""
     aside = folder / _DAMAGED
     shutil.rmtree(aside, ignore_errors=True)  # only the latest is kept, so that a bad card cannot fill up
-    aside.mkdir()
-    for name in (SNAPSHOT, DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm"):
+    aside.mkdir(0o700)
+    for name in _FILES:
         with suppress(FileNotFoundError):
             (folder / name).rename(aside / name)
     with closing(StateFolder(folder, quota)) as state, closing(sqlite3.connect(aside / DATABASE)) as damaged:
@@ -158,6 +229,7 @@ def start_afresh(folder: Path, quota: int) -> Path:
         state.commit()
         with suppress(DiskError):  # the alarms must not depend on room for a copy of every frame
             state.outbox.salvage(damaged, Lane.FRAMES)
+            state.notes.losses.not_on_disk += max(read_receipt(aside).unsent - state.outbox.readings, 0)
             state.commit()
     return aside
 

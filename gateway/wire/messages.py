@@ -10,6 +10,7 @@ QOS = 0x06
 REDELIVERED = 0x08
 OVERSIZED = 0x100  # the payload was skipped unread
 UNORDERED = 0x200  # set on a whole batch, whose order of arrival means nothing
+QUEUED = 0x400  # it waited at the broker while the gateway was away
 
 MAX_PAYLOAD = 1 << 20  # bytes in a message of readings
 
@@ -34,11 +35,11 @@ class Messages:
     def rows(self) -> Iterator[tuple[bytes, bytes, int, int]]:
         return zip(self.topics, self.payloads, self.flags, self.packet_ids, strict=True)
 
-    def extract(self, topic: bytes) -> list[bytes]:
-        """Removes the messages on `topic` and returns their payloads."""
+    def extract(self, topic: bytes) -> list[tuple[bytes, int]]:
+        """Removes the messages on `topic` and returns their payloads and packet ids."""
         found = []
         while topic in self.topics:
             at = self.topics.index(topic)
-            found.append(self.payloads[at])
+            found.append((self.payloads[at], self.packet_ids[at]))
             del self.topics[at], self.payloads[at], self.flags[at], self.packet_ids[at]
         return found

@@ -8,13 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.detect.adaptive.method import Adaptive
 from gateway.detect.settings import DetectionSettings
-from gateway.engine.deduplicator import REMEMBERED, Deduplicator
-from gateway.engine.runtime import Runtime
+from gateway.engine.deduplicator import PACKET_IDS, REMEMBERED, Deduplicator
+from gateway.engine.runtime import FORGET, Runtime
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
 from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.messages import REDELIVERED
+from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 from tests.support.data import START
@@ -45,11 +47,23 @@ def reading(ts, value=1.0, device="p7"):
     return f"sensors/{device}/readings", json.dumps({"ts": ts, "values": [value] * 16}).encode()
 
 
-def test_only_a_reading_equal_in_device_time_and_values_is_a_repeat(model):
+def test_a_reading_that_goes_back_with_the_same_time_and_values_is_a_repeat(model):
     stream = Stream(model)
-    stream.feed([reading(0, 0), reading(1), reading(1, 2.0), reading(2), reading(1, device="p8"), reading(1)])
-    stream.feed([reading(2), reading(3), reading(4, None), reading(4, None)])
-    assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (7, 3)
+    stream.feed([reading(NOW + n, n) for n in range(5)] + [reading(NOW + 1, 1, device="p8")])
+    stream.feed([reading(NOW + n, n) for n in range(1, 7)] + [reading(NOW + 2, 2.5)])
+    assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (9, 4)
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [lambda n: NOW + n // 10, lambda n: NOW, lambda n: NOW + n % 500, lambda n: NOW + n // 10 + (n == 7) * 10**8],
+    ids=["whole seconds", "stuck", "set back", "once far ahead"],
+)
+def test_steady_values_are_all_kept_whatever_the_clock_does(model, clock):
+    stream, values = Stream(model), np.random.default_rng(0).integers(0, 9, 3000).tolist()
+    for start in range(0, 3000, 7):
+        stream.feed([reading(clock(n), values[n]) for n in range(start, min(start + 7, 3000))])
+    assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (3000, 0)
 
 
 def test_one_model_takes_whole_readings_and_a_topic_for_each_sensor_together(model):
@@ -59,9 +73,9 @@ def test_one_model_takes_whole_readings_and_a_topic_for_each_sensor_together(mod
     for number in (1, 2):
         stream.runtime.receive([(0, batch([reading(number)]), START), (1, batch([apart[number - 1]]), START)])
     stream.feed(apart[2:], route=1)
-    stream.feed([reading(2)])
-    stream.feed(apart, route=1)
-    assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (3, 17)
+    stream.feed([reading(2)], REDELIVERED)
+    stream.feed(apart[2:], REDELIVERED, route=1)
+    assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (3, 15)
 
 
 def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
@@ -71,30 +85,44 @@ def test_a_reading_without_a_time_is_a_repeat_only_if_the_broker_says_so(model):
     assert (stream.runtime.framer.scored, stream.runtime.ingest.repeated) == (5, 2)
 
 
-def admitted(deduplicator, devices, times):
-    readings = Readings("abc", np.array(devices), np.array(times), np.zeros((len(times), 2)))
-    return deduplicator.admit(readings, readings.time, np.ones(len(times), bool)).tolist()
+def admitted(deduplicator, times, values, ids, resent=False):
+    readings = Readings("a", np.zeros(len(times), int), np.array(times), np.array(values, float)[:, None])
+    return deduplicator.admit(readings, readings.time, np.array(ids), np.full(len(times), resent)).tolist()
 
 
 def test_the_memory_of_repeats_is_bounded():
     deduplicator, times = Deduplicator(), np.arange(2 * REMEMBERED + 640)
     for part in np.split(times, 64):
-        assert all(admitted(deduplicator, part * 0, part))
+        assert all(admitted(deduplicator, part, part, part * 0))
     restored = Deduplicator()
     restored.load(deduplicator.dump())
     for each in (restored, deduplicator):
-        assert admitted(each, times * 0, times) == [True] * (REMEMBERED + 640) + [False] * REMEMBERED
+        new = admitted(each, times, times, times * 0)
+        assert all(new[: REMEMBERED + 640])
+        assert sum(new[REMEMBERED + 640 :]) < 100  # two that share a hash are in doubt
 
 
-@given(st.lists(st.tuples(st.booleans(), st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), min_size=1))))
-def test_repeats_are_found_as_a_set_would_find_them_across_restarts(batches):
-    deduplicator, seen = Deduplicator(), set()
-    for restart, rows in batches:
-        if restart:
-            dump, deduplicator = deduplicator.dump(), Deduplicator()
-            deduplicator.load(dump)
-        expected = [row not in seen and not seen.add(row) for row in rows]
-        assert admitted(deduplicator, *zip(*rows, strict=True)) == expected
+def test_a_message_is_not_taken_for_the_one_that_had_its_packet_id_a_round_before():
+    deduplicator, ids = Deduplicator(), np.arange(PACKET_IDS + 10) % PACKET_IDS + 1
+    for part in np.array_split(ids, 50):
+        admitted(deduplicator, part * 0, part * 0, part)
+    assert admitted(deduplicator, [0] * 4, [0] * 4, [9, 10, 11, 12], resent=True) == [False, False, True, True]
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9), st.booleans()), max_size=12), st.randoms())
+def test_each_reading_of_a_dull_device_passes_once_across_redeliveries_and_restarts(steps, chance):
+    deduplicator, dump, journal, sent, passed = Deduplicator(), {}, [], [], 0
+    for again, fresh, snapshot in steps:
+        old = sent[max(len(sent) - again, 0) :]
+        sent += (new := [((len(sent) + n) // 4, chance.randrange(2), len(sent) + n + 1) for n in range(fresh)])
+        passed += sum(admitted(deduplicator, *zip(*old, *new, strict=True), resent=True))
+        journal.append(deduplicator.dump(everything=False))
+        if snapshot:
+            dump, journal = copy.deepcopy(deduplicator.dump()), []
+        deduplicator = Deduplicator()
+        for arrays in (dump, *journal):
+            deduplicator.load(arrays)
+    assert passed == len(sent)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +132,7 @@ def test_a_reading_with_an_odd_time_is_scored_and_counted_once(model, stamp, kin
     stream = Stream(model)
     stream.feed([reading(NOW - 1), reading(NOW - 99, device="p8"), reading(NOW)])
     stream.feed([reading(stamp), reading(NOW - 98, device="p8"), reading(stamp + 1)])
-    assert +stream.runtime.clocks.counts == {kind: 1}
+    assert stream.runtime.clocks.counts + stream.runtime.ingest.odd_times == {kind: 2 if kind == "reboot" else 1}
     assert stream.runtime.framer.scored == 6
 
 
@@ -113,6 +141,46 @@ def test_devices_past_the_limits_are_refused_and_known_ones_go_on(model):
     stream.feed([reading(1, device=name) for name in ("a", "x" * 129, "", "b", "c")] + [reading(2, device="a")])
     assert stream.reasons == ["device_name", "device_name", "device_limit"]
     assert stream.runtime.framer.scored == 3
+
+
+def test_a_reading_that_breaks_the_detector_is_set_aside_and_the_rest_are_judged(model, array, monkeypatch):
+    judge = Adaptive.judge
+    monkeypatch.setattr(Adaptive, "judge", lambda self, r: 1 / 0 if (r.values == 77).any() else judge(self, r))
+    stream, messages = Stream(model), messages_of(eventful(array, 2000))
+    stream.feed([*messages[:50], reading(NOW + 12, 77.0, "sim01"), *messages[50:100]])
+    assert [type(error) for error in stream.runtime.errors] == [ZeroDivisionError]
+    stream.feed(messages[100:])
+    assert stream.runtime.framer.scored == 2001
+    assert {event.device for event in stream.events if event.kind == "bias"} == {f"sim0{n}" for n in range(1, 5)}
+
+
+def test_a_message_that_breaks_the_decoder_is_rejected_alone(model, monkeypatch):
+    decode = Decoder.decode
+    monkeypatch.setattr(Decoder, "decode", lambda self, m, now: 1 / 0 if b"!" in m.payloads else decode(self, m, now))
+    stream = Stream(model)
+    stream.feed([reading(NOW), ("sensors/p7/readings", b"!"), reading(NOW + 1)])
+    assert (stream.reasons, stream.runtime.framer.scored) == (["internal"], 2)
+
+
+def test_forgetting_devices_changes_nothing_for_the_others(model, array):
+    messages = messages_of(eventful(array, 2400))
+    plain, crowded = Stream(model), Stream(model)
+    crowded.feed([reading(NOW, device="a"), messages[0], reading(NOW, device="b"), *messages[1:1700]])
+    plain.feed(messages[:1700])
+    crowded.runtime.orders += [(0, FORGET), (2, FORGET)]
+    crowded.feed([])
+    crowded.frames()
+    assert crowded.runtime.drop_forgotten() == ["a", "b"]
+    restored, dump = Stream(None), copy.deepcopy(crowded.runtime.dump())
+    restored.runtime.recover(crowded.runtime.lineage, dump)
+    restored.runtime.replay(crowded.feed([reading(NOW, device="c"), *messages[1700:1750]]))
+    restored.runtime.resume(copy.deepcopy(crowded.runtime.monitor.log), START)
+    plain.feed(messages[1700:1750])
+    for stream in (plain, crowded, restored):
+        stream.feed(messages[1750:])
+    gist = [[(event.id, event.state, event.message) for event in each.events] for each in (plain, crowded, restored)]
+    assert gist[0] == gist[1] == gist[2] != []
+    assert restored.runtime.devices.names == ["sim01", "sim02", "sim03", "sim04", "c"]
 
 
 def test_absurd_values_poison_neither_state_nor_output(model, array):

@@ -1,0 +1,52 @@
+"""Brings back the last run's runtimes from the state folder, and notices if that is not all that it was."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+from gateway.clock import wall_time
+from gateway.engine.runtime import Runtime
+from gateway.records import part
+from gateway.store.database import DamagedStateError, translated
+from gateway.store.journal import entry_key, unpack_listings
+from gateway.store.state import StateFolder
+
+log = logging.getLogger(__name__)
+
+
+def recover(state: StateFolder, blank: Callable[[str, int], Runtime]) -> dict[str, Runtime]:
+    """By the model's name. `blank` makes a new runtime of a name and a key."""
+    journal, framed, runtimes = state.journal, state.notes.framed, {}
+    with translated():
+        snapshot = journal.read_snapshot()
+        if not snapshot and any(framed.values()):
+            raise DamagedStateError("the snapshot is missing")
+        for name, key, lineage, _ in unpack_listings(snapshot) if snapshot else []:
+            runtime = runtimes[name] = blank(name, key)
+            runtime.recover(lineage, part(snapshot or {}, entry_key(key)))
+            runtime.framer.framed = framed.get(key, 0) if lineage else 0
+            if runtime.framer.waiting > 0:
+                raise DamagedStateError("the database is older than the snapshot")
+        for entry in journal.read_entries():
+            for runtime in runtimes.values():
+                if own := part(entry, entry_key(runtime.key)):
+                    runtime.replay(own)
+    for runtime in runtimes.values():
+        if runtime.framer.waiting < 0:
+            raise DamagedStateError("the snapshot is older than the database")
+        runtime.resume(state.alarms, wall_time())
+    return runtimes
+
+
+def was_set_back(state: StateFolder, runtimes: Iterable[Runtime]) -> bool:
+    """Whether the state is older than what has gone upstream, so that its readings' next indexes are used up."""
+    receipt, losses = state.receipt, state.notes.losses
+    if receipt.position <= state.journal.position:
+        return receipt.backup
+    lost = min(max(receipt.readings - sum(runtime.taken for runtime in runtimes), 0), receipt.unsent)
+    losses.state_damaged, losses.not_on_disk = losses.state_damaged + 1, losses.not_on_disk + lost
+    log.error(
+        "The state is damaged: its newest part is no longer on disk. With it went %d readings that had not been "
+        "sent, and any alarms among them. A fault that is still there is raised anew. Check the disk.",
+        lost,
+    )
+    return True
