@@ -31,7 +31,7 @@ class SendQueue:
         # Retained messages, by topic.
         self._notices: OrderedDict[str, Parcel] = OrderedDict()  # the status and models
         self._states: OrderedDict[str, Parcel] = OrderedDict()
-        self._parked: dict[str, Parcel] = {}  # of resting topics
+        self._parked: OrderedDict[str, Parcel] = OrderedDict()  # of resting topics
         self._frames_turn = False
         self._credit, self._credited_at, self._credited_frames = 0.0, 0.0, 0  # frames that may be read
 
@@ -45,7 +45,7 @@ class SendQueue:
 
     def retain(self, parcel: Parcel) -> None:
         """Replaces any message that waits on its topic."""
-        self._retained(parcel.topic)[parcel.topic] = parcel
+        self._retained(parcel)[parcel.topic] = parcel
 
     def take_status(self) -> Parcel | None:
         return self._notices.pop(topics.STATUS, None)
@@ -60,7 +60,7 @@ class SendQueue:
         return found
 
     def take_routine(self, busy: Container[str], frame_bytes: int, now: float) -> Parcel | None:
-        """Anything but an alarm. A frame is cut to at most `frame_bytes`, if it can be."""
+        """A retained message whose topic is not `busy`, or a frame, cut to at most `frame_bytes` if it can be."""
         if notice := _take_first(self._notices, busy):
             return notice
         self._frames_turn = not self._frames_turn
@@ -69,8 +69,11 @@ class SendQueue:
         return _take_first(self._states, busy) or self._take_frame(frame_bytes, now)
 
     def put_back(self, parcel: Parcel) -> None:
+        """At the front of its line."""
         if parcel.retain:
-            self._retained(parcel.topic).setdefault(parcel.topic, parcel)  # unless a newer one waits
+            waiting = self._retained(parcel)
+            waiting.setdefault(parcel.topic, parcel)  # unless a newer one waits
+            waiting.move_to_end(parcel.topic, last=False)
         elif not self._is_unconfirmed(parcel):  # an earlier copy was accepted after all
             return
         elif parcel.topic == topics.SCORES:
@@ -100,6 +103,9 @@ class SendQueue:
         for parcel in [each for each in self.alarms if each.topic == topic]:
             self.alarms.remove(parcel)
             del self._rows[parcel.place[0]]
+
+    def drop_foreign(self) -> None:
+        self._states = OrderedDict((topic, parcel) for topic, parcel in self._states.items() if not parcel.foreign)
 
     def wake(self, topic: str) -> None:
         if parcel := self._parked.pop(topic, None):
@@ -154,10 +160,10 @@ class SendQueue:
     def _is_unconfirmed(self, parcel: Parcel) -> bool:
         return parcel.place[0] in self._rows and parcel in self._rows[parcel.place[0]][1]
 
-    def _retained(self, topic: str) -> dict[str, Parcel]:
-        if topic in self._resting:
+    def _retained(self, parcel: Parcel) -> OrderedDict[str, Parcel]:
+        if parcel.topic in self._resting:
             return self._parked
-        return self._states if topics.is_of_device(topic) else self._notices
+        return self._states if parcel.foreign or topics.is_of_device(parcel.topic) else self._notices
 
 
 def _take_first(waiting: dict[str, Parcel], busy: Container[str]) -> Parcel | None:

@@ -46,7 +46,7 @@ class Sender:
     ) -> None:
         self.link, self.lanes, self._prefix, self._on_connect = link, lanes, prefix, on_connect
         self.frames_sent = self.frame_bytes_sent = self.readings_sent = 0
-        self.newest: dict[str, bytes] = {}  # by retained topic
+        self.newest: dict[str, bytes] = {}  # by retained topic, until its removal is confirmed
         self._refusals = Refusals(str(link.endpoint), prefix)
         self._queue = SendQueue(outbox, lanes, backlog_rate, self._refusals.resting)
         self._rate, self._rate_logged_at = RateLimit(), -_LOG_EVERY
@@ -56,6 +56,10 @@ class Sender:
     def retain(self, topic: str, payload: bytes) -> None:
         self.newest[topic] = payload
         self._queue.retain(Parcel(topic, payload, retain=True))
+
+    def remove(self, whole_topic: str) -> None:
+        """Removes a retained message from under another prefix. If the broker refuses one such, all are given up."""
+        self._queue.retain(Parcel(whole_topic, b"", retain=True, foreign=True))
 
     @property
     def refusals(self) -> int:
@@ -102,10 +106,10 @@ class Sender:
             # Only a retained message is held back on a guess. An alarm is always worth a try.
             if self._size(parcel) > (min(stated, self._refusals.largest(now)) if parcel.retain else stated):
                 self._queue.put_back(parcel)
-                self._rest(parcel.topic, f"{self._size(parcel)} bytes are over its size limit", now)
+                self._refused(parcel, f"{self._size(parcel)} bytes are over its size limit", now)
             else:
                 in_flight.send(parcel, self._rate.load(now), now)
-                self._rate.count(now)
+                self._rate.count(parcel.topic, now)
 
     def _next(self, in_flight: InFlight, now: float) -> Parcel | None:
         flying, window = self._flying, min(in_flight.window, 1) if self._suspect else in_flight.window
@@ -120,6 +124,7 @@ class Sender:
         crowded = len(flying) >= _ROUTINE_SHARE * window or sum(len(each.payload) for each in flying) >= _ROUTINE_BYTES
         if crowded or not self._rate.allows(now, alarm=False):
             return None
+        busy |= self._rate.recent_topics(now)
         frame_size = int(min(in_flight.connection.max_packet, self._refusals.frame_size(now)))
         return self._queue.take_routine(busy, frame_size - self._size(Parcel(topics.SCORES, b"")), now)
 
@@ -133,14 +138,19 @@ class Sender:
             if reason.value == TOO_LARGE and parcel.topic not in self._refusals.resting:
                 self._refusals.note_too_large(self._size(parcel), now)
             self._queue.put_back(parcel)
-            self._rest(parcel.topic, str(reason), now)
+            self._refused(parcel, str(reason), now)
         else:
-            self._refusals.accepted(parcel.topic)
-            if parcel.topic == topics.SCORES:
-                self.frames_sent += 1
-                self.frame_bytes_sent += len(parcel.payload)
-            if row := self._queue.confirm(parcel):
-                self.readings_sent += row.readings
+            self._accepted(parcel)
+
+    def _accepted(self, parcel: Parcel) -> None:
+        self._refusals.accepted(parcel.topic)
+        if parcel.topic == topics.SCORES:
+            self.frames_sent += 1
+            self.frame_bytes_sent += len(parcel.payload)
+        if row := self._queue.confirm(parcel):
+            self.readings_sent += row.readings
+        if self.newest.get(parcel.topic) == parcel.payload == b"":
+            del self.newest[parcel.topic]
 
     def _dropped(self, flight: Flight, why: str, now: float) -> None:
         self._queue.put_back(flight.parcel)
@@ -148,7 +158,7 @@ class Sender:
         if strikes == 1:  # if it fails again at a lower rate, the rate is not the cause
             self._slow_down(flight, why, now)
         elif strikes >= _STRIKES:
-            self._rest(flight.parcel.topic, why, now)
+            self._refused(flight.parcel, why, now)
 
     def _hung_up(self, ended: InFlight, now: float) -> None:
         self._in_flight, earlier, self._suspect = None, self._suspect, None
@@ -169,7 +179,7 @@ class Sender:
         if twice and self._refusals.note_too_large(self._size(oldest.parcel), now):
             return
         if ended.answered and self._refusals.strike(oldest, now) >= _STRIKES:
-            self._rest(topic, "it hangs up on that topic", now, _REST_AFTER_HANG_UP)
+            self._refused(oldest.parcel, "it hangs up on that topic", now, _REST_AFTER_HANG_UP)
 
     def _slow_down(self, dropped: Flight, why: str, now: float) -> None:
         self._rate.lower(dropped, now)
@@ -180,10 +190,14 @@ class Sender:
                 *(self.link.endpoint, why, self._rate.limit(now)),
             )
 
-    def _rest(self, topic: str, why: str, now: float, at_least: float = 0.0) -> None:
-        self._refusals.rest(topic, why, now, at_least)
-        self._queue.set_aside(topic)
-        if self._suspect == topic:
+    def _refused(self, parcel: Parcel, why: str, now: float, least_rest: float = 0.0) -> None:
+        if parcel.foreign:
+            log.warning("%s does not let this gateway remove %s: %s.", self.link.endpoint, parcel.topic, why)
+            self._queue.drop_foreign()
+        else:
+            self._refusals.rest(parcel.topic, why, now, least_rest)
+            self._queue.set_aside(parcel.topic)
+        if self._suspect == parcel.topic:
             self._suspect = None
 
     def _size(self, parcel: Parcel) -> int:

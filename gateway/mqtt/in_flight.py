@@ -21,10 +21,11 @@ _RECEIPT_WITHIN = 600.0
 
 @dataclass(eq=False, slots=True)
 class Parcel:
-    topic: str  # under the gateway's prefix
+    topic: str  # under the gateway's prefix, unless it is foreign
     payload: bytes
     retain: bool = False
     place: tuple[int, ...] = ()  # its outbox row's id; then 0 or 1 for each time that a frame was halved
+    foreign: bool = False  # the removal of a retained message from under another prefix
 
 
 @dataclass(slots=True)
@@ -52,8 +53,8 @@ class InFlight:
 
     def send(self, parcel: Parcel, load: int, now: float) -> None:
         flight = Flight(parcel, now, load, self.connection.pings_sent)
-        sent = self.connection.publish(self._prefix + parcel.topic, parcel.payload, 1, parcel.retain)
-        self.flights[sent.mid] = flight
+        topic = parcel.topic if parcel.foreign else self._prefix + parcel.topic
+        self.flights[self.connection.publish(topic, parcel.payload, 1, parcel.retain).mid] = flight
         if self._waiting_since is None:
             self._waiting_since = now
 

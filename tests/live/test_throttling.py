@@ -192,6 +192,20 @@ def test_a_stray_loss_costs_little_speed(state):
     assert world.drain(100) < 15
 
 
+@pytest.mark.parametrize("excess", [IGNORE, QUOTA])
+def test_a_limit_on_each_retained_topic_does_not_slow_the_rest_to_a_crawl(state, excess):
+    def verdict(topic, _):
+        again = any(each == topic and world.now - time < 1 for time, each, _ in world.accepted[-200:])
+        return excess if again and topic != "scores" else SUCCESS
+
+    world = World(state, verdict)
+    for turn in range(120):
+        world.sender.retain("state/flapping", b"%d" % turn)
+        world.add("scores", *numbered(10))
+        world.run(0.3)
+    assert world.drain(1000) < 5
+
+
 @pytest.mark.parametrize("verdict", [IGNORE, QUOTA, HANG_UP, Reason(0x87, "Not authorized")])
 @pytest.mark.parametrize("forbidden", ["alarms/a", "state/a", "scores"])
 def test_one_topic_that_is_never_taken_blocks_no_other_and_is_kept(state, forbidden, verdict):
@@ -208,6 +222,25 @@ def test_one_topic_that_is_never_taken_blocks_no_other_and_is_kept(state, forbid
     world.verdict = lambda *_: SUCCESS
     world.run(100)
     assert {topic: world.payloads(topic) for topic in expected} == expected
+
+
+def test_removed_topics_are_forgotten(state):
+    world = World(state)
+    world.sender.retain("state/a", b"")
+    world.sender.remove("pca/old/status")
+    world.drain(5)
+    assert world.payloads("state/a") == world.payloads("pca/old/status") == [b""]
+    assert world.sender.newest == {"status": b"on"}
+
+
+@pytest.mark.parametrize("verdict", [IGNORE, HANG_UP, Reason(0x87, "Not authorized")])
+def test_removals_under_a_forbidden_prefix_are_given_up(state, verdict):
+    world = World(state, lambda topic, _: verdict if topic.startswith("pca/old") else SUCCESS)
+    for device in range(400):
+        world.sender.remove(f"pca/old/state/{device}")
+    world.add("scores", *numbered(30))
+    world.drain(90)
+    assert world.connections <= 5
 
 
 def test_a_split_frame_stays_in_the_outbox_until_every_piece_is_confirmed(state, frame):

@@ -60,7 +60,7 @@ def test_a_failing_uplink_loses_nothing(start_broker, start_service, model, read
         if fault == "restart":
             proxy.mode = "down"
             upstream.start()
-            far.publish("elsewhere", b"back")  # Mosquitto 2.0.11 queues nothing for a restored session until it is back
+            far.publish("elsewhere", b"back")  # Mosquitto does not save a session that began with a clean start
         proxy.mode = "open"
         near.publish_all(messages[2000:])
         assert_undisturbed(service, far, model, readings)

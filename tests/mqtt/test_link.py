@@ -1,4 +1,6 @@
-"""What the log says of a broker that takes a connection and hangs up, as NATS does during an election."""
+"""A link to a broker that restarts, or that takes a connection and hangs up, as NATS does during an election."""
+
+import subprocess
 
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
@@ -14,6 +16,18 @@ def link_to(url, version):
 
 def step_until(link, condition):
     until(lambda: not link.step() and condition(), explain=lambda: link.problem)
+
+
+def test_a_restarted_mosquitto_queues_for_a_user_that_is_not_back_yet(start_broker, tmp_path):
+    subprocess.run(["mosquitto_passwd", "-c", "-b", tmp_path / "passwords", "plant", "secret"], check=True)
+    (tmp_path / "acl").write_text("topic write #\nuser plant\ntopic read #\n")
+    broker = start_broker(*(lines := (f"password_file {tmp_path}/passwords", f"acl_file {tmp_path}/acl")))
+    link = Link(Endpoint.of(Settings(broker=broker.url, username="plant", password="secret")), Session("test"), ["a"])
+    step_until(link, lambda: link.ready)
+    broker.stop()
+    broker.start(*lines)
+    broker.client().publish("a", b"meanwhile")
+    assert until(link.step).payloads == [b"meanwhile"]
 
 
 def test_settings_that_have_worked_are_not_blamed(broker):

@@ -14,15 +14,15 @@ CONNECT, PUBLISH, PUBACK = 1, 3, 4
 
 
 class Cloud:
-    """It takes 100 publishes and 512 KiB a second, and one retained publish a second on each topic.
+    """It takes 100 publishes and 512 KiB a second; with `by_topic`, also only one retained publish on each topic.
 
-    The excess gets no answer in MQTT 3.1.1, and "Quota exceeded" in MQTT 5. Receipts come late and out of order. It
-    hangs up on a payload over 128 KB, on a topic over 256 bytes or 7 slashes, and on a client id's second CONNECT
+    The excess gets no answer in MQTT 3.1.1, and "Quota exceeded" in MQTT 5. Receipts come late and out of order.
+    It hangs up on a payload over 128 KB, on a topic over 256 bytes or 7 slashes, and on a client id's second CONNECT
     within a second. With `tls`, a server's context, it also demands ALPN.
     """
 
-    def __init__(self, target, tls=None):
-        self._target, self._tls, self.port = target, tls, free_port()
+    def __init__(self, target, tls=None, by_topic=False):
+        self._target, self._tls, self._by_topic, self.port = target, tls, by_topic, free_port()
         self.url = f"mqtt{'s' if tls else ''}://127.0.0.1:{self.port}"
         self.counts = Counter()  # of "connections", "taken" and "throttled"
         self._connected_at, self._random = {}, random.Random(0)
@@ -71,7 +71,7 @@ class Cloud:
                     return
                 while taken and now - taken[0] >= 1:
                     taken.popleft()
-                if len(taken) >= 100 or (retain and now - retained_at.get(topic, 0) < 1):
+                if len(taken) >= 100 or (self._by_topic and retain and now - retained_at.get(topic, 0) < 1):
                     self.counts["throttled"] += 1
                     if mqtt5:
                         client.write(b"\x40\x03" + packet_id + b"\x97")
