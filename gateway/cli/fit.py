@@ -11,7 +11,7 @@ from gateway.cli.summary import print_rows, print_summary
 from gateway.clock import wall_time
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
-from gateway.offline.training import read_training, within
+from gateway.offline.training import periods_of, read_training
 from gateway.pca.fit import Components, Scale
 from gateway.records import Bools, rfc3339
 from gateway.settings import Settings
@@ -42,8 +42,7 @@ def command(
     registry = Registry(settings.models)
     version, count = registry.next_version(name), _components(components)
     settings = settings.of_model(name)
-    training, notes = read_training(data, name, settings)
-    training = within(training, since, until, without or [], settings)
+    training, notes = read_training(data, name, settings, periods_of(since, until, without or [], settings))
     fitted = fit_model(training, name, version, wall_time(), count, variance, scale)
     path = registry.add(fitted.model)
 

@@ -1,7 +1,7 @@
 """The rows to fit: from a table or from a gateway's history, within the periods asked for."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,55 +12,81 @@ from gateway.engine.generations import running_condition
 from gateway.errors import UserError
 from gateway.fitting import Training
 from gateway.names import listed
+from gateway.offline.stretches import Stretches
 from gateway.provisional import is_provisional
-from gateway.records import EPOCH, Readings, rfc3339
+from gateway.records import EPOCH, Bools, Ints, Readings, rfc3339
 from gateway.settings import Settings
 from gateway.store.history import model_in, read_history
 from gateway.tables.read import Table
 
 
-def read_training(data: Path, name: str, settings: Settings) -> tuple[Training, list[str]]:
+@dataclass(frozen=True)
+class Periods:
+    """The times to fit on. A period includes its start and not its end."""
+
+    wanted: tuple[float, float] = (-np.inf, np.inf)
+    unwanted: Sequence[tuple[float, float]] = ()
+
+    def hold(self, time: Ints) -> Bools:
+        chosen: Bools = (time >= self.wanted[0]) & (time < self.wanted[1])
+        for start, end in self.unwanted:
+            chosen &= (time < start) | (time >= end)
+        return chosen
+
+
+def periods_of(since: str | None, until: str | None, without: Sequence[str], settings: Settings) -> Periods:
+    return Periods(_ends(since, until, settings), tuple(period_of(each, "--without", settings) for each in without))
+
+
+def period_of(text: str, flag: str, settings: Settings) -> tuple[float, float]:
+    """The times in START..END. An end that is left out is infinite."""
+    start, dots, end = text.partition("..")
+    if not dots:
+        raise UserError(f"{flag} is {text!r}. Write START..END, like 2026-03-14..2026-03-16T12:00.")
+    return _ends(start, end, settings)
+
+
+def _ends(start: str | None, end: str | None, settings: Settings) -> tuple[float, float]:
+    low, high = _moment(start, settings) if start else -np.inf, _moment(end, settings) if end else np.inf
+    if low >= high:
+        raise UserError(f"The period from {start} to {end} ends before it begins.")
+    return low, high
+
+
+def read_training(data: Path, name: str, settings: Settings, periods: Periods) -> tuple[Training, list[str]]:
     """Also gives notes on what was left out. A folder is a gateway's state."""
     running, settle = settings.running, settings.settle
     if data.is_dir():
         readings, channels = _history(data, name, settings.channels)
         rule, seconds = running_condition(*model_in(data, name))
         running, settle = running or rule, seconds if settle is None else settle
-        span = f"{rfc3339(int(readings.time.min()))} to {rfc3339(int(readings.time.max()))}"
-        source, timed, notes = "the gateway's history", True, [f"The history has {len(readings):,} readings, {span}."]
-    else:
-        table = Table(data, settings, settings.channels)
-        readings = table.whole()
-        readings, channels = readings.take(table.time_order(readings)), table.channels
-        source, timed, notes = data.name, table.timed, table.notes + table.doubts(readings)
-    return Training(readings, channels, source, timed, running, settle), notes
+        notes = [f"The history has {len(readings):,} readings, {_span(readings.time)}."]
+        readings = Readings.concatenate(list(_within([readings], periods)))
+        return Training(readings, channels, "the gateway's history", True, running, settle), notes
+    table, stretches = Table(data, settings, settings.channels), Stretches()
+    if not table.timed and periods != Periods():
+        raise UserError(f"{data.name} has no times, so --since, --until and --without cannot apply.")
+    readings = table.whole(lambda chunks: stretches.of(_within(chunks, periods)))
+    readings = next(_within([readings.take(table.time_order(readings))], periods))  # joined rows are not yet chosen
+    notes = table.notes + table.doubts(readings)
+    if stretches.seen > len(readings):
+        notes.append(f"Kept {len(readings):,} of {stretches.seen:,} rows, in stretches spread evenly over them.")
+    return Training(readings, table.channels, data.name, table.timed, running, settle), notes
 
 
-def within(
-    training: Training, since: str | None, until: str | None, without: Sequence[str], settings: Settings
-) -> Training:
-    """A period includes its start and not its end."""
-    if not (since or until or without):
-        return training
-    if not training.timed:
-        raise UserError(f"{training.source} has no times, so --since, --until and --without cannot apply.")
-    time = training.readings.time
+def _within(chunks: Iterable[Readings], periods: Periods) -> Iterator[Readings]:
+    ends, found = [], False
+    for chunk in chunks:
+        ends += [chunk.time.min(), chunk.time.max()] if len(chunk) else []
+        if (chosen := periods.hold(chunk.time)).any() or not len(chunk):
+            found = True
+            yield chunk.take(chosen)
+    if not found:
+        raise UserError(f"No rows are left. They run from {_span(np.array(ends))}.")
 
-    def between(start: str | None, end: str | None) -> np.ndarray:
-        low, high = _moment(start, settings) if start else -np.inf, _moment(end, settings) if end else np.inf
-        if low >= high:
-            raise UserError(f"The period from {start} to {end} ends before it begins.")
-        return (time >= low) & (time < high)
 
-    chosen = between(since, until)
-    for period in without:
-        start, dots, end = period.partition("..")
-        if not dots:
-            raise UserError(f"--without is {period!r}. Write START..END, like 2026-03-14..2026-03-16T12:00.")
-        chosen &= ~between(start, end)
-    if not chosen.any():
-        raise UserError(f"No rows are left. They run from {rfc3339(int(time.min()))} to {rfc3339(int(time.max()))}.")
-    return replace(training, readings=training.readings.take(chosen))
+def _span(times: Ints) -> str:
+    return f"{rfc3339(int(times.min()))} to {rfc3339(int(times.max()))}"
 
 
 def _history(folder: Path, name: str, chosen: list[str]) -> tuple[Readings, list[str]]:

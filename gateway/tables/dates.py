@@ -14,7 +14,9 @@ from gateway.records import EPOCH, SECOND
 from gateway.tables.numbers import tidy
 from gateway.tables.words import CLOCK_MARK, Meaning, MixedLanguagesError, Words, offset_of
 
-CLOCK = re.compile(r"(?:[^\x00-\x7f]{1,4} ?)?\d\d?(?::\d\d|[h時时시] ?\d\d|\.\d\d\.\d\d)\D{0,2}[\d:.,]*(?:\D.{0,20})?")
+CLOCK = re.compile(
+    r"(?:[^\x00-\x7f]{1,4} ?)?\d\d?(?::\d\d|[h時时시] ?\d\d|\.\d\d\.\d\d(?!\d))\D{0,2}[\d:.,]*(?:\D.{0,20})?"
+)
 _DAY_FIRST = r"\d{1,4}(?:[-/. ]+|[^\W\d] ?)(?:\d\d?|[^\W\d][^\d]{1,16}?\d?\d?)(?:[-/., ]+|[^\W\d] ?)\d{1,4}"
 _MONTH_FIRST = r"(?:\d{4}\.? )?[^\W\d]{3,12}[-/. ]+\d\d?(?:\w\w)?(?:[-/., ]+\d{2,4}|\.)"
 _DATED = re.compile(rf"(?:[^\W\d]{{2,12}}\.?,? )?(?:{_DAY_FIRST}|{_MONTH_FIRST})(?: ?[^\W\d])?\.?")
@@ -74,6 +76,10 @@ def zone_in(text: str, stated: tzinfo | None) -> tzinfo | None:
     if name := _ZONE_NAME.search(text):
         with suppress(KeyError, ValueError, OSError):
             return ZoneInfo(name[0])
+    if re.search(r"(?i)(UTC|GMT)[ _]?\d\d?(?!\d)", text):
+        if stated:
+            return None
+        raise UserError(f"The heading {text!r} has an offset without its sign. Set --timezone, such as -05:00.")
     if found := next((each for each in _OFFSET.finditer(text) if re.match("(?i)UTC|GMT| ?[-+]..:", each[0])), None):
         return timezone(_offset(found))
     for letters in [] if stated else _ZONE_LETTERS.findall(text.replace("_", " ")):

@@ -34,9 +34,7 @@ def find_device(
     labels = labels[:_MOST_CANDIDATES]
     values = {f"value {at}": sample.numbers(at) for at in measured[:_MOST_CANDIDATES]}
     rows = sample.rows.with_columns(time=times.written(sample.rows)[0], **values).with_row_index()
-    rows = rows.drop_nulls("time").unique(
-        sample.rows.columns, keep="first", maintain_order=True
-    )  # saved twice
+    rows = rows.drop_nulls("time").unique(sample.rows.columns, keep="first", maintain_order=True)  # saved twice
     if tag is not None and len(rows):  # one tag's rows are a wide table
         rows = rows.filter(pl.col(str(tag)) == pl.col(str(tag)).drop_nulls().mode().min())
     early = rows.filter(_TIME.is_in(_TIME.head(FIRST_TIMES).implode()))  # these are complete, whatever the order

@@ -26,7 +26,7 @@ class Quality:
 
 
 def is_good(quality: pl.Series, usual: str | None) -> pl.Series:
-    codes = tidy(quality).str.to_lowercase()
+    codes = _codes(quality)
     return (codes.str.contains(_GOOD) | codes.eq_missing(usual)).fill_null(True)
 
 
@@ -35,7 +35,7 @@ def usual_code(quality: pl.Series, heading: str, values: pl.Series) -> str | Non
 
     It is the commonest, but not one whose `values` are all the same stand-in.
     """
-    codes = tidy(quality).str.to_lowercase().fill_null("")  # many exports mark only what is bad
+    codes = _codes(quality).fill_null("")  # many exports mark only what is bad
     if codes.str.contains(_GOOD).any():
         return None
     if codes.is_in(["true", "false", ""]).all() and _QUALITY_NAME.search(loose(heading)):
@@ -121,6 +121,10 @@ def _owners(sample: Sample, codes: list[int], channels: list[int]) -> dict[int, 
         if at not in owners and at - 1 in channels and at - 1 not in codes:
             beside[re.sub(r"[\W\d]+$", "", sample.keys[at])].append(at)
     return owners | {at: (at - 1, key) for key, columns in beside.items() if len(columns) > 1 for at in columns}
+
+
+def _codes(quality: pl.Series) -> pl.Series:
+    return tidy(quality).str.normalize("NFKC").str.to_lowercase()
 
 
 def _has_opc_words(cells: pl.Series) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -55,7 +55,7 @@ class Table:
         for reason in dict.fromkeys(roles.left_out.values()):
             if columns := [at for at, why in roles.left_out.items() if why == reason and at not in self._columns]:
                 self._notes.append(f"Left out {self._headings(columns)} ({reason}).")
-        self._sentinels = Sentinels()
+        self._read, self._sentinels = 0, Sentinels()  # rows so far, and what was found in them
         self._pieces = roles.value is not None or self._has_only_changes()
         # Whether each row is a reading, and the columns are known, so that `chunks` can be used.
         self.streams = bool(channels) and not self._pieces
@@ -69,23 +69,26 @@ class Table:
 
     def chunks(self) -> Iterator[Readings]:
         """A reading for each row, in the file's order."""
-        done, self._sentinels = 0, Sentinels()
+        self._read, self._sentinels = 0, Sentinels()
         for rows in self._rows.read(self._columns, self._pieces):
-            time = rows["time"].to_numpy() if self.timed else np.arange(done, done + len(rows)) * SECOND
+            time = rows["time"].to_numpy() if self.timed else np.arange(self._read, self._read + len(rows)) * SECOND
             cells = rows[list(map(str, self._columns))]
             blank = cells.select(pl.all().is_null()).to_numpy() if self._pieces else None
-            done += len(rows)
+            self._read += len(rows)
             columns = cells.to_numpy(writable=True)
             for at, column in zip(self._columns, columns.T, strict=True):
                 self._blank_sentinels(self._rows.names[at], column)
             values = np.ascontiguousarray(columns)  # numpy turns columns into rows faster than polars
             yield Readings(self._device_registry.names, self._devices(rows), time, self._usable(values), blank)
 
-    def whole(self) -> Readings:
-        """Every reading: in the file's order, or in order of time where values had to be joined."""
+    def whole(self, thin: Callable[[Iterator[Readings]], Readings] | None = None) -> Readings:
+        """Every reading: in the file's order, or in order of time where values had to be joined.
+
+        `thin` may keep only some of the chunks' rows. It is not used where values have to be joined.
+        """
         if self._rows.roles.value is not None:
             return self._from_values(self._long_values())
-        readings = Readings.concatenate(list(self.chunks()))
+        readings = thin(self.chunks()) if thin and not self._pieces else Readings.concatenate(list(self.chunks()))
         if not self.channels:
             readings = self._keep_numeric(readings)
         if readings.held is None:
@@ -144,7 +147,7 @@ class Table:
         counts = len(readings) - np.isnan(readings.values).sum(axis=0)
         for at, count in zip(self._columns, counts, strict=True):
             name = self._rows.names[at]
-            if self._rows.texts.get(at, (0, ""))[0] > count:
+            if self._rows.texts.get(at, (0, ""))[0] * len(readings) > count * self._read:
                 reason = "mostly text" if count else "text"
             elif not count:
                 reason = "no values"

@@ -26,6 +26,7 @@ from gateway.tables.timing import RowTimes, find_date
 from gateway.tables.write import FORMULA
 
 _SUMMARY = r"(?i)^(grand |sub)?(totals?|sum|summe|average|avg|mean|median|min(imum)?|max(imum)?|count)\b"
+_FOOTER = 3  # rows
 _TIME_ADVICE = "Write times like 2026-03-10 08:00:00, or name their column with --time-column"
 _LOST_SHARE, _LOST_ROWS = 0.05, 10  # past both, rows without a time or a device are a misreading, not strays
 
@@ -39,11 +40,14 @@ class Rows:
         self.names = [plain_name(name) for name in self._source.names or [""] * self.head.width]
         # A running condition's channel is a channel, however much it looks like a label.
         channels = wanted or ([channel_of(settings.running)] if settings.running else [])
-        sample = Sample(str(path), self.names, self.head, channels, settings)
-        self.times = self._find_times(sample)
+        # A short table may end in totals, which would spoil the pattern of its columns.
+        judged = self.head.head(max(len(self.head) - _FOOTER, 10 * _FOOTER))
+        sample = Sample(str(path), self.names, judged, channels, settings)
+        self.times = self._find_times(sample, judged)
         if len(self.head) == HEAD_ROWS:
             sample.survey(self.times.columns if self.times else [], self._cells())
         self.roles = roles = find_roles(sample, self.times)
+        self._numbered = all(sample.is_numeric(at) and sample.is_label(at) for at in roles.device)  # 7.0 is then 7
         taken = [*(self.times.columns if self.times else ()), *roles.device, roles.tag, roles.value]
         taken += [quality.column for quality in roles.qualities]
         self.free = [at for at in range(self.head.width) if at not in taken]
@@ -127,7 +131,9 @@ class Rows:
     def _labels(self, cells: pl.DataFrame) -> dict[str, pl.Series]:
         roles, labels = self.roles, {}
         if roles.device:
-            labels["device"] = reduce(lambda a, b: a + "/" + b, (tidy(cells[str(at)]) for at in roles.device))
+            parts = (tidy(cells[str(at)]) for at in roles.device)
+            parts = (each.str.strip_suffix(".0") if self._numbered else each for each in parts)
+            labels["device"] = reduce(lambda left, right: left + "/" + right, parts)
         if roles.tag is not None:
             labels["tag"] = tidy(cells[str(roles.tag)])
             if roles.qualities:
@@ -161,13 +167,13 @@ class Rows:
                 advice = _TIME_ADVICE if "time" in reason else "Fill that column in"
                 raise UserError(f"{self.path} has {reason} on {count:,} rows, such as row {first[-1]}. {advice}.")
 
-    def _find_times(self, sample: Sample) -> RowTimes | None:
+    def _find_times(self, sample: Sample, head: pl.DataFrame) -> RowTimes | None:
         if not (date := find_date(sample)):
             return None
         # A zone may stand among the titles, or in a row of units.
         above = [line for row in self._source.titles if re.search("(?i)zone", line := " ".join(row))]
         above += [cell for cell in sample.cells[date[0]].head(1) if cell and not is_dated(cell)]
-        times = RowTimes(sample, date, self.head, self._settings.zone, above, self._cells)
+        times = RowTimes(sample, date, head, self._settings.zone, above, self._cells)
         sample.take(*times.columns)
         return times
 

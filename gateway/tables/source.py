@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -18,11 +19,8 @@ from gateway.names import listed
 from gateway.records import MAX_CHANNELS, numbered_channels
 from gateway.settings import Settings
 from gateway.tables.header import ROWS_SEARCHED, Grid, find_header, full_names
-from gateway.tables.numbers import parse_number
+from gateway.tables.pasted import Chunks, in_header_order
 from gateway.tables.text import TextFile
-
-Chunks = Iterator[tuple[pl.DataFrame, float]]  # each with the share of the file read so far
-_Reader = Callable[[Collection[str]], Chunks]
 
 HEAD_ROWS = 2000  # from which the roles and the notation of the columns are learnt
 _JSON = re.compile(r'\s*(.*\n)?\s*(\[\s*)?\{\s*"')  # a stray first line is then reported as bad JSON
@@ -35,7 +33,7 @@ _MOST_COLUMNS = 16_384  # a spreadsheet's
 class Source:
     names: list[str] | None  # one a column, empty for a column without; None if there is no header
     # Columns are named "0", "1" and so on. The argument lists those that may be parsed as plain floats.
-    chunks: _Reader
+    chunks: Callable[[Collection[str]], Chunks]
     first_row: int = 1  # the number that the user's editor gives the first row of the chunks
     separator: str = ""
     notes: list[str] = field(default_factory=list)
@@ -97,7 +95,12 @@ def _delimited(text: TextFile, wanted: Collection[str]) -> Source:
             yield cells, done
 
     return Source(
-        names, _reordering(text.path, names, chunks, skipped), skipped + 1, separator, [], grid[:skipped][:-1]
+        names,
+        partial(in_header_order, text.path, names, skipped, chunks),
+        skipped + 1,
+        separator,
+        [],
+        grid[:skipped][:-1],
     )
 
 
@@ -155,43 +158,8 @@ def _workbook(path: Path, chosen: str | None, wanted: Collection[str]) -> Source
     cells = _frame(path, grid[skipped:], width, above + skipped + 1)
     others = listed(each.name for each in sheets if each is not sheet)
     notes = [f"Read the longest sheet, {sheet.name}, and not {others}; --sheet chooses."] if len(sheets) > 1 else []
-    chunks = _reordering(path, names, lambda _: iter([(cells, 1.0)]), above + skipped)
+    chunks = partial(in_header_order, path, names, above + skipped, lambda _: iter([(cells, 1.0)]))
     return Source(names, chunks, above + skipped + 1, "", notes, grid[:skipped][:-1])
-
-
-def _reordering(path: Path, names: list[str] | None, chunks: _Reader, skipped: int) -> _Reader:
-    """Follows a header that comes again in another order, as it does where two exports were pasted together."""
-    if not names or len(set(names)) < len(names):
-        return chunks
-
-    def reordered(floats: Collection[str]) -> Chunks:
-        plain, row, order = set(floats), skipped, names
-        for cells, done in chunks(plain):
-            # Only a chunk that is all text can hold a header, and a header shows in its first two columns.
-            texts = all(kind == pl.String for kind in cells.dtypes)
-            firsts = [pl.col(key).str.strip_chars().is_in(list(filter(None, names))) for key in cells.columns[:2]]
-            parts, start = [], 0
-            for at in cells.select(pl.arg_where(pl.any_horizontal(firsts))).to_series() if texts else ():
-                again = [(cell or "").strip() for cell in cells.row(at)]
-                if again == order or (row + at < skipped + 2) or any(map(parse_number, set(again) - set(names))):
-                    continue
-                if new := [name for name in again if name and name not in names]:
-                    raise UserError(
-                        f"{path}, row {row + at + 1}, starts another table, with {listed(new)}. Save the two apart."
-                    )
-                parts.append(arranged(cells[start:at], order))
-                start, order = at, again
-                plain.clear()  # the columns of floats have moved
-            row += len(cells)
-            yield pl.concat([*parts, arranged(cells[start:], order)]), done
-
-    def arranged(cells: pl.DataFrame, order: list[str]) -> pl.DataFrame:
-        if order == names:
-            return cells
-        columns = (pl.col(str(order.index(name))) if name in order else pl.lit(None, pl.String) for name in names)
-        return cells.select(column.alias(str(at)) for at, column in enumerate(columns))
-
-    return reordered
 
 
 def _shown(cell: object) -> str:

@@ -154,8 +154,8 @@ def find_date(sample: Sample) -> list[int]:
             f"{sample.source} gives each channel its own time column. Export the channels at common times, "
             "or with one value a row: time, tag, value."
         )
-    # 08.10.00 could be a date, but not if it follows one.
-    dated = [at for at in dated if not (at - 1 in dated and sample.looks(at, CLOCK.fullmatch))]
+    # 08.10.00 could be a date, but not beside a surer one, or after another like it.
+    dated = [at for at in dated if not sample.looks(at, CLOCK.fullmatch)] or dated[:1]
     clocked = [at for at in dated if _has_clock(sample, at)]
     compact = [at for at in sample.free if is_compact(sample.cells[at]) and _is_ordered(sample.numbers(at))]
     clocks = [at for at in sample.free if sample.looks(at, CLOCK.fullmatch) and at not in dated]
