@@ -119,9 +119,11 @@ def _as_list(faults: list[Notice], head: Letterhead, room: int) -> tuple[str, st
 
 
 def _line(notice: Notice, head: Letterhead) -> str:
-    size = f", {notice.size}" if notice.size and not notice.cleared else ""
-    level = "Cleared" if notice.cleared else notice.severity.capitalize()
-    return _text(f"{level}: {notice.message} ({_period(notice, head)}{size})")
+    period = _period(notice, head)
+    if notice.cleared:
+        return _text(f"Cleared: {notice.ending} (a {notice.kind} alarm, {notice.severity}, {period})")
+    size = f", {notice.size}" if notice.size else ""
+    return _text(f"{notice.severity.capitalize()}: {notice.message} ({period}{size})")
 
 
 def _period(notice: Notice, head: Letterhead) -> str:

@@ -148,6 +148,7 @@ def test_a_dead_service_delays_no_other_shows_why_and_gets_one_message_in_the_en
         dead.status = 200
         rig.after(300)
     assert titles(dead) == ["2 alarms on 2 devices: 1 warning, 1 cleared (north)"]
+    assert "Cleared: It is back to normal. (a bias alarm, warning, from 2026" in dead.messages[0]["message"]
     assert (rig.service("dead").problem, rig.service("dead").waiting) == (None, 0)
     assert "Cannot notify dead" in caplog.text
     assert b"p8: bearing" in stored
