@@ -72,6 +72,8 @@ def _connection(settings: Settings, endpoint: Endpoint) -> dict[str, Any]:
     """The way to the broker, without any password."""
     found = settings.model_dump(mode="json", include=set(BROKER), exclude_unset=True, exclude_none=True)
     found["broker"] = str(endpoint) + (endpoint.path if endpoint.scheme.startswith("ws") else "")
+    if endpoint.proxy:
+        found["proxy"] = str(endpoint.proxy)
     return found | ({"username": endpoint.username} if endpoint.username else {})
 
 
