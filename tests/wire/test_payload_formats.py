@@ -68,6 +68,65 @@ def test_a_payload_gives_its_values_the_first_time_and_the_next(settings, payloa
     np.testing.assert_array_equal(readings.values, values * 2)
 
 
+OPC_UA = {"values": "Payload", "value": "Value"}
+
+
+@pytest.mark.parametrize("mapping", [OPC_UA, OPC_UA | {"quality": "StatusCode.Code", "good": [0]}])
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ({"Value": 0, "Status": 0x80310000}, NAN),
+        ({"Value": 0, "Status": {"Code": 0x40000000, "Symbol": "Uncertain"}}, NAN),
+        ({"Value": 0, "StatusCode": 0x808C0000}, NAN),
+        ({"Value": 0, "StatusCode": {"Symbol": "BadSensorFailure"}}, NAN),
+        ({"Value": {"Type": 11, "Body": 0}, "Status": "BadNoCommunication"}, NAN),
+        ({"Value": {"Type": 11, "Body": 7.5}}, 7.5),
+        ({"Value": 7.5, "Status": 0x00300000}, 7.5),
+        ({"Type": 8, "Body": "75"}, 75),
+        ({"UaType": 11, "Value": 7.5}, 7.5),
+        (7.5, 7.5),
+    ],
+)
+def test_an_opc_ua_value_is_read_in_each_encoding_unless_its_status_is_bad(mapping, field, value):
+    readings, _ = read([(TOPIC, json.dumps({"Payload": {"a": field, "b": 2}}))], ["a", "b"], mapping=mapping)
+    np.testing.assert_array_equal(readings.values, [[value, 2]])
+
+
+def test_a_bad_opc_ua_data_set_has_no_good_value():
+    message = {"Status": 0x80000000, "Payload": {"a": {"Value": 0}, "b": {"Value": 0}}}
+    assert np.isnan(read([(TOPIC, json.dumps(message))], ["a", "b"], mapping=OPC_UA)[0].values).tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("pack", "device", "values"),
+    [
+        (
+            [{"bn": "urn:dev:ow:10e2", "bu": "%RH", "v": 20}, {"u": "lon", "v": 24.3}, {"u": "lat", "v": 60.1}],
+            "urn:dev:ow:10e2",
+            {"%RH": 20, "lon": 24.3, "lat": 60.1},
+        ),
+        ([{"bn": "probe7", "u": "Cel", "v": 1}, {"u": "%RH", "v": 2}], "probe7", {"Cel": 1, "%RH": 2}),
+        ([{"n": "urn:dev:ow:10e2:a", "v": 1}, {"n": "urn:dev:ow:10e2:b", "v": 2}], "urn:dev:ow:10e2", {"a": 1, "b": 2}),
+        (
+            [{"bn": "m:", "bs": 10, "n": "w", "v": 1, "s": 2}, {"n": "x", "s": 3}],
+            "m",
+            {"w": 1, "w.sum": 12, "x.sum": 13},
+        ),
+        ([{"bn": "m:", "n": "a", "v": 1, "vendor": 5}, {"n": "a", "u": "lat", "v": 2}], "m", {"a": 1, "a.lat": 2}),
+    ],
+)
+def test_senml_records_resolve_to_a_device_and_its_channels(pack, device, values):
+    readings, _ = read([("senml", json.dumps(pack))], list(values), format="senml", topic="senml")
+    assert (readings.names, readings.values.tolist()) == ([device], [list(values.values())])
+
+
+def test_series_of_line_protocol_are_never_merged_and_a_tag_may_change():
+    lines = ["a value=1 1773129600", "b value=2 1773129600", "a,fw=2 value=3 1773129601", "a,fw=3 value=4 1773129601"]
+    readings, rejections = read([(TOPIC, line) for line in lines], ["a", "b"], format="influx")
+    np.testing.assert_array_equal(readings.values, [[1, 2], [3, NAN]])
+    assert [each.reason for each in rejections] == ["device_name"]
+
+
 def test_a_relative_senml_time_counts_back_from_the_arrival():
     pack = [{"n": name, "v": 1, "t": time} for time in (0, -5) for name in "ab"]
     readings, _ = read([(TOPIC, json.dumps(pack))], ["a", "b"], format="senml")
@@ -95,6 +154,12 @@ def test_a_time_may_be_a_number_in_quotes_or_local(stamp):
         ({"topic": "sensors/{device}/{channel}"}, "41,5", "value", "such as 41.5"),
         ({"format": "influx"}, "m a=1 b=2", "influx", "line protocol"),
         ({"format": "influx"}, "m,id=1 a=1\nm,id=2 a=2", "device_name", "mapping.device"),
+        ({}, "[]", "channels", "got none"),
+        ({"format": "influx"}, "", "no_values", "empty"),
+        ({"format": "influx"}, "m,probe=1 a=1 1773129600\nm,probe=2 b=1,a=2 1773129600", "device_name", "add probe to"),
+        ({"format": "senml"}, '[{"n": "a", "v": 1}, {"n": "b", "v": 1, "x_": 2}]', "senml", "'x_' must be understood"),
+        ({"format": "senml"}, '[{"bver": 11, "n": "a", "v": 1}]', "senml", "version 11"),
+        ({"mapping": {"name_by": ["id"]}}, '{"x": [{"id": 1, "a": 1}, {"id": 1, "a": 2}]}', "channels", "same id"),
         ({"format": "senml"}, '{"a": 1}', "shape", "SenML"),
         ({"format": "numbers"}, "flow,pressure", "value", "expected numbers"),
         ({"format": "int16"}, "abc", "length", "2 bytes for each int16"),
@@ -111,6 +176,8 @@ def test_a_sensor_that_the_model_leaves_out_is_no_rejection():
     messages = [("p7/a", "1"), ("p7/uptime", "5"), ("p7/b", '{"value": 2}')]
     readings, rejections = read(messages, ["a", "b"], topic="{device}/{channel}")
     assert (readings.values.tolist(), rejections) == ([[1, 2]], [])
+    _, [counted] = read(messages, ["a", "b"], topic="{device}/{channel}", ignored=())
+    assert counted.reason == "other_channel"
 
 
 def with_junk(node, data):
