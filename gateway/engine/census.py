@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -59,6 +59,10 @@ class ChannelCensus:
         joined = any(route.join for route in self._routes)
         common = (name for name in self._counts if 2 * len(self._senders[name]) >= devices)
         return [name for name in common if joined or 2 * self._counts[name] > self._rows]
+
+    @property
+    def devices(self) -> Collection[str]:
+        return self._rounds.keys()
 
     def positions(self) -> list[str]:
         """The channels of the list of values that most messages are, if they are."""

@@ -62,6 +62,8 @@ class LayoutWatch:
         self._doubt: Doubt | None = None
 
     def hear(self, messages: Messages, arrival: int) -> None:
+        if not self._to_search:
+            return
         for topic, payload, _, _ in islice(messages.rows(), self._to_search):
             self._to_search -= 1
             if len(self._topics) < _TOPICS:

@@ -36,6 +36,10 @@ class DeviceRegistry:
             self._index.setdefault(name, self._index.get(qualified, 0))
         return self._index[name]
 
+    def known_as(self, names: Iterable[str]) -> list[str]:
+        """What these devices are called here, leaving out those that have never given a reading."""
+        return [self.names[self._index[name]] for name in names if name in self._index]
+
     def restore(self, names: Iterable[str]) -> None:
         """Adds devices that were accepted before, whatever the limit is now."""
         for name in names:
