@@ -92,7 +92,8 @@ class Arrivals:
             self.warn(
                 "joined",
                 f"The readings of {header.model_name} from {gateway!r} start at {rfc3339(int(times[0]))}, without "
-                f"the first {header.first:,}. If this receiver was started before that gateway, those are missing.",
+                f"the first {header.first:,}. Those are missing, unless this receiver was started after that gateway, "
+                "or the gateway's state was restored.",
                 logging.INFO,
             )
         if arrival.gap:

@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -193,3 +195,24 @@ def test_once_the_tables_exist_a_user_who_cannot_create_any_will_do(postgres, pa
     database = database_at(postgres.url(name).replace("pca@", f"{name}@"), password, inbox)
     database.readings(rows_of(readings_of(array.sample(5)), model), model, "token").send()
     assert postgres.count(name) == 5
+
+
+def test_the_queries_of_the_guide_run(postgres, password, inbox, model, array):
+    page = (Path(__file__).parents[2] / "docs/headquarters.md").read_text().replace("'flow'", "'ch02'")
+    # What Grafana puts in place of its macros.
+    page = page.replace("$__timeGroupAlias(time, $__interval)", 'floor(extract(epoch from time)/60)*60 AS "time"')
+    page = page.replace("$__timeFilter(time)", "time BETWEEN '2026-03-10T08:00:00Z' AND '2026-03-11T08:00:00Z'")
+    grant, chart, active, _ = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    name, readings = postgres.create(), readings_of(array.sample(60))
+    database = database_at(postgres.url(name), password, inbox)
+    for plant in ("north", "south"):
+        database.readings(rows_of(readings, model, plant), model, plant).send()
+        database.events([read_event(plant, event_message()[1])]).send()
+    database.events([read_event("north", event_message(state="cleared")[1])]).send()
+    postgres.query(name, grant)
+    mean, device = pytest.approx(readings.values[:, 1].mean()), readings.names[0]
+    assert sorted(row[1:] for row in postgres.query(name, chart)) == [
+        (f"north {device}", mean),
+        (f"south {device}", mean),
+    ]
+    assert [row[1] for row in postgres.query(name, active)] == ["south"]
