@@ -1,8 +1,8 @@
 """The records that pass between the parts, and the limits that hold for all of them."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
@@ -36,6 +36,8 @@ class Readings:
     time: Ints  # (n,)
     values: Floats  # (n, channels), NaN where missing, otherwise within MAX_VALUE
     held: Bools | None = None  # (n, channels), where a value was not sent but kept from an earlier reading
+    # By name (n,), what came along that is no channel; see `fields.py`.
+    fields: Mapping[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.device)
@@ -45,25 +47,41 @@ class Readings:
         if not isinstance(rows, slice) and rows.dtype == bool and rows.all():
             return self
         held = None if self.held is None else self.held[rows]
-        return type(self)(self.names, self.device[rows], self.time[rows], self.values[rows], held)
+        fields = {name: column[rows] for name, column in self.fields.items()}
+        return type(self)(self.names, self.device[rows], self.time[rows], self.values[rows], held, fields)
 
     def columns(self, chosen: list[int]) -> Self:
         held = None if self.held is None else self.held[:, chosen]
-        return type(self)(self.names, self.device, self.time, self.values[:, chosen], held)
+        return replace(self, values=self.values[:, chosen], held=held)
+
+    def field_values(self, name: str) -> Floats:
+        """All NaN if it did not come."""
+        return self.fields[name] if name in self.fields else np.full(len(self), np.nan)
+
+    def split(self, fields: Sequence[str]) -> Self:
+        """With the last columns of `values` as these fields."""
+        if not fields:
+            return self
+        width = self.values.shape[1] - len(fields)
+        named = {name: self.values[:, width + at].copy() for at, name in enumerate(fields)}
+        held = None if self.held is None else self.held[:, :width].copy()
+        return replace(self, values=self.values[:, :width].copy(), held=held, fields=named)
 
     def arrays(self) -> Arrays:
         arrays: Arrays = {"device": self.device.astype(np.int32), "time": self.time, "values": self.values}
-        return arrays if self.held is None else arrays | {"held": self.held}
+        return arrays | nest(fields=dict(self.fields)) | ({} if self.held is None else {"held": self.held})
 
     @classmethod
     def of_arrays(cls, arrays: Arrays, names: Sequence[str]) -> Self:
-        return cls(names, arrays["device"].astype(np.int64), arrays["time"], arrays["values"], arrays.get("held"))
+        device, fields = arrays["device"].astype(np.int64), part(arrays, "fields")
+        return cls(names, device, arrays["time"], arrays["values"], arrays.get("held"), fields)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Consecutive parts of one stream as a single record."""
         if len(parts) == 1:
             return parts[0]
+        fields = dict.fromkeys(name for part in parts for name in part.fields)
         masks = (np.zeros(part.values.shape, bool) if part.held is None else part.held for part in parts)
         return cls(
             parts[-1].names,
@@ -71,6 +89,7 @@ class Readings:
             np.concatenate([part.time for part in parts]),
             np.concatenate([part.values for part in parts]),
             None if all(part.held is None for part in parts) else np.concatenate(list(masks)),
+            {name: np.concatenate([part.field_values(name) for part in parts]) for name in fields},
         )
 
 
