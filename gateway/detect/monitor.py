@@ -64,12 +64,14 @@ class Monitor:
             changes += (self._clear if finding.ended else self._raise)(device, finding, time, own_q)
         return changes
 
-    def tick(self, clock: float, now: int) -> list[Change]:
+    def tick(self, clock: float, now: int, alive: Iterable[str] = ()) -> list[Change]:
         """Raises and clears `silent` alarms. `clock` counts the seconds spent listening; `now` dates events.
 
-        Call it about once a second, or after each chunk of a file with a clock that stands still.
+        Call it about once a second, or after each chunk of a file with a clock that stands still. The devices that
+        are known to be `alive` are not silent, however long they have sent nothing.
         """
-        fallen, back = self._silence.check(clock)
+        known = (self._index[name] for name in alive if name in self._index)
+        fallen, back = self._silence.check(clock, [device for device in known if device not in self.forgotten])
         changes = []
         for device in back.tolist():
             changes += self._clear(device, Finding(-1, _SILENT, "silent", ended="recovered"), now)

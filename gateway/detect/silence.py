@@ -4,6 +4,8 @@ The clock is the time for which the gateway has been listening, so neither its o
 the system clock makes a device look silent.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gateway.records import SECOND, Arrays, Floats, Ints, grown, kept_rows
@@ -28,13 +30,20 @@ class Silence:
     def hear(self, device: Ints, time: Ints) -> None:
         self._heard.append((device, time))
 
-    def check(self, clock: float) -> tuple[Ints, Ints]:
-        """The devices that have just fallen silent, and the silent ones that are back."""
+    def check(self, clock: float, alive: Sequence[int] = ()) -> tuple[Ints, Ints]:
+        """The devices that have just fallen silent, and the silent ones that are back.
+
+        Those `alive` are vouched for by their protocol, as Sparkplug's are until a death. They need not report, and
+        are silent after the shortest wait once that ends.
+        """
         back = np.zeros(0, np.int64)
         if self._heard:
             heard = self._note_heard(clock)
             back = heard[self._silent[heard]]
             self._silent[heard] = False
+        if len(vouched := np.array(alive, np.int64)):
+            back = np.append(back, vouched[self._silent[vouched]])
+            self._last[vouched], self._usual[vouched], self._silent[vouched] = clock, 0, False
         fallen = np.flatnonzero((clock - self._last > _patience(self._usual)) & ~self._silent)
         self._silent[fallen] = True
         return fallen, back

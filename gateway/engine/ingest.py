@@ -24,11 +24,11 @@ class Ingest:
         self._channels, self._devices = channels, devices
         self.repeated = 0
         self.odd_times: Counter[str] = Counter()  # readings that got the time of arrival, and not their own
-        self._deduplicator, self._join, self._births = Deduplicator(), Join(len(channels), JoinRule()), Births()
+        self._deduplicator, self._join, self.births = Deduplicator(), Join(len(channels), JoinRule()), Births()
         self._decoders: list[Decoder] = []
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
-        self._decoders = [Decoder(route, self._channels, self._devices, self._births) for route in routes]
+        self._decoders = [Decoder(route, self._channels, self._devices, self.births) for route in routes]
         self._join.rule = next((route.join for route in routes if route.join), JoinRule())
 
     def change_channels(self, channels: Sequence[str], columns: list[int]) -> None:
@@ -82,7 +82,7 @@ class Ingest:
 
     @property
     def _stored(self) -> dict[str, Join | Births | Deduplicator]:
-        return {"join": self._join, "births": self._births, "repeats": self._deduplicator}
+        return {"join": self._join, "births": self.births, "repeats": self._deduplicator}
 
     def _take_apart(
         self, route: int, messages: Messages, now: int, error: Exception
@@ -113,7 +113,6 @@ def _by_time(decoded: Contents) -> Contents:
         decoded,
         readings=decoded.readings.take(order),
         identity=decoded.identity[order],
-        may_repeat=decoded.may_repeat[order],
         message=decoded.message[order],
         updates=decoded.updates and [decoded.updates[row] for row in order],
     )

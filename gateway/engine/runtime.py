@@ -30,7 +30,8 @@ from gateway.pca.projection import Projection
 from gateway.provisional import is_provisional
 from gateway.records import Arrays, Bools, Readings, nest, pack_texts, part, unpack_texts
 from gateway.wire.messages import Messages
-from gateway.wire.payloads.decoder import Rejection
+from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.decoder import COUNTED, Rejection
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 
@@ -120,11 +121,19 @@ class Runtime:
         """Readings so far, counting each message in the backlog as one."""
         return self.framer.scored + len(self.backlog.kept)
 
+    @property
+    def births(self) -> Births:
+        """What Sparkplug nodes have declared, as whatever now reads the messages has it."""
+        return self.census.births if self.stage is Stage.LISTENING else self.ingest.births
+
     def open(self, routes: Sequence[PayloadSettings]) -> None:
         """Says how messages are to be read."""
         self._routes, self.census = routes, ChannelCensus(routes)
         if self.stage is Stage.LISTENING:
             self.census.skim(as_batches(self.backlog.kept, routes))
+            # Other settings may name the devices otherwise, and the old names must not fall silent.
+            named = set(self.devices.known_as(self.census.devices))
+            self.orders += [(device, FORGET) for device, name in enumerate(self.devices.names) if name not in named]
         else:
             self.ingest.open(routes)
 
@@ -263,6 +272,8 @@ class Runtime:
                 self._heard += [(self.devices.index(name), time) for name, time in heard]
             except BadMessageError as error:
                 yield Rejection(topic, error.reason, str(error))
+                if self._routes[route].format == "sparkplug":  # its deaths and sequence numbers still matter
+                    self.backlog.add(Kept(arrival, flags | COUNTED, packet_id, topic, payload))
             else:
                 self.backlog.add(Kept(arrival, flags, packet_id, topic, payload))
 
@@ -319,7 +330,7 @@ class Runtime:
         """What no reading causes: silence, the handover to a new model, and an operator's orders."""
         if self._heard:
             self.monitor.hear(self.devices.names, *np.array(self._heard, np.int64).T)
-        changes = self.monitor.tick(self.clock, now)
+        changes = self.monitor.tick(self.clock, now, self.devices.known_as(self.births.alive()))
         for device, order in self.orders:
             if order == FORGET:
                 self.monitor.forget(device, now)

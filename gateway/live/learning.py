@@ -7,6 +7,7 @@ so a provisional model forwards them, and the fit is of a sample. So is that of 
 import logging
 import os
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +27,7 @@ from gateway.names import listed
 from gateway.pca.fit import Components, Scale
 from gateway.provisional import provisional_model, provisional_name
 from gateway.records import MAX_CHANNELS, Readings
+from gateway.sentinels import Sentinels
 from gateway.store.history import read_history
 from gateway.store.registry import Registry
 from gateway.wire.payloads.devices import DeviceRegistry
@@ -125,7 +127,12 @@ class Learning:
         self._fit(channels, readings)
 
     def _fit(self, channels: list[str], readings: Readings, period: float | None = None) -> None:
-        settings = self._settings
+        settings, sentinels = self._settings, Sentinels()
+        readings = replace(readings, values=readings.values.copy())
+        for name, values in zip(channels, readings.values.T, strict=True) if not settings.missing else ():
+            sentinels.blank(name, values)
+        for note in sentinels.notes:
+            log.warning("%s", note)
         kept = channels if settings.channels else fit_for_a_model(readings, channels)
         if kept != channels:
             log.info("Left out, as counters or for having no values: %s.", listed(c for c in channels if c not in kept))

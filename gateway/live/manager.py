@@ -1,12 +1,15 @@
 """Decides which model a runtime is to use: the learned one, a promoted one, or still the old. Also tries candidates."""
 
 import logging
+from collections.abc import Iterable
 from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from gateway.background import in_background
 from gateway.engine.appraisal import Shadow, faulty_devices
+from gateway.engine.backlog import as_batches
+from gateway.engine.ingest import Batch
 from gateway.engine.runtime import Runtime, Stage
 from gateway.errors import UserError
 from gateway.live.learning import Learning, refit
@@ -15,6 +18,7 @@ from gateway.memory import give_back
 from gateway.model import Model
 from gateway.provisional import is_provisional
 from gateway.store.registry import Registry
+from gateway.survey.doubts import LayoutWatch
 from gateway.web.stats import ModelStatus
 from gateway.wire.frames.bounds import channel_bounds, described
 
@@ -50,6 +54,8 @@ class ModelManager:
         self._candidate: Model | None = None
         self._learning = Learning(plan) if plan.settings.learn and not self._registry.versions(plan.name) else None
         self._opened = False
+        self._watches = [LayoutWatch(route) for route in plan.routes]
+        self._doubt: str | None = None  # about how the settings read the messages
         self.successor = None if self._learning else self._first(recovered)  # waits for the next `update`
 
     def suits(self, runtime: Runtime) -> bool:
@@ -63,6 +69,7 @@ class ModelManager:
         model, self.successor = self.successor, None
         if not self._opened:
             runtime.open(self._plan.routes)
+            self.watch(as_batches(runtime.backlog.kept, self._plan.routes))
             model, self._opened = model or (runtime.model if runtime.channels else None), True
         if model:
             runtime.switch(model, self._settings.detection, now)
@@ -73,6 +80,10 @@ class ModelManager:
             self._seen = self._candidate = None
             self._problem = None if is_provisional(model) else self._problem
             self._learning = self._learning if is_provisional(model) else None
+
+    def watch(self, batches: Iterable[Batch]) -> None:
+        for route, messages, arrival in batches:
+            self._watches[route].hear(messages, arrival)
 
     def poll(self, runtime: Runtime, now: float) -> None:
         """Starts and finishes fits, and looks for changes in the registry. It may set `successor`."""
@@ -85,6 +96,7 @@ class ModelManager:
             if (files := self._registry.files(self._plan.name)) != self._seen and files:
                 self._seen = files
                 self._follow(runtime)
+            self._check_layout()
             if not self._learning:
                 self._appraise(runtime, now)
             elif not self.successor:
@@ -102,9 +114,18 @@ class ModelManager:
             learning_in="seconds" if isinstance(self._settings.learn, str) else "readings",
             stale=appraisal.stale,
             candidate=self._candidate.ref if self._candidate else None,
-            problem=self._problem,
+            problem=self._problem or (None if self._learning else self._doubt),
             shadow=appraisal.shadow.results() if appraisal.shadow else [],
         )
+
+    def _check_layout(self) -> None:
+        """No model is learned from messages that are surely misread. One that exists goes on watching."""
+        doubt = next(filter(None, (watch.doubt() for watch in self._watches)), None)
+        if doubt and doubt.certain and self._learning:
+            raise UserError(f"Cannot learn {self._plan.name}. {doubt.text}")
+        if doubt and not self._doubt:
+            log.warning("%s", doubt.text)
+        self._doubt = doubt.text if doubt else None
 
     def _first(self, recovered: Runtime | None) -> Model:
         name = self._plan.name

@@ -55,6 +55,7 @@ class Runtimes(dict[str, Runtime]):
             batches.setdefault(name, []).append((route, own, now))
         rejections = []
         for name, own_batches in batches.items():
+            self.managers[name].watch(own_batches)
             rejections += (rejected := self[name].receive(own_batches))
             if any(rejection.reason == "device_limit" for rejection in rejected):
                 self._crowded.add(name)
@@ -68,6 +69,16 @@ class Runtimes(dict[str, Runtime]):
             self._make_room_at = now + _MAKE_ROOM_EVERY
             while self._crowded:
                 self._forget_strays(self[self._crowded.pop()])
+
+    def rebirth_requests(self, subscribed_again: bool) -> list[tuple[str, bytes]]:
+        """The topics and payloads that are due. After a break in listening, a Sparkplug node may have died unheard."""
+        requests = []
+        for name, plan in self._plans.items():
+            if any(route.format == "sparkplug" and route.rebirth for route in plan.routes):
+                if subscribed_again:
+                    self[name].births.doubt()
+                requests += self[name].births.rebirths.due(self[name].clock, wall_time())
+        return requests
 
     @property
     def changing(self) -> bool:

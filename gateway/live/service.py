@@ -95,6 +95,7 @@ class Service:
             if not self._stopping:
                 self._maintenance.take_requests(now, wall_time())
                 self._runtimes.poll(now)
+                self._ask_for_rebirths(subscribed_again=not was_ready)
             self._try_commit(self._kind_due(now), now)
         self._send(now)
         if messages:
@@ -125,6 +126,12 @@ class Service:
         if self._phase is Phase.DISK_FULL:
             self._state.notes.losses.disk_full += messages.packet_ids.count(0)
         self._subscriber.pass_over()
+
+    def _ask_for_rebirths(self, subscribed_again: bool) -> None:
+        """Sparkplug has these at QoS 0. They need no outbox, since data that still cannot be read asks again."""
+        if self._local.ready and self._local.connection:
+            for topic, payload in self._runtimes.rebirth_requests(subscribed_again):
+                self._local.connection.publish(topic, payload)
 
     def _kind_due(self, now: float) -> Commit:
         if self._stopping:

@@ -8,8 +8,8 @@ from zlib import crc32
 import numpy as np
 
 from gateway.errors import BadMessageError
-from gateway.records import Bools, Ints, Readings, Update, usable
-from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, REDELIVERED, RETAINED, Messages
+from gateway.records import Ints, Readings, Update, usable
+from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, RETAINED, Messages
 from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.devices import DeviceRegistry
@@ -37,11 +37,7 @@ class Contents:
 
     # In a joined stream these serve only to find repeats: a row stands for an update, and its value is a checksum.
     readings: Readings
-    # What tells equal values apart (n,): the reading's own time, or for one that has none its packet id.
-    identity: Ints
-    # (n,) A reading with no time of its own can equal an earlier one and still be new, unless the broker
-    # marks it as sent before.
-    may_repeat: Bools
+    identity: Ints  # (n,) the time that the device stated; or if none, a negative number for its place in the message
     message: Ints  # (n,) the place of the row's message in the batch
     rejections: list[Rejection]
     updates: list[Update] | None  # for a joined stream
@@ -53,7 +49,7 @@ class Contents:
 class _Batch:
     arrival: int  # advances by 1 µs with each message, since the join takes equal times for one scan
     devices: list[int] = field(default_factory=list)
-    marks: list[int] = field(default_factory=list)  # the time, or a negative number from `_untimed_mark`
+    marks: list[int] = field(default_factory=list)  # as `Contents.identity`
     arrivals: list[int] = field(default_factory=list)
     rows: list[bytes] = field(default_factory=list)  # of native float64
     updates: list[Update] = field(default_factory=list)
@@ -74,7 +70,7 @@ class Decoder:
 
     def decode(self, messages: Messages, now: int) -> Contents:
         batch, rejections = _Batch(now), []
-        for topic, payload, flags, packet_id in messages.rows():
+        for topic, payload, flags, _ in messages.rows():
             batch.arrival += 1
             quick = None if flags & (RETAINED | OVERSIZED) else self._shortcut(payload)
             if quick and (known := self._known.get(topic)):
@@ -83,11 +79,11 @@ class Decoder:
                     batch.updates.append((device, batch.arrival if time is None else time, columns, (content,)))
                 batch.devices.append(device)
                 batch.arrivals.append(batch.arrival)
-                batch.marks.append(_untimed_mark(0, packet_id, flags) if time is None else time)
+                batch.marks.append(-1 if time is None else time)
                 batch.rows.append(_as_row(crc32(payload, crc32(topic))) if self._joined else content)
                 continue
             try:
-                self._read(batch, topic, payload, flags, packet_id, remember=bool(quick))
+                self._read(batch, topic, payload, flags, remember=bool(quick))
             except BadMessageError as error:
                 if not flags & COUNTED:
                     rejections.append(Rejection(topic, error.reason, str(error)))
@@ -98,12 +94,11 @@ class Decoder:
         if not self._joined:
             values = usable(values, self._settings.missing)
         readings = Readings(self._devices.names, np.array(batch.devices, np.int64), np.where(dated, mark, now), values)
-        identity, may_repeat = np.where(timed, mark, mark >> 4), timed | (~mark & REDELIVERED != 0)
         updates = batch.updates if self._joined else None
         message, unset_clocks = np.array(batch.arrivals, np.int64) - (now + 1), int((timed & ~dated).sum())
-        return Contents(readings, identity, may_repeat, message, rejections, updates, batch.retained, unset_clocks)
+        return Contents(readings, mark, message, rejections, updates, batch.retained, unset_clocks)
 
-    def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, packet_id: int, remember: bool) -> None:
+    def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, remember: bool) -> None:
         """The general path. A message's good parts are taken even if it is rejected for another."""
         refuse_unread(flags, self._settings)
         problem, message_checksum = None, crc32(payload, crc32(topic)) if self._joined else 0
@@ -120,7 +115,7 @@ class Decoder:
                 if not (self._joined and error.reason == "channels" and name in self._devices):
                     problem = error
                 continue
-            mark = _untimed_mark(number, packet_id, flags) if time is None or time < 0 else time
+            mark = ~number if time is None or time < 0 else time
             if self._joined:
                 update = (device, time_of(time, batch.arrival), columns, values)
                 (batch.retained if flags & RETAINED else batch.updates).append(update)
@@ -145,8 +140,3 @@ def refuse_unread(flags: int, settings: PayloadSettings) -> None:
         raise BadMessageError("size", f"the message is larger than {MAX_PAYLOAD:,} bytes")
     if flags & RETAINED and not (settings.join and settings.join.max_age and settings.format != "sparkplug"):
         raise BadMessageError("retained", "a retained message is the broker's copy of an old reading")
-
-
-def _untimed_mark(number: int, packet_id: int, flags: int) -> int:
-    """Stands in for the time of a reading that has none: its place in the message, and how that was delivered."""
-    return ~(number << 20 | packet_id << 4 | flags & REDELIVERED)
