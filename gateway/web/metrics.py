@@ -32,6 +32,7 @@ class GatewayCollector(Collector):
         yield _family("messages_received_total", "Messages on the input topic.", stats.messages)
         yield _family("payload_received_bytes_total", "Their payloads.", stats.payload_bytes)
         yield _family("messages_rejected_total", "Messages that gave no reading.", stats.rejected, "reason")
+        yield _family("messages_ignored_total", "Messages in good order that hold none.", stats.ignored, "reason")
         yield _family("readings_scored_total", "Readings scored and stored.", stats.scored)
         yield _family("readings_repeated_total", "Readings dropped because they had come before.", stats.repeated)
         yield _family("readings_odd_time_total", "Readings scored despite an odd time.", stats.odd_times, "kind")

@@ -89,6 +89,7 @@ class Stats:
     payload_bytes: int = 0
     scored_bytes: int = 0  # `payload_bytes` when `scored` last rose
     rejected: Counter[str] = field(default_factory=Counter)  # by reason
+    ignored: Counter[str] = field(default_factory=Counter)  # messages in good order that hold no reading, by reason
     last_rejection: str = ""  # the topic, and what was wrong
     scored: int = 0
     repeated: int = 0

@@ -37,6 +37,7 @@ def scrape():
         messages=47,
         payload_bytes=7100,
         rejected={"json": 3},
+        ignored={"control": 2},
         repeated=4,
         odd_times={kind: count for count, kind in enumerate(KINDS, 11)},
         models=[ModelStatus("pump@v1", stale=True, shadow=shadow), ModelStatus("fan", learning=(250, 1000))],
