@@ -43,7 +43,7 @@ class Sentinels:
         low, high = float(np.fmin.reduce(rest, initial=low)), float(np.fmax.reduce(rest, initial=high))
         for number in sorted(suspects, key=abs):
             # A switch may well go from 0 to 999 and back.
-            far = number < 2 * min(low, 0) or (number > 2 * high and (low < high or number >= 9999))
+            far = number < 2 * min(low, 0) or (number > 2 * max(high, 0) and (low < high or number >= 9999))
             if far or channel in self._found.get(number, ()):
                 marked = values == number
                 self._found[number][channel] += int(marked.sum())

@@ -205,7 +205,7 @@ class Table:
                     f"Values of bad quality count as missing: {(~good).sum():,}."
                 )
                 rows = rows.with_columns(value=pl.when(good).then("value"))
-        spellings = {tag: plain_name(tag) for tag in rows["tag"].unique(maintain_order=True)}
+        spellings = _spellings(rows)
         rows, tags = rows.with_columns(pl.col("tag").replace(spellings)), list(dict.fromkeys(spellings.values()))
         whole_names = "device" in rows.columns or any(locate(channel, tags) for channel in self.channels)
         if not whole_names and (parts := split_tags(tags)):
@@ -272,6 +272,17 @@ def steps_back(readings: Readings) -> int:
         return 0
     groups = group_by_device(readings.device)
     return int(np.count_nonzero(groups.steps(readings.time[groups.order]) < 0))
+
+
+def _spellings(rows: pl.DataFrame) -> dict[str, str]:
+    """A name for each tag. Those that differ only in case or spacing are one, unless they share a time."""
+    plain = {tag: plain_name(tag) for tag in rows["tag"].unique(maintain_order=True)}
+    firsts: dict[str, str] = {}
+    merged = {tag: firsts.setdefault(loose(name), name) for tag, name in plain.items()}
+    if merged == plain:
+        return plain
+    keys = rows.select(pl.exclude("value", "quality"))
+    return merged if keys.with_columns(pl.col("tag").replace(merged)).n_unique() == keys.n_unique() else plain
 
 
 def _is_counter(rows: pl.DataFrame) -> bool:

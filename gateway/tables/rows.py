@@ -173,6 +173,9 @@ class Rows:
         # A zone may stand among the titles, or in a row of units.
         above = [line for row in self._source.titles if re.search("(?i)zone", line := " ".join(row))]
         above += [cell for cell in sample.cells[date[0]].head(1) if cell and not is_dated(cell)]
+        if (timed := sample.cells[date[0]].str.contains(r"\d").fill_null(False)).any():
+            sample.keep(timed)
+            head = head.filter(timed)
         times = RowTimes(sample, date, head, self._settings.zone, above, self._cells)
         sample.take(*times.columns)
         return times

@@ -41,6 +41,9 @@ class Sample:
     def take(self, *columns: int) -> None:
         self.free = [at for at in self.free if at not in columns]
 
+    def keep(self, rows: pl.Series) -> None:
+        self._hold(self.rows.filter(rows))
+
     def named(self, keys: Sequence[str], among: Sequence[int] | None = None) -> int | None:
         """The first column with one of these headings, which are spelt as `loose` gives them."""
         columns = self.free if among is None else among

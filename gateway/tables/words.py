@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import chain
 from typing import Literal
 
 CLOCK_MARK = "\0"  # stands where the time of day was
-_MOST_UNREAD = 10  # wordings that no language reads; each takes a third of a second to rule out
+_MOST_UNREAD = 10  # wordings that no language reads; each takes a while to rule out
 _MOST_WORDINGS = 1000  # 12 months, 7 weekdays, a.m. and p.m., and summer time make 336
-# Any other word this short means too many things: SA is Saturday in English, and a.m. in Vietnamese.
-_SHORT_WORD = re.compile(r"(?i)(?<![^\W\d])(?!am|pm|st|nd|rd|th|at)[^\W\d]{1,2}(?![^\W\d])")
+_TWO_LETTERS_AFTER_CLOCK = re.compile(CLOCK_MARK + r" ?[^\W\d]{2}\b")
 
 
 @dataclass(frozen=True)
@@ -34,39 +34,40 @@ class Words:
 
     def __init__(self, language: str | None) -> None:
         self._stated = language
-        self._meanings: dict[str, Meaning] = {}
+        self._meanings: dict[str, Meaning | None] = {}
         self._unread: set[str] = set()
         self.language = language or "en"
 
     def learn(self, dates: Sequence[str]) -> None:
         """`dates` has the commonest first, so that a stray row does not choose the language."""
-        new = [each for each in dict.fromkeys(map(_wording, dates)) if each not in self._unread]
-        new = [each for each in new if each not in self._meanings][: _MOST_WORDINGS - len(self._meanings)]
-        known = list(self._meanings)
-        if new and not all(self._is_plain(each) for each in new):
-            from dateparser.data import language_order  # slow to load
-
-            languages = [self._stated] if self._stated else list(language_order)
-            for each in [*known, *new]:
-                hopeful = each in self._meanings or len(self._unread) < _MOST_UNREAD
-                if hopeful and (fitting := [language for language in languages if _ask(each, language)]):
-                    languages = fitting
-                elif hopeful:
-                    self._unread.add(each)
-            # Of those that fit, one that sees a.m. or p.m. in a word beats one that skips the word.
-            self.language = max(languages, key=lambda language: _sees_halves([*known, *new[:2]], language))
-        if any(_ask(each, self.language) != self._meanings[each] for each in known):
+        earlier = dict(self._meanings)
+        for wording in dict.fromkeys(map(_wording, dates)):
+            if wording in self._meanings or wording in self._unread or len(self._meanings) >= _MOST_WORDINGS:
+                continue
+            if language := self._language_with(wording):
+                self.language = language
+                self._meanings = {each: _ask(each, language) for each in (*self._meanings, wording)}
+            else:
+                self._unread.add(wording)
+        if any(self._meanings[each] != meaning for each, meaning in earlier.items()):
             raise MixedLanguagesError
-        self._meanings |= {
-            each: meaning for each in new if each not in self._unread and (meaning := _ask(each, self.language))
-        }
 
     def meaning(self, date: str) -> Meaning | None:
         return self._meanings.get(_wording(date))
 
-    def _is_plain(self, wording: str) -> bool:
-        """Whether the other languages need not be loaded, which takes a second."""
-        return (self.language != "en" or not _SHORT_WORD.search(wording)) and bool(_ask(wording, self.language))
+    def _language_with(self, wording: str) -> str | None:
+        """A language that reads this wording and all before it."""
+        from dateparser.data import language_order  # slow to load
+
+        settled = self._stated or len(self._unread) >= _MOST_UNREAD
+        languages = [self.language, *(() if settled else language_order)]
+        fitting = (each for each in languages if all(_ask(text, each) for text in (wording, *self._meanings)))
+        first = next(fitting, None)
+        if first and not self._meanings and _TWO_LETTERS_AFTER_CLOCK.search(wording):
+            # There, SA is the Vietnamese for a.m., and not the English for Saturday.
+            halved = (each for each in chain([first], fitting) if (found := _ask(wording, each)) and found.half)
+            return next(halved, first)
+        return first
 
 
 def offset_of(letters: str) -> timedelta | None:
@@ -79,10 +80,6 @@ def _wording(date: str) -> str:
     """With numbers that make a date in any order. `p. m.` is closed up, or dateparser would not know it."""
     numbered = re.sub(r"\d+", lambda digits: "2024" if len(digits[0]) == 4 else "11", date)
     return re.sub(r"(?i)\b([ap])\.\s?m\b\.?", r"\1m", numbered)
-
-
-def _sees_halves(wordings: Sequence[str], language: str) -> bool:
-    return any(meaning.half for each in wordings if (meaning := _ask(each, language)))
 
 
 @lru_cache(10_000)

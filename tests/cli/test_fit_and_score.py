@@ -47,6 +47,14 @@ def test_fit_says_what_it_set_aside_and_which_version_is_active(plant):
     assert Registry(folder / "models").load("pump@v2").channels == ["ch02", "CH01", "ch03"]
 
 
+def test_fit_shows_rows_as_it_understood_them(plant):
+    folder, _, output = plant
+    heading, names, first, *_ = output[output.index("Read as") :].splitlines()
+    assert heading == "Read as 1 device (=p7), in rows like these:"
+    assert names.split()[:3] == ["time", "device", "ch01"]
+    assert first.split()[:3] == ["2026-03-10T08:00:00Z", "=p7", f"{pl.read_csv(folder / 'normal.csv')[0, 0]:.6g}"]
+
+
 def test_score_names_the_sensor_and_keeps_the_inputs_order_when_rows_are_shuffled(plant):
     folder, rows, _ = plant
     table = scored(folder, rows)

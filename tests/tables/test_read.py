@@ -123,6 +123,11 @@ def test_the_longest_sheet_of_a_workbook_is_read_unless_another_is_named(read, t
         ("03/04/2026 08:00", {"date_order": "mdy"}, "2026-03-04T08:00:00Z"),
         ("03.04.2026 08:00:00,5", {}, "2026-04-03T08:00:00.500000Z"),
         ("Tue, 10 Mar 2026 08:00:00 GMT", {"timezone": "+01:00"}, "2026-03-10T08:00:00Z"),
+        ("10. März 2026 08.00.00 MEZ", {}, "2026-03-10T07:00:00Z"),
+        ("10 de marzo de 2026 12:05 a. m.", {}, "2026-03-10T00:05:00Z"),
+        ("2026. 3. 10. 오후 1:00:00", {}, "2026-03-10T13:00:00Z"),
+        ("10 มี.ค. 2026 08:00", {}, "2026-03-10T08:00:00Z"),
+        ("Tue Mar 10 08:00:00 PST 2026", {"timezone": "Asia/Manila"}, "2026-03-10T00:00:00Z"),
         ("March 10, 2026", {}, "2026-03-10T00:00:00Z"),
         ("20260310080000", {}, "2026-03-10T08:00:00Z"),
         ("1773129600.5", {"timezone": "+01:00"}, "2026-03-10T08:00:00.500000Z"),
@@ -267,3 +272,35 @@ def test_times_that_a_fleet_shares_are_read_like_any_others(read, form):
     table, readings = read("time,device,a,b\n" + "".join(rows))
     assert readings.time.tolist() == np.repeat(TIMES, 300).tolist()
     assert "Left out 4 rows: 902, 903, 904, 905 (no readable time)." in table.notes
+
+
+def test_a_device_and_a_bad_quality_far_down_the_file_are_found(read):
+    cells = [(1773129600 + n + pump, pump, n % 7 + 0.5, n % 5 + 0.5, 1) for pump in (1, 2) for n in range(0, 9000, 3)]
+    cells[-100:-90] = [(*row[:3], 0, 0) for row in cells[-100:-90]]
+    table, readings = read(pl.DataFrame(cells, ["time", "WTG", "a", "b", "b_qc"], orient="row").write_csv())
+    assert (table.channels, readings.names) == (["a", "b"], ["1", "2"])
+    assert np.isnan(readings.values).sum(axis=0).tolist() == [0, 10]
+
+
+def test_a_pump_that_is_off_is_not_a_bad_value(read):
+    rows = [(1773129600 + n, (n % 7 + 1.5) * (n < 40), n % 5 + 0.5, n % 3 + 0.5, int(n < 40)) for n in range(50)]
+    table, readings = read(pl.DataFrame(rows, ["time", "P1", "level", "temp", "P1_on"], orient="row").write_csv())
+    assert (table.channels, np.isnan(readings.values).any()) == (["P1", "level", "temp", "P1_on"], False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"device_column": "pump"}, "no column 'pump'. Give --device-column one of these"),
+        ({"time_column": "time,flow,rpm"}, "rpm does not continue the time"),
+        ({"tag_column": "device"}, "Set --value-column"),
+        ({"tag_column": "2", "device_column": "device"}, "two options name one column"),
+    ],
+)
+def test_an_option_that_does_not_fit_the_file_is_refused(read, settings, message):
+    with pytest.raises(UserError, match=message):
+        read(CLEAN, **settings)
+
+
+def test_a_tag_spelt_two_ways_is_one_channel(read):
+    assert_clean(*read(LONG.write_csv().replace("flow,42.0", "FLOW,42.0")))
