@@ -1,10 +1,9 @@
 """Sends the outbox and the retained topics to one broker, and acts on what becomes of each message.
 
-| the broker              | the sender                                                        |
-| accepts it              | removes it from the outbox                                        |
-| refuses it              | keeps it, and rests its topic                                     |
-| ignores or throttles it | slows down and sends it again; the third time, it rests the topic |
-| hangs up soon after it  | sends it again alone, to see whether its size or topic is to blame |
+- Accepted: it leaves the outbox.
+- Refused: it is kept, and its topic rests for a while so that the others can go on.
+- Ignored or throttled: it is sent again, more slowly. The third time counts as a refusal.
+- Followed by a hang-up: it is sent again alone, to see whether its size or its topic is to blame.
 
 `SendQueue` decides the order, `InFlight` how many are under way, and `RateLimit` how many go in a second.
 """

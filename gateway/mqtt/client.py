@@ -112,7 +112,10 @@ class Connection(paho.Client):
         return sent
 
     def ping(self) -> None:
+        """Unlike the keepalive's own, it starts no deadline: on a slow link it may wait long behind a frame."""
+        deadline_began = self._ping_t
         self._send_pingreq()
+        self._ping_t = deadline_began
 
     def receive(self) -> Messages:
         """Whatever has arrived, without blocking."""
@@ -144,7 +147,7 @@ class Connection(paho.Client):
     def responsive(self, now: float) -> bool:
         """Whether the broker is known to be there. Pings a quiet one, as a dead link outlasts a whole keepalive."""
         if now - self._heard_at > _PING_AFTER and not self._ping_t:
-            self.ping()
+            self._send_pingreq()
         return now - self._heard_at < _DOUBT_AFTER
 
     def leave(self, why: str) -> None:
