@@ -8,12 +8,16 @@ PAGE_FOLDER = Path(__file__).with_name("page")
 
 def chart_script() -> str:
     """uPlot, and then `plot.js`."""
-    return _uplot("uPlot.iife.js") + (PAGE_FOLDER / "plot.js").read_text("utf-8")
+    return _uplot("uPlot.iife.js") + page_file("plot.js")
 
 
 def chart_style() -> str:
     """uPlot's styles, and then `base.css`."""
-    return _uplot("uPlot.min.css") + (PAGE_FOLDER / "base.css").read_text("utf-8")
+    return _uplot("uPlot.min.css") + page_file("base.css")
+
+
+def page_file(name: str) -> str:
+    return (PAGE_FOLDER / name).read_text("utf-8")
 
 
 def _uplot(name: str) -> str:

@@ -8,7 +8,7 @@ import heapq
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -37,13 +37,19 @@ class Device:
     condition: str
     alarms: tuple[Alarm, ...]  # active, oldest first
     sizes: dict[str, str]  # by the alarm's id, in words
-    shelved: bool
+    shelved: bool  # all its alarms, and any to come
+    revision: tuple[object, ...]  # changes when one of its alarms is raised, cleared or acted on
     rank: int
     sort_name: str  # puts pump9 before pump10
 
     @property
     def in_trouble(self) -> bool:
         return self.rank <= _SILENT
+
+    @property
+    def hushed(self) -> bool:
+        """Whether it would be in trouble but for a shelf."""
+        return self.rank == _SHELVED
 
     @property
     def reporting(self) -> bool:
@@ -56,6 +62,7 @@ class Board:
     ) -> None:
         self.log, self.clock, self.history = log, clock, history
         self.census: Counter[str] = Counter(dict.fromkeys(get_args(Condition), 0))  # of devices, by condition
+        self.revision = 0  # rises with each device's, so that the page knows when to read the log again
         self._traces: dict[str, Traces] = {}  # by the model's name
         self._devices: dict[str, Device] = {}
 
@@ -86,6 +93,7 @@ class Board:
             self.census[before.condition] -= 1
         if state is None:
             # One that was never shown has only lost its model at this start. It may well be back under another.
+            self.revision += 1
             if before and self.history:
                 self.history.forgotten.append(name)
             return
@@ -96,18 +104,23 @@ class Board:
             name in self.log.shelves,
         )
         self.census[condition] += 1
-        if self.history and _ids(alarms) != _ids(before.alarms if before else ()):
-            self.history.alarmed.append(name)
+        log = self.log
+        revision = (log.counts.get(name), len(log.returned.get(name, ())), *alarms, *log.shelves_of(name))
+        if revision != (before.revision if before else (None, 0)):
+            self.revision += 1
+            if self.history:
+                self.history.alarmed.append(name)
         if (traces := self._traces_of(model)) and before and before.condition == "stopped" != condition:
             traces.forget_q(name)  # a machine at rest fits no model
         rank = _RANKS.get(condition, _ADVISED if alarms else _WELL)
-        if rank <= _SILENT and shelved:
+        loud = [alarm.raised.severity for alarm in alarms if alarm.state != "shelved"]
+        if rank <= _SILENT and (shelved or (alarms and {*loud} <= {"advisory"})):
             rank = _SHELVED
-        elif rank == _ALARM and any(alarm.raised.severity == "critical" for alarm in alarms):
+        elif rank == _ALARM and "critical" in loud:
             rank = _CRITICAL
         sizes = {key: size["text"] for key, size in state["sizes"].items()}
         sort_name = _DIGITS.sub(lambda digits: digits[0].zfill(8), name.casefold())
-        self._devices[name] = Device(name, model, condition, tuple(alarms), sizes, shelved, rank, sort_name)
+        self._devices[name] = Device(name, model, condition, tuple(alarms), sizes, shelved, revision, rank, sort_name)
 
     def models(self) -> list[Model]:
         return [traces.model for traces in list(self._traces.values())]
@@ -132,13 +145,9 @@ class Board:
 
         return heapq.nsmallest(count, devices, order)
 
-    def trace(self, device: Device, points: int) -> Trace | None:
+    def trace(self, device: Device) -> Trace | None:
         traces = self._traces_of(device.model)
-        return traces.of(device.name, self.clock(), points) if traces else None
+        return traces.of(device.name, self.clock()) if traces else None
 
     def _traces_of(self, model: str) -> Traces | None:
         return self._traces.get(model.partition("@")[0])
-
-
-def _ids(alarms: Iterable[Alarm]) -> set[str]:
-    return {alarm.raised.id for alarm in alarms}

@@ -24,8 +24,8 @@ _FAMILIES = {
     "t2_ratio": ("T2 over the model's limit, in the newest readings.",),
     "t2_peak_ratio": ("The highest T2 of the last minute, over the model's limit.",),
     "score": ("A score of the newest reading.", "component"),
-    "channel_observed": ("The newest value of a channel that an alarm names.", "channel"),
-    "channel_expected": ("What the model and the other channels imply for it.", "channel"),
+    "channel_observed": ("The mean of the newest few readings of a channel that an alarm names.", "channel"),
+    "channel_expected": ("What the detector expected of that.", "channel"),
 }
 _Sample = tuple[str, float, *tuple[str, ...]]  # family, value, labels
 
@@ -51,8 +51,8 @@ def device_metrics(board: Board, prefix: str, most: int, listening: bool) -> Ite
     for device in kept:
         alarms = [*reversed(device.alarms), *cleared[device.name]]
         samples = list(_state(device, alarms))
-        if trace := board.trace(device, points=1):
-            samples.append(("reading_age_seconds", round(board.clock() - trace.time[0], 1)))
+        if trace := board.trace(device):
+            samples.append(("reading_age_seconds", round(board.clock() - trace.time, 1)))
             if device.condition != "stopped":
                 samples += _measures(trace, alarms, current=listening and device.reporting)
         for name, value, *labels in samples:
@@ -79,7 +79,7 @@ def _state(device: Device, alarms: list[Alarm]) -> Iterator[_Sample]:
 
 
 def _measures(trace: Trace, alarms: list[Alarm], current: bool) -> Iterator[_Sample]:
-    for name, newest, peak in zip(("q", "t2"), (trace.q[0], trace.t2[0]), trace.recent_peaks, strict=True):
+    for name, newest, peak in zip(("q", "t2"), trace.ratios, trace.recent_peaks, strict=True):
         # A slow device's newest reading may be older than a minute.
         yield f"{name}_peak_ratio", newest if current and math.isnan(peak) else peak
         if current:
@@ -90,8 +90,6 @@ def _measures(trace: Trace, alarms: list[Alarm], current: bool) -> Iterator[_Sam
         yield "score", score, str(at + 1)
     channels = trace.model.channels
     named = dict.fromkeys(each.name for alarm in alarms for each in alarm.raised.channels if each.name in channels)
-    if named:
-        expected = trace.expected()[0]
-        for name in list(named)[:_MOST_SUSPECTS]:
-            yield "channel_observed", trace.values[0, channels.index(name)], name
-            yield "channel_expected", expected[channels.index(name)], name
+    for name in list(named)[:_MOST_SUSPECTS]:
+        yield "channel_observed", trace.observed[channels.index(name)], name
+        yield "channel_expected", trace.expected[channels.index(name)], name

@@ -15,6 +15,7 @@ from gateway.model import Model
 from gateway.records import SECOND, Floats
 from gateway.web.board import Board
 
+_PACE_KNOWN = 3  # seconds of learning
 NO_MESSAGES = (
     "Check --topic, and that the broker's access list lets this client read it: a broker may grant the subscription "
     "and then deliver nothing."
@@ -84,6 +85,8 @@ class ModelStatus:
 @dataclass
 class Stats:
     version: str
+    started: float = field(default_factory=time.monotonic)
+    _first_learned: dict[str, tuple[float, int]] = field(default_factory=dict)  # by model, when and how much
 
     messages: int = 0
     payload_bytes: int = 0
@@ -120,8 +123,21 @@ class Stats:
         """The payload bytes of the readings whose scores have been sent. A backlog has saved nothing yet."""
         return round(self.scored_bytes * self.readings_sent / self.scored) if self.scored else 0
 
+    def time_left(self, model: ModelStatus) -> float | None:
+        """The seconds until it has been learned, at the pace so far. None until that is known."""
+        if not model.learning:
+            return None
+        (done, needed), now = model.learning, self.board.clock()
+        since, done_then = self._first_learned.get(model.name, (now, done))
+        if done > done_then and now - since > _PACE_KNOWN:
+            return (needed - done) * (now - since) / (done - done_then)
+        return needed - done if model.learning_in == "seconds" and done else None
+
     def count_scored(self, model: Model | None, scored: Scored | None) -> None:
         """Call at each commit for each runtime, with or without readings. `model` is None while it is being learned."""
+        for each in self.models:
+            if each.learning and each.learning[0]:
+                self._first_learned.setdefault(each.name, (self.board.clock(), each.learning[0]))
         if model:
             self.board.record(model, scored)
         if scored:

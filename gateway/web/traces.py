@@ -1,7 +1,7 @@
-"""The recent past of every device of one model, in arrays of bounded size.
+"""The newest measures of every device of one model, for its metrics and its place among the worst.
 
-The service's thread adds readings and the HTTP threads look. Readings are folded in about twice a second, each
-fold giving one point for each device heard, so the cost follows the readings and not the commits.
+The service's thread adds readings and the HTTP threads look. Readings are folded in about twice a second, so the cost
+follows the readings and not the commits.
 """
 
 import threading
@@ -18,37 +18,25 @@ from gateway.web.history.buffer import last_rows
 
 _FOLD_EVERY = 0.4  # seconds; a little less than between timed commits
 _MOST_WAITING = 4000  # readings, so that memory does not follow the rate
-_BUDGET = 16_000_000  # bytes of points; the larger the fleet, the fewer for each device
-MOST_POINTS, _FEWEST_POINTS = 256, 2
 # A peak is remembered for 60 to 80 seconds, so any scrape interval up to a minute sees it.
 _PEAK_SLOT, _PEAK_SLOTS = 20, 4
-_CEILING = 1e9  # on a ratio, to fit float32
+_CEILING = 1e9  # on a ratio
 _SMOOTHING = 0.1
 # Healthy devices pass the limit on one reading in a hundred. These levels they hardly ever reach.
 _ODD_PEAK, _ODD_MEAN = 4.0, 1.5
 
-_Q, _Q_PEAK, _T2, _CHANNELS = range(4)  # the columns of a point
-
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """One device's points, oldest first. Q and T² are ratios to the model's limits."""
+    """One device as it was last heard. Q and T² are ratios to the model's limits."""
 
     model: Model
-    time: Floats  # (points,) on the monotonic clock
-    q: Floats  # (points,) the mean over the point's readings
-    q_peak: Floats  # (points,)
-    t2: Floats  # (points,)
-    values: Floats  # (points, channels) the last of the point's readings
-    scores: Floats  # (k,) of the newest reading
+    time: float  # on the monotonic clock
+    ratios: Floats  # (2,) the means of Q and T² over its readings of the last fold
     recent_peaks: Floats  # (2,) of Q and T² in the last minute; NaN without a reading in it
-
-    def expected(self) -> Floats:
-        """(points, channels) what each channel should read, going by the model and the other channels."""
-        pca = self.model.pca
-        projection = pca.project(self.values)
-        expected: Floats = pca.reconstruct(projection.scores) + pca.scale * projection.residual * (1 - 1 / pca.visible)
-        return expected
+    scores: Floats  # (k,) of the newest reading
+    observed: Floats  # (channels,) the newest block that the detector judged, or else the newest reading
+    expected: Floats  # (channels,) of that block
 
 
 class Traces:
@@ -59,9 +47,9 @@ class Traces:
         self._pending: list[Scored] = []
         self._folded_at = -np.inf
         self._index: dict[str, int] = {}
-        self._count: Ints = np.zeros(0, np.int64)  # points ever made; a device's point n is in column n % depth
-        self._times = np.zeros((0, MOST_POINTS))
-        self._points = np.zeros((0, MOST_POINTS, _CHANNELS + len(model.channels)), np.float32)
+        self._times = np.zeros(0)  # NaN until it is heard
+        self._ratios = np.zeros((0, 2))
+        self._values = np.zeros((0, len(model.channels)))
         self._scores = np.zeros((0, model.pca.k))
         self._usual_q = np.zeros(0)
         self._peaks = np.zeros((0, _PEAK_SLOTS, 2))
@@ -82,28 +70,22 @@ class Traces:
         """Notes each device's newest block, and what the detector expected of it."""
         with self._lock:
             for each in judged:
-                self._judged = grown(self._judged, len(each.readings.names), np.nan)
+                self._grow(len(self.names))
                 devices, rows = last_rows(each.readings.device)
                 self._judged[devices, 0] = each.readings.values[rows]
                 self._judged[devices, 1] = each.band.expected[rows]
 
-    def of(self, name: str, now: float, points: int) -> Trace | None:
+    def of(self, name: str, now: float) -> Trace | None:
         with self._lock:
             device = self._index.get(name)
-            if device is None or not (count := int(self._count[device])):
+            if device is None or np.isnan(self._times[device]):
                 return None
             self._forget_peaks(now)
-            depth = self._times.shape[1]
-            columns = np.arange(count - min(count, depth, points), count) % depth
-            kept = self._points[device, columns].astype(np.float64)
-            return Trace(
-                self.model,
-                self._times[device, columns],
-                *(kept[:, _Q], kept[:, _Q_PEAK], kept[:, _T2]),
-                kept[:, _CHANNELS:] + self.model.pca.mean,
-                self._scores[device].copy(),
-                np.fmax.reduce(self._peaks[device]),
-            )
+            block, expected = self._judged[device].copy()
+            observed = np.where(np.isnan(block), self._values[device], block)  # a stuck channel is left out of blocks
+            ratios, peaks = self._ratios[device].copy(), np.fmax.reduce(self._peaks[device])
+            time, scores = float(self._times[device]), self._scores[device].copy()
+            return Trace(self.model, time, ratios, peaks, scores, observed, expected)
 
     def oddness(self, now: float) -> dict[str, int]:
         """The devices whose Q stands out, by how many doublings. Coarse, so that a ranking by it holds still."""
@@ -116,7 +98,7 @@ class Traces:
         return {self.names[device]: each for device, each in zip(odd.tolist(), doublings.tolist(), strict=True)}
 
     def forget_q(self, name: str) -> None:
-        """Drops what would make the device stand out. Its points stay."""
+        """Drops what would make the device stand out."""
         with self._lock:
             if (device := self._index.get(name)) is not None:
                 self._peaks[device], self._usual_q[device] = np.nan, 0
@@ -125,20 +107,12 @@ class Traces:
         pca, device, size = self.model.pca, scored.readings.device, len(self.names)
         self._grow(size)
         self._forget_peaks(now)
-        newest = np.full(size, -1)
-        newest[device] = np.arange(len(device))  # of repeated indexes, the last one stands
-        heard = np.flatnonzero(newest >= 0)
-        rows = newest[heard]
+        heard, rows = last_rows(device)
         q, q_peak = _mean_and_peak(scored.q / pca.q_limit, device, heard)
         t2, t2_peak = _mean_and_peak(scored.t2 / pca.t2_limit, device, heard)
 
-        points = np.empty((len(heard), self._points.shape[2]), np.float32)
-        points[:, _Q], points[:, _Q_PEAK], points[:, _T2] = q, q_peak, t2
-        # Centred, or float32 would lose a small variation on a large offset.
-        points[:, _CHANNELS:] = scored.readings.values.take(rows, axis=0) - pca.mean
-        column = self._count[heard] % self._times.shape[1]
-        self._points[heard, column], self._times[heard, column] = points, now
-        self._count[heard] += 1
+        self._times[heard], self._ratios[heard, 0], self._ratios[heard, 1] = now, q, t2
+        self._values[heard] = scored.readings.values.take(rows, axis=0)
         self._scores[heard] = scored.scores.take(rows, axis=0)
         # Clipped, so that one wild reading fades as soon as its peak is forgotten.
         step = np.clip(q - self._usual_q[heard], None, _ODD_PEAK)
@@ -155,18 +129,9 @@ class Traces:
     def _grow(self, size: int) -> None:
         known = len(self._index)
         self._index.update(zip(self.names[known:size], range(known, size), strict=True))
-        if size <= len(self._count):
-            return
-        depth = self._times.shape[1]
-        point_bytes = self._points.shape[2] * self._points.itemsize + self._times.itemsize
-        fitting = max(_BUDGET // (max(size, len(self._count) * 5 // 4) * point_bytes), _FEWEST_POINTS)
-        if fitting < depth:
-            # Column c of the shorter ring takes the newest point whose number is c, modulo its depth.
-            newest = self._count[:, None] - 1
-            kept = np.arange(len(self._count))[:, None], (newest - (newest - np.arange(fitting)) % fitting) % depth
-            self._times, self._points = self._times[kept], self._points[kept]
-        self._count, self._usual_q = grown(self._count, size), grown(self._usual_q, size)
-        self._times, self._points = grown(self._times, size), grown(self._points, size)
+        self._times, self._judged = grown(self._times, size, np.nan), grown(self._judged, size, np.nan)
+        self._ratios, self._values = grown(self._ratios, size), grown(self._values, size)
+        self._usual_q = grown(self._usual_q, size)
         self._scores, self._peaks = grown(self._scores, size), grown(self._peaks, size, np.nan)
 
 

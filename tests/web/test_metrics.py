@@ -1,7 +1,6 @@
 """What a scrape shows of single devices."""
 
 import subprocess
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -140,19 +139,3 @@ def test_a_service_that_has_hung_does_not_claim_to_be_scoring(model):
     assert fed.series("scoring") == {None: 1}
     fed.health.heartbeat -= 61
     assert fed.series("scoring") == fed.series("ready") == {None: 0}
-
-
-def test_traces_shorten_as_the_fleet_grows_and_keep_their_newest_points(model, array):
-    fed, sent = FedStats(model, 1), []
-    tracemalloc.start()
-    for devices in [1] * 300 + [1000, 1000, 3000, 10_000, 10_000]:
-        fed.grow(devices)
-        values = array.sample(devices)
-        fed.commit(values)
-        sent.append(values[0].copy())
-        trace = fed.board.trace(fed.board.device("sim01"), 1000)
-        np.testing.assert_allclose(trace.values, sent[-len(trace.values) :], atol=1e-5)
-    held, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert 10 < len(trace.values) < 20
-    assert held < 25e6

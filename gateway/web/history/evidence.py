@@ -12,7 +12,7 @@ from gateway.web.history.points import Points
 from gateway.web.history.store import History
 
 _MARGIN, _LONGEST_MARGIN = 5 * MINUTE * SECOND, 60 * DAY * SECOND  # before and after the alarm
-_READINGS_BEFORE = 100  # enough to see what normal looked like
+_READINGS_BEFORE = 100
 _POINTS, _CHANNELS = 400, 4
 _WAIT = DAY * SECOND  # for the readings after the clear
 
@@ -34,17 +34,24 @@ def period(history: History, fault: Sequence[Alarm]) -> tuple[int, int]:
     # A slow fault has been building for as long as the average that showed it.
     averaged = round((event.statistic and event.statistic.seconds) or 0) * SECOND
     margin = min(max(_MARGIN, (ended - raised) // 2, 3 * averaged), _LONGEST_MARGIN)
-    channel = next(iter(history.channels(event.device)), "")
-
-    def readings_within(span: int) -> int:
-        return int(history.read(event.device, channel, raised - span, raised, _POINTS // 4).readings.sum())
-
-    count = readings_within(margin)
-    while count < _READINGS_BEFORE and margin < _LONGEST_MARGIN:
-        if (more := readings_within(3 * margin)) == count > 1:
-            break  # its readings begin here
-        margin, count = 3 * margin, more
+    margin = lead_up(history, event.device, raised, margin)
     return raised - margin, ended + margin
+
+
+def lead_up(history: History, device: str, time: int, least: int) -> int:
+    """How far to look back from `time` to see what is usual, however seldom the device reports."""
+    channel = next(iter(history.channels(device)), "")
+
+    def readings_within(length: int) -> int:
+        return int(history.read(device, channel, time - length, time, _POINTS // 4).readings.sum())
+
+    length, count = least, readings_within(least)
+    while count < _READINGS_BEFORE and length < _LONGEST_MARGIN:
+        more = readings_within(4 * length)
+        if more == count > 1:
+            return length  # its readings begin here
+        length, count = 4 * length, more
+    return length if count > 1 else least
 
 
 def read(history: History, event: Event, channel: str, begin: int, end: int, most: int) -> Points:

@@ -116,7 +116,7 @@ function yRange(low, high, { y: { log, include = [] } = {}, rules = [] }) {
   if (log) return uPlot.rangeLog(low, high * 1.1, 10, true);
   // Wider than a float's last digits, or uPlot would find no ticks.
   const margin = Math.max((high - low) * 0.06, Math.abs(high) * 1e-9) || 1;
-  return [include.includes(low) ? low : low - margin, high + margin];
+  return [low === 0 && include.includes(0) ? 0 : low - margin, high + margin];
 }
 
 function optionsOf(element) {
@@ -127,7 +127,7 @@ function optionsOf(element) {
   const series = layers.flatMap((layer) => {
     const own = {
       label: layer.name, class: layer.name ? layer.mark : "unlisted", stroke: ink(layer.look), points: { show: false },
-      value: (_, value) => reading(value), ...SERIES[layer.mark](layer),
+      auto: !layer.cropped, value: (_, value) => reading(value), ...SERIES[layer.mark](layer),
     };
     if (layer.mark !== "area") return [own];
     const value = (chart, low, at, row) => (low === null ? "–" : `${reading(low)} to ${reading(chart.data[at + 1][row])}`);
@@ -195,6 +195,7 @@ for (const query of ["print", "(prefers-color-scheme: dark)"]) {
 //              `time: false` plain numbers, whose ticks `xLabel(value)` may word.
 //   layers     {mark: "line", "dots" or "bars", y} or {mark: "area", low, high}, each with a `look` from LOOKS and a
 //              `name` for the legend. Each array is as long as x, with null for no value. A line may be `dashed`.
+//              The y axis does not stretch for a layer that is `cropped`.
 // and may have:
 //   gap        Points further apart than this are not joined.
 //   spans      Shaded: [{from, to, look}]. An end that is null lies outside the chart.
@@ -214,6 +215,11 @@ function plot(element, spec) {
   else redraw(element);
 }
 
+function quantile(values, share) {
+  const known = values.filter(Number.isFinite).sort((one, other) => one - other);
+  return known[Math.floor(share * known.length)];
+}
+
 // One channel: `measured`, and where they are known its `least` and `most` within each point, what was `expected`,
 // and the normal band from `low` to `high`. With `difference`, all are drawn less the expected value, which shows a
 // small fault on a channel that swings widely. The rest is as for `plot`.
@@ -222,13 +228,15 @@ function plotChannel(element, { name, measured, least, most, expected, low, high
   const shown = (values) =>
     difference ? values.map((value, at) => (value === null || expected[at] === null ? null : value - expected[at])) : values;
   const layers = [
-    any(low) && { mark: "area", look: "normal", name: "normal band", low: shown(low), high: shown(high) },
+    any(low) && { mark: "area", look: "normal", name: "normal band", low: shown(low), high: shown(high), cropped: true },
     any(least) && { mark: "area", look: "main", name: "lowest to highest", low: shown(least), high: shown(most) },
     any(expected) && !difference && { mark: "line", look: "normal", name: "expected", y: expected, dashed: true },
     { mark: "line", look: "main", name: difference ? "measured minus expected" : "measured", y: shown(measured) },
   ].filter(Boolean);
   const title = difference ? `${name}, measured minus expected` : `${name}, measured and expected`;
-  plot(element, { title, layers, rules: difference ? [0] : [], ...spec });
+  // The band flares when a machine starts or stops, and would squash all else.
+  const include = any(low) ? [quantile(shown(low), 0.2), quantile(shown(high), 0.8)] : [];
+  plot(element, { title, layers, rules: difference ? [0] : [], y: { include }, ...spec });
 }
 
 // For Q and T², as multiples of their limits: plot(element, {...TIMES_THE_LIMIT, title, x, layers}).
