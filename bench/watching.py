@@ -1,42 +1,78 @@
-"""The CPU time that metrics and the live page cost. Run with `python -m bench.watching`."""
+"""The CPU time that metrics, the live page and its history cost. Run with `python -m bench.watching`.
+
+A real runtime judges 15,000 readings a second of simulated time, in batches of 50 ms, and commits twice a second.
+"""
 
 import time
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from gateway.engine.framing import Scored
+import numpy as np
+
+from gateway.detect.adaptive.band import Recorder
+from gateway.detect.settings import DetectionSettings
+from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorArray
-from gateway.records import Readings
+from gateway.records import SECOND, Readings
+from gateway.settings import Settings
+from gateway.web.history.writer import HistoryWriter
 from gateway.web.live import live_document
+from gateway.web.query import Query
 from tests.support.board import FedStats
-from tests.support.data import fitted, readings_of
+from tests.support.data import START, fitted
 
-ROWS = 7500  # in a commit: 15,000 readings a second
-
-
-def seconds(work, times):
-    began = time.process_time()
-    for _ in range(times):
-        work()
-    return (time.process_time() - began) / times
+RATE, BATCH, BATCHES, SECONDS = 15_000, 750, 10, 40
+spent = Counter()
 
 
-def measure(model, values, devices):
-    fed, dealt, projection = FedStats(model, devices), readings_of(values, devices), model.pca.project(values)
-    readings = Readings(fed.names, dealt.device, dealt.time, values)
-    scored = Scored(readings, projection.scores, projection.q, projection.t2)
+@contextmanager
+def timing(name):
+    began = time.thread_time()
+    yield
+    spent[name] += time.thread_time() - began
 
-    def commit():
-        fed.now += 0.5
-        fed.stats.count_scored(model, scored)
 
-    reading, scrape = seconds(commit, 300) / ROWS, seconds(fed.scrape, 20)
-    page = seconds(lambda: live_document(fed.stats, fed.health, "gateway", {}), 20)
+def add(*arguments, untimed=Recorder.add):
+    """The detector keeps its blocks only for the page, so that counts too."""
+    with timing("scoring"):
+        untimed(*arguments)
+
+
+def measure(model, values, devices, folder):
+    fed, runtime = FedStats(model, devices, folder), Runtime(model, DetectionSettings())
+    writer = HistoryWriter(fed.history, fed.now)
+    spent.clear()
+    for start in range(0, RATE * SECONDS, BATCH):
+        rows = start + np.arange(BATCH)
+        runtime.take(Readings(fed.names, rows % devices, START + rows * SECOND // RATE, values[rows % len(values)]))
+        if start // BATCH % BATCHES == BATCHES - 1:
+            fed.now += BATCHES * BATCH / RATE
+            _, scored = runtime.settle(START)
+            with timing("scoring"):
+                fed.stats.count_scored(model, scored)
+                fed.board.follow(runtime, scored)
+            with timing("history"):
+                writer.step(fed.now)
+    for _ in range(20):
+        with timing("scrape"):
+            fed.scrape()
+        with timing("page"):
+            live_document(fed.stats, fed.health, Settings(), Query())
+    with timing("save"):
+        writer.finish()
+    each = {name: f"{spent[name] / RATE / SECONDS * 1e6:.2f} µs" for name in ("scoring", "history")}
     print(
-        f"{devices:6} devices: {reading * 1e6:.2f} µs a reading, scrape {scrape * 1e3:.0f} ms, page {page * 1e3:.1f} ms"
+        f"{devices:6} devices: a reading {each['scoring']} on the scoring thread and {each['history']} on the history's; "
+        f"a save {spent['save'] * 1e3:.0f} ms, a scrape {spent['scrape'] * 50:.0f} ms, the page {spent['page'] * 50:.1f} ms"
     )
 
 
 if __name__ == "__main__":
+    Recorder.add = add
     array = SensorArray()
-    example = fitted(array.sample(2000))
+    example, sample = fitted(array.sample(2000)), array.sample(100_003)
     for count in (100, 1000, 10_000):
-        measure(example, array.sample(ROWS), count)
+        with TemporaryDirectory() as state:
+            measure(example, sample, count, Path(state))

@@ -41,6 +41,7 @@ def _gateway(stats: Stats, health: Health, settings: Settings) -> dict[str, obje
         *(each.problem for each in stats.models),
         *(f"Cannot notify {each.name}: {each.problem}." for each in health.notifications if each.problem),
         history.problem if history else None,
+        f"The charts lack {history.missed:,} readings, as the disk was slow." if history and history.missed else None,
     ]
     return {
         "id": settings.id,

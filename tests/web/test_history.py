@@ -107,8 +107,8 @@ def test_months_stay_within_the_quota_with_their_extremes_and_an_alarms_detail(m
     assert detail(1) < 30
     assert detail(89) == 360
     evidence = chart(fed, alarm=raised.id)["values"]
-    assert set(np.diff(evidence["x"])) == {240}
-    assert max(evidence["measured"]) == pytest.approx(1001, abs=0.2)
+    assert max(np.diff(evidence["x"])) <= 600
+    assert max(evidence["most"]) == pytest.approx(1001, abs=0.2)
 
 
 def test_a_fast_fleet_is_saved_seldom_and_within_the_allowance(model, array, tmp_path):

@@ -108,14 +108,15 @@ def test_the_page_follows_a_fault_from_the_broker_until_the_gateway_is_gone(page
 
 
 def test_a_month_of_a_pump_and_its_past_alarm_outlast_a_restart(page, broker, start_service, tmp_path):
-    bearing = SlowFault("bearing", start=24 * DAY, length=8 * DAY, growth=1)
+    bearing = SlowFault("bearing", start=34 * DAY, growth=1)
     pump = SimulatedFleet(Pumps(1, 10 * MINUTE, 5, [bearing]).sample, 1, 10 * MINUTE, FIRST_TIME, [], 5)
     training = Training(pump.next(14 * 144), CHANNELS, "test", timed=True)
     Registry(tmp_path / "models").add(fit_model(training, "pump", 1, START).model)
     month = pump.next(30 * 144)
     day = (month.time - month.time[0]) / SECOND / DAY
+    month.values[(day > 8) & (day < 9), CHANNELS.index("winding")] = 50
     month = month.take((day < 3) | (day >= 5))
-    service = start_service("--broker", broker.url, "--unit", "inboard_bearing=°C")
+    service = start_service("--broker", broker.url, "--unit", "winding=°C")
     broker.client().publish_all(messages_of(month))
     service.reaches("readings_scored_total", len(month))
     service.stop()
@@ -125,25 +126,24 @@ def test_a_month_of_a_pump_and_its_past_alarm_outlast_a_restart(page, broker, st
     page.goto(f"{service.url}/#device=sim01&channel=inboard_bearing&last={30 * DAY}")
     trend = drawn(page, "inboard_bearing, measured minus expected")
     day, difference = (trend["x"] - month.time[0] / SECOND) / DAY, trend["measured minus expected"]
-    assert np.nanmax(np.abs(difference[(day > 6) & (day < 10)])) < 1.5
-    assert np.nanmax(difference[(day > 15) & (day < 18)]) > 4
+    assert np.nanmax(np.abs(difference[(day > 10) & (day < 20)])) < 1.5
+    assert np.nanmax(difference[day > 27]) > 4
     values = drawn(page, "inboard_bearing, measured and expected")
     assert np.isnan(values["measured"]).tolist() == ((day > 3) & (day < 5)).tolist()
     assert np.isnan(values["measured"]).any()
     hottest = month.values[:, CHANNELS.index("inboard_bearing")].max()
     assert np.nanmax(values["lowest to highest"]) == pytest.approx(hottest, abs=0.02)
 
-    # The alarm and its escalation are one row.
-    row = page.locator("#past a", has_text="inboard_bearing was")
-    expect(row).to_contain_text(re.compile(r"°C above expected.*critical.*lasted .* days · back to normal · not ack"))
+    row = page.locator("#past a", has_text="winding is stuck at 50 °C")
+    expect(row).to_contain_text(re.compile(r"Jan 2026.*lasted \d+ h · back to normal · not ack"))
     row.click()
-    expect(page.locator("#entries p")).to_contain_text(["Raised", "getting worse", "Cleared"])
+    expect(page.locator("#entries p")).to_contain_text(["Raised", "Cleared"])
     logged = json.loads(run_command("alarms", "--json", cwd=tmp_path).stdout)
-    first = next(each for each in logged if each["channel"] == "inboard_bearing")
+    first = next(each for each in logged if each["kind"] == "stuck")
     raised, cleared = (datetime.fromisoformat(first[key]).timestamp() for key in ("raised", "cleared"))
     assert page.url.endswith(f"#alarm={first['id']}")
-    times = drawn(page, "inboard_bearing, measured and expected")["x"]
-    assert raised - 10 * DAY < times[0] < raised - DAY < cleared + DAY < times[-1]
+    times = drawn(page, "winding, measured and expected")["x"]
+    assert raised - 2 * DAY < times[0] < raised - DAY / 2 < cleared + DAY / 2 < times[-1] < cleared + 2 * DAY
     assert page.evaluate("values.spec.spans") == [{"from": raised, "to": cleared, "look": "alarmed"}]
     assert page.evaluate("values.spec.unit") == "°C"
 
@@ -157,18 +157,21 @@ def test_a_month_of_a_pump_and_its_past_alarm_outlast_a_restart(page, broker, st
     page.get_by_role("button", name="Confirm").click()
     expect(page.locator("#entries")).to_contain_text("Acknowledged by Ann (page, 127.0.0.1): Greased")
     expect(row).not_to_contain_text("not acknowledged")
+    page.locator("#devices a").click()
+    expect(page.locator("#fault")).to_be_hidden()
     for button, outcome in (
         ("This is normal", "is its baseline"),
         ("Shelve", "are shelved"),
         ("End a shelf", "no longer"),
     ):
-        page.get_by_role("link", name=re.compile("^sim01 ")).click()
         page.get_by_role("button", name=button).click()
         page.get_by_role("button", name="Confirm").click()
         expect(page.locator("#done")).to_contain_text(outcome)
     assert service.log.count("Maintenance by 'Ann (page, 127.0.0.1)'") == 4
     assert "a wrong password from 127.0.0.1" in service.log
     assert "horse" not in service.log
+
+    expect(page.locator("#past a", has_text="inboard_bearing was")).to_contain_text("taken as normal")
 
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").click()

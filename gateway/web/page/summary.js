@@ -4,10 +4,16 @@ import { $, TONES, count, counted, duration, list, say } from "./common.js";
 
 const LOSSES = {
   outbox_full: "readings' scores dropped from a full outbox",
+  alarms_dropped: "alarm events that a broker never took",
   broker_queue: "messages dropped by the broker",
+  qos0_gap: "gaps in QoS 0 messages while the gateway was away",
   session_lost: "sessions forgotten by the broker",
   disk_full: "messages missed while the disk was full",
+  learning_full: "messages dropped while no model could be learned",
   state_damaged: "restarts with damaged state",
+  not_on_disk: "unsent readings that went with damaged state",
+  set_aside: "readings set aside after an error",
+  notification_dropped: "notifications that were never sent",
 };
 const RECENT = 15; // seconds over which rates are taken
 const sum = (values) => values.reduce((total, each) => total + each, 0);
