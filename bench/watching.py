@@ -13,6 +13,7 @@ import numpy as np
 
 from gateway.detect.adaptive.band import Recorder
 from gateway.detect.settings import DetectionSettings
+from gateway.engine.framing import Scored
 from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorArray
 from gateway.records import SECOND, Readings
@@ -23,7 +24,7 @@ from gateway.web.query import Query
 from tests.support.board import FedStats
 from tests.support.data import START, fitted
 
-RATE, BATCH, BATCHES, SECONDS = 15_000, 750, 10, 40
+RATE, BATCH, COMMIT, SECONDS = 15_000, 750, 7500, 40
 spent = Counter()
 
 
@@ -40,21 +41,27 @@ def add(*arguments, untimed=Recorder.add):
         untimed(*arguments)
 
 
+def judge(runtime, readings, batch):
+    for start in range(0, len(readings), batch):
+        runtime.process(readings.take(slice(start, start + batch)))
+    projection = runtime.model.pca.project(readings.values)
+    return Scored(readings, projection.scores, projection.q, projection.t2)
+
+
 def measure(model, values, devices, folder):
     fed, runtime = FedStats(model, devices, folder), Runtime(model, DetectionSettings())
     writer = HistoryWriter(fed.history, fed.now)
     spent.clear()
-    for start in range(0, RATE * SECONDS, BATCH):
-        rows = start + np.arange(BATCH)
-        runtime.take(Readings(fed.names, rows % devices, START + rows * SECOND // RATE, values[rows % len(values)]))
-        if start // BATCH % BATCHES == BATCHES - 1:
-            fed.now += BATCHES * BATCH / RATE
-            _, scored = runtime.settle(START)
-            with timing("scoring"):
-                fed.stats.count_scored(model, scored)
-                fed.board.follow(runtime, scored)
-            with timing("history"):
-                writer.step(fed.now)
+    for start in range(0, RATE * SECONDS, COMMIT):
+        rows = start + np.arange(COMMIT)
+        readings = Readings(fed.names, rows % devices, START + rows * SECOND // RATE, values[rows % len(values)])
+        scored = judge(runtime, readings, BATCH)
+        fed.now += COMMIT / RATE
+        with timing("scoring"):
+            fed.stats.count_scored(model, scored)
+            fed.board.follow(runtime, scored)
+        with timing("history"):
+            writer.step(fed.now)
     for _ in range(20):
         with timing("scrape"):
             fed.scrape()
@@ -62,10 +69,11 @@ def measure(model, values, devices, folder):
             live_document(fed.stats, fed.health, Settings(), Query())
     with timing("save"):
         writer.finish()
-    each = {name: f"{spent[name] / RATE / SECONDS * 1e6:.2f} µs" for name in ("scoring", "history")}
+    scoring, history = (spent[name] / RATE / SECONDS * 1e6 for name in ("scoring", "history"))
+    save, scrape, page = spent["save"] * 1e3, spent["scrape"] * 1e3 / 20, spent["page"] * 1e3 / 20
     print(
-        f"{devices:6} devices: a reading {each['scoring']} on the scoring thread and {each['history']} on the history's; "
-        f"a save {spent['save'] * 1e3:.0f} ms, a scrape {spent['scrape'] * 50:.0f} ms, the page {spent['page'] * 50:.1f} ms"
+        f"{devices:6} devices: a reading {scoring:.2f} µs on the scoring thread and {history:.2f} on the history's; "
+        f"a save {save:.0f} ms, a scrape {scrape:.0f} ms, the page {page:.1f} ms"
     )
 
 
