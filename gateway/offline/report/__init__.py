@@ -1,1 +1,1 @@
-"""One HTML file that answers "can I trust this model?"."""
+"""One HTML file that answers "deploy this model, or not, and what should change?"."""

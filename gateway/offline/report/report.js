@@ -1,53 +1,68 @@
 // Draws the report's charts from CHARTS.
 
-const PERCENT = { range: [0, 0], label: (share) => `${number(100 * share)}%` };
-const WHOLE = { ticks: (low, high, count) => roundTicks(low, high, count).filter(Number.isInteger) };
+const byId = (id) => document.getElementById(id);
+const whole = (value) => (Number.isInteger(value) ? figure(value, 10) : "");
 
-function clock(times) {
-  const span = times.at(-1) - times[0], day = 86400;
-  const steps = [1, 10, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, day, 2 * day, 7 * day, 14 * day, 30 * day, 91 * day];
-  let step;
-  return {
-    ticks(low, high, count) {
-      step = steps.find((each) => each * count >= span) ?? span / count;
-      return multiples(low, high, step);
-    },
-    label(seconds) {
-      const text = new Date(1000 * seconds).toISOString();
-      return step >= day || seconds % day === 0 ? text.slice(0, 10) : text.slice(11, step < 60 ? 19 : 16);
-    },
-  };
-}
-
-function draw() {
-  const { k, shares, cumulative, time, radii } = CHARTS;
-  const into = (id, title, x, y, ...layers) => chart(document.getElementById(id), { title, x, y, layers });
-  const numbered = (values, first = 1) => ({ x: values.map((_, at) => at + first), y: values });
-
-  const spans = CHARTS.spans.map(([from, to]) => ({ from, to, text: "In alarm" }));
-  for (const [id, name] of [["q", "Q"], ["t2", "T²"]]) {
-    into(id, `${name} over time`, CHARTS.timed ? clock(time) : WHOLE, TIMES_LIMIT,
-      { mark: "spans", look: "alarmed", spans },
-      { mark: "line", look: "faint", x: time, y: CHARTS[id].peak },
-      { mark: "line", look: "main", x: time, y: CHARTS[id].mean },
-      LIMIT_RULE);
+function drawAlarms() {
+  const { axis, time, unexplained, catches, incidents, alarms } = CHARTS;
+  if (byId("timeline")) {
+    const bars = (look, name, counts) => ({ mark: "bars", look, name, y: counts.map((count) => count || null) });
+    const all = unexplained.map((count, at) => count + catches[at]);
+    const layers = [...(incidents.length ? [bars("normal", "catches", all)] : []), bars("alarmed", "alarms that count", unexplained)];
+    const y = { include: [0, 2], label: whole };
+    plot(byId("timeline"), { ...axis, title: "Alarms standing", x: time, layers, spans: incidents, y, height: 110 });
   }
-
-  into("scree", "Scree plot", { ...WHOLE, range: [0.5, shares.length + 0.5] }, PERCENT,
-    { mark: "bars", look: "main", ...numbered(shares.slice(0, k)) },
-    { mark: "bars", look: "faint", ...numbered(shares.slice(k), k + 1) });
-  into("cumulative", "Cumulative variance", WHOLE, { ...PERCENT, range: [0, 1] },
-    { mark: "line", look: "faint", ...numbered([0, ...cumulative], 0) },
-    { mark: "line", look: "main", ...numbered([0, ...cumulative.slice(0, k)], 0) });
-
-  const angles = Array.from({ length: 65 }, (_, at) => (at * Math.PI) / 32);
-  const ring = { x: angles.map((each) => radii[0] * Math.cos(each)), y: angles.map((each) => radii[1] * Math.sin(each)) };
-  into("map", "Map of the scores", {}, k > 1 ? {} : TIMES_LIMIT,
-    { mark: "dots", look: "main", ...CHARTS.calm },
-    { mark: "dots", look: "alarmed", ...CHARTS.alarmed },
-    k > 1 ? { mark: "line", look: "limit", ...ring } : LIMIT_RULE);
+  document.querySelectorAll(".alarm").forEach((element, at) => {
+    const { half_width: half, ...alarm } = alarms[at];
+    const edge = (sign) => alarm.expected.map((value, row) => (value === null ? null : value + sign * half[row]));
+    const spec = { ...axis, ...alarm, low: edge(-1), high: edge(1), sync: `alarm ${at}` };
+    plotChannel(element.querySelector(".values"), spec);
+    // The lowest and highest values are left out here, since the expected value moves as much within a point.
+    const difference = { ...spec, difference: true, least: undefined, most: undefined };
+    if (alarm.expected.some((value) => value !== null)) plotChannel(element.querySelector(".difference"), difference);
+  });
 }
 
-draw();
-addEventListener("resize", draw);
-matchMedia("print").addEventListener("change", draw);
+function drawModel() {
+  const { axis, time, means, peaks, k, shares, cumulative, dots, radii } = CHARTS;
+  [["q", "Q"], ["t2", "T²"]].forEach(([id, name], at) => {
+    const layers = [
+      { mark: "line", look: "faint", name: "peak", y: peaks[at] },
+      { mark: "line", look: "main", name: "mean", y: means[at] },
+    ];
+    plot(byId(id), { ...axis, ...TIMES_THE_LIMIT, title: `${name} over time`, x: time, layers });
+  });
+
+  plot(byId("scree"), {
+    title: "Scree plot", time: false, x: shares.map((_, at) => at + 1), range: [0.5, shares.length + 0.5], xLabel: whole,
+    y: { include: [0, 1], label: (share) => `${figure(100 * share)}%` }, height: 260,
+    layers: [
+      { mark: "bars", look: "main", name: "kept", y: shares.map((share, at) => (at < k ? share : null)) },
+      { mark: "bars", look: "faint", name: "dropped", y: shares.map((share, at) => (at < k ? null : share)) },
+      { mark: "line", look: "other", name: "cumulative", y: cumulative },
+    ],
+  });
+
+  // Each point is [x, y, the layer that it belongs to]. uPlot wants one ascending x for all layers.
+  const angles = Array.from({ length: k > 1 ? 120 : 0 }, (_, at) => (at * Math.PI) / 60);
+  const points = [
+    ...dots.x.map((x, at) => [x, dots.y[at], dots.alarmed[at]]),
+    ...angles.map((angle) => [radii[0] * Math.cos(angle), radii[1] * Math.sin(angle), 2]),
+  ].sort((one, other) => one[0] - other[0]);
+  const layers = [["faint", "calm"], ["alarmed", "in alarm"], ["limit", k > 1 ? "ring" : ""]].map(([look, name], at) => (
+    { mark: "dots", look, name, y: points.map(([, y, layer]) => (layer === at ? y : null)) }
+  ));
+  const map = { title: "Map of the scores", time: false, x: points.map(([x]) => x), layers, height: 260 };
+  plot(byId("map"), k > 1 ? map : { ...map, ...TIMES_THE_LIMIT });
+}
+
+// Paper cannot be unfolded, so all that is folded away is opened and drawn for it.
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open])");
+  for (const each of folded) each.open = true;
+  document.querySelectorAll(".plot").forEach(redraw);
+  addEventListener("afterprint", () => { for (const each of folded) each.open = false; }, { once: true });
+});
+
+drawAlarms();
+drawModel();
