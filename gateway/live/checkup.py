@@ -95,7 +95,7 @@ class Checkup:
     def _condition(self, disk_error: str | None) -> tuple[str, str]:
         stats, link = self._stats, self._senders[0].link
         rejected = stats.rejected.total() - stats.rejected["retained"]  # those come with every subscription
-        if (accepted := stats.messages - stats.rejected.total()) > self._accepted:
+        if (accepted := stats.messages - stats.rejected.total() - stats.ignored.total()) > self._accepted:
             self._accepted, self._rejected_by_then = accepted, rejected
         if disk_error:
             return "disk_full", (

@@ -13,6 +13,7 @@ from gateway.web.stats import Stats
 from gateway.wire import topics
 from gateway.wire.messages import QUEUED, Messages
 from gateway.wire.payloads.decoder import Rejection
+from gateway.wire.payloads.parts import IGNORED
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +98,9 @@ class Subscriber:
         stats.payload_bytes += sum(map(len, messages.payloads))
         for rejection in rejections:
             reason = rejection.reason
+            if reason in IGNORED:
+                stats.ignored[reason] += 1
+                continue
             stats.rejected[reason] += 1
             if now - self._logged.get(reason, -_LOG_EVERY) >= _LOG_EVERY:
                 self._logged[reason] = now
