@@ -1,6 +1,8 @@
 """The rows to fit: from a table or from a gateway's history, within the periods asked for."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -8,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from gateway.counters import fit_for_a_model
+from gateway.detect.conditions import parse_condition
 from gateway.engine.generations import running_condition
 from gateway.errors import UserError
+from gateway.fields import numbers_only, with_channels
 from gateway.fitting import Training
-from gateway.names import listed
+from gateway.names import join_list, listed
 from gateway.offline.stretches import Stretches
 from gateway.provisional import is_provisional
 from gateway.records import EPOCH, Bools, Ints, Readings, rfc3339
@@ -57,13 +61,16 @@ def read_training(data: Path, name: str, settings: Settings, periods: Periods) -
     """Also gives notes on what was left out. A folder is a gateway's state."""
     running, settle = settings.running, settings.settle
     if data.is_dir():
-        readings, channels = _history(data, name, settings.channels)
+        readings, channels, added = _history(data, name, settings.channels)
         rule, seconds = running_condition(*model_in(data, name))
         running, settle = running or rule, seconds if settle is None else settle
-        notes = [f"The history has {len(readings):,} readings, {_span(readings.time)}."]
+        notes = [f"The history has {len(readings):,} readings, {_span(readings.time)}.", *added]
         readings = Readings.concatenate(list(_within([readings], periods)))
         return Training(readings, channels, "the gateway's history", True, running, settle), notes
-    table, stretches = Table(data, settings, settings.channels), Stretches()
+    fields: list[str] = []
+    with suppress(UserError):  # some conditions can be read only once the channels are known, and the fit checks all
+        fields = parse_condition(running).names if running else []
+    table, stretches = Table(data, settings, settings.channels, fields), Stretches()
     if not table.timed and periods != Periods():
         raise UserError(f"{data.name} has no times, so --since, --until and --without cannot apply.")
     readings = table.whole(lambda chunks: stretches.of(_within(chunks, periods)))
@@ -89,15 +96,30 @@ def _span(times: Ints) -> str:
     return f"{rfc3339(int(times.min()))} to {rfc3339(int(times.max()))}"
 
 
-def _history(folder: Path, name: str, chosen: list[str]) -> tuple[Readings, list[str]]:
+def _history(folder: Path, name: str, chosen: list[str]) -> tuple[Readings, list[str], list[str]]:
+    """The readings, their channels, and notes."""
     readings, channels = read_history(folder, name)
+    notes = [] if chosen else _also_recorded(readings, channels)
     if not chosen and is_provisional(model_in(folder, name)[0]):
         chosen = fit_for_a_model(readings, channels)
     if not chosen:
-        return readings, channels
-    if unknown := [each for each in chosen if each not in channels]:
-        raise UserError(f"The history has no {listed(unknown)}. It has {listed(channels)}.")
-    return readings.columns([channels.index(each) for each in chosen]), chosen
+        return readings, channels, notes
+    known = [*channels, *readings.fields]
+    if unknown := [each for each in chosen if each not in known]:
+        raise UserError(f"The history has no {listed(unknown)}. It has {listed(known)}.")
+    return with_channels(readings, channels, chosen), chosen, notes
+
+
+def _also_recorded(readings: Readings, channels: list[str]) -> list[str]:
+    """A note for each sensor that was added after the model was fitted."""
+    notes = []
+    for name, values in readings.fields.items():
+        known = ~np.isnan(numbers_only(values))
+        if len(np.unique(values[known])) > 2:  # else it is a flag or a mode
+            since = rfc3339(int(readings.time[known].min()))
+            names = shlex.quote(join_list([*channels, name]))
+            notes.append(f"Also recorded: {name}. To fit it, give --channels {names} and --since {since}.")
+    return notes
 
 
 def _moment(text: str, settings: Settings) -> int:

@@ -32,11 +32,15 @@ class Roles:
     left_out: dict[int, str]  # columns of numbers that are no channels, and why
 
 
-def find_roles(sample: Sample, times: RowTimes | None) -> Roles:
-    """A column is known by an option, by a usual name or by how it behaves. Two plausible answers are refused."""
+def find_roles(sample: Sample, times: RowTimes | None, fields: list[int]) -> Roles:
+    """A column is known by an option, by a usual name or by how it behaves. Two plausible answers are refused.
+
+    `fields` are states that a condition asks about. They get no role, unless rows cannot be told apart without them.
+    """
     if (device := sample.stated["device"]) is None:
         device = [at for at in [sample.named(DEVICE_NAMES)] if at is not None]
-    sample.take(*device)
+    fields = [at for at in fields if at in sample.free and at not in device]
+    sample.take(*device, *fields)
     tag, value = _tag_and_value(sample, times)
     if tag is not None and value is not None:
         sample.take(tag, value)
@@ -44,7 +48,7 @@ def find_roles(sample: Sample, times: RowTimes | None) -> Roles:
     else:
         measured = sample.wanted + [at for at in sample.free if sample.is_numeric(at) and not sample.is_code(at)]
     if sample.stated["device"] is None:
-        device = find_device(sample, times, device, tag, measured)
+        device = find_device(sample, times, device, tag, measured, fields)
         sample.take(*device)
     if tag is not None and value is not None:
         qualities = long_quality(sample, tag, value)

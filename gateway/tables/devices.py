@@ -19,13 +19,16 @@ _TIME = pl.col("time")
 
 
 def find_device(
-    sample: Sample, times: RowTimes | None, named: list[int], tag: int | None, measured: list[int]
+    sample: Sample, times: RowTimes | None, named: list[int], tag: int | None, measured: list[int], fields: list[int]
 ) -> list[int]:
     """The `named` column, with any other that it needs to tell the rows apart. Empty if all rows are one device's."""
-    labels = [at for at in sample.free if sample.is_label(at) or sample.cells[at].n_unique() <= _MOST_CANDIDATES]
+    labels = [
+        at for at in sample.free + fields if sample.is_label(at) or sample.cells[at].n_unique() <= _MOST_CANDIDATES
+    ]
     labels = [at for at in labels if not may_be_quality(sample, at)]
     labels = [at for at in labels if not sample.follows(at, named if tag is None else [*named, tag])]
-    for at in labels if not times and not named else ():
+    states_aside = [at for at in labels if at not in fields and sample.is_label(at)]
+    for at in states_aside if not times and not named else ():
         if sample.is_named_as_id(at) and sample.cells[at].n_unique() <= len(sample.rows) / 5:
             raise _ask(sample, [at], _OR_NONE)
     if not labels or not times:
@@ -42,7 +45,7 @@ def find_device(
         return sorted(named + found)
     if named or len(rows) < _FEWEST_ROWS:
         return named
-    for at in filter(sample.is_label, labels):
+    for at in sorted(states_aside, key=sample.is_numeric)[:_MOST_CANDIDATES]:
         if _listed_in_turn(rows, at) or _reporting_in_turn(sample, rows.filter(pl.col("index") < sample.head_rows), at):
             return [at]
     return []

@@ -1,14 +1,17 @@
 """Tables that give one value a row, or only the values that changed, as whole readings."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from gateway.counters import only_rises
 from gateway.engine.join import Join
+from gateway.names import loose
 from gateway.records import JoinRule, Readings, usable
 from gateway.tables.progress import Progress
+from gateway.tables.rows import plain_name
 
 _ALIGNED = 0.8  # the share of channels that the average time has, in a table of whole readings
 _HABIT = 5  # gaps; fewer may be dropouts
@@ -20,6 +23,7 @@ class Values:
     names: Sequence[str]  # of devices
     width: int
     rows: pl.DataFrame  # device, time, channel (its number), value (NaN if bad)
+    fields: Mapping[str, pl.DataFrame]  # each with device, time and value
 
 
 def is_aligned(values: Values) -> bool:
@@ -66,3 +70,28 @@ def joined(values: Values, rule: JoinRule) -> Readings:
     join.finish()
     readings = Readings.concatenate([*parts, join.take(values.names)])
     return readings.take(np.argsort(readings.time, kind="stable"))
+
+
+def with_fields(readings: Readings, values: Values) -> Readings:
+    """Each reading gets the last value of each field, since a historian stores a state only when it changes."""
+    where = pl.DataFrame({"device": readings.device, "time": readings.time})
+    fields = {
+        name: where.join_asof(rows.sort("time", maintain_order=True), on="time", by="device", check_sortedness=False)
+        for name, rows in values.fields.items()
+    }
+    return replace(readings, fields={name: rows["value"].to_numpy() for name, rows in fields.items()})
+
+
+def spellings(rows: pl.DataFrame) -> dict[str, str]:
+    """A name for each tag. Those that differ only in case or spacing are one, unless they share a time."""
+    plain = {tag: plain_name(tag) for tag in rows["tag"].unique(maintain_order=True)}
+    firsts: dict[str, str] = {}
+    merged = {tag: firsts.setdefault(loose(name), name) for tag, name in plain.items()}
+    if merged == plain:
+        return plain
+    keys = rows.select(key for key in ("time", "device", "tag") if key in rows.columns)
+    return merged if keys.with_columns(pl.col("tag").replace(merged)).n_unique() == keys.n_unique() else plain
+
+
+def is_counter(rows: pl.DataFrame) -> bool:
+    return only_rises(rows["device"].to_numpy(), rows["value"].to_numpy(), np.argsort(rows["time"].to_numpy()))

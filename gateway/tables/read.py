@@ -19,7 +19,7 @@ from gateway.settings import Settings
 from gateway.tables import long
 from gateway.tables.numbers import tidy
 from gateway.tables.quality import is_good, usual_code
-from gateway.tables.rows import Rows, plain_name
+from gateway.tables.rows import FIELD, Rows, plain_name
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.topics import SOLE_DEVICE
 
@@ -31,12 +31,17 @@ _SPARSE = 0.5  # a wide table with less than this share of its cells filled hold
 class Table:
     """`channels` names the columns or tags to read; without it, every numeric one.
 
+    `fields` names others, such as a flag or a mode, which come along as `Readings.fields` unless they are channels.
+
     After reading, `channels` has their names, and `notes` says what was left out or assumed.
     """
 
-    def __init__(self, path: Path, settings: Settings, channels: Sequence[str] = ()) -> None:
+    def __init__(
+        self, path: Path, settings: Settings, channels: Sequence[str] = (), fields: Sequence[str] = ()
+    ) -> None:
         self.path, self._settings, self.channels = path, settings, list(channels)
-        self._rows = Rows(path, settings, channels)
+        self._rows = Rows(path, settings, channels, fields)
+        self._fields = list(fields)
         self._device_registry = DeviceRegistry(settings.max_devices)
         self._index_of = cache(lambda name: self._device_registry.index(plain_name(name)))
         self._notes: list[str] = []
@@ -79,7 +84,8 @@ class Table:
             for at, column in zip(self._columns, columns.T, strict=True):
                 self._blank_sentinels(self._rows.names[at], column)
             values = np.ascontiguousarray(columns)  # numpy turns columns into rows faster than polars
-            yield Readings(self._device_registry.names, self._devices(rows), time, self._usable(values), blank)
+            fields = {name: rows[FIELD + name].to_numpy() for name in self._rows.fields}
+            yield Readings(self._device_registry.names, self._devices(rows), time, self._usable(values), blank, fields)
 
     def whole(self, thin: Callable[[Iterator[Readings]], Readings] | None = None) -> Readings:
         """Every reading: in the file's order, or in order of time where values had to be joined.
@@ -91,12 +97,16 @@ class Table:
         readings = thin(self.chunks()) if thin and not self._pieces else Readings.concatenate(list(self.chunks()))
         if not self.channels:
             readings = self._keep_numeric(readings)
+            chosen = [name for name, at in self._rows.fields.items() if at not in self._columns]
+            readings = replace(readings, fields={name: readings.fields[name] for name in chosen})
         if readings.held is None:
             return readings
+        where = {"device": readings.device, "time": readings.time}
+        fields = {name: pl.DataFrame(where | {"value": each}).drop_nans() for name, each in readings.fields.items()}
         row, channel = np.nonzero(~readings.held)
         cells = {"device": readings.device[row], "time": readings.time[row], "channel": channel}
         rows = pl.DataFrame(cells | {"value": readings.values[row, channel]})
-        return self._from_values(long.Values(readings.names, len(self.channels), rows))
+        return self._from_values(long.Values(readings.names, len(self.channels), rows, fields))
 
     def time_order(self, readings: Readings) -> Ints | slice:
         """The order in which to take the rows, so that each device's times rise."""
@@ -204,8 +214,10 @@ class Table:
                     f"Took the quality from {self._headings([quality.column])}.{rule} "
                     f"Values of bad quality count as missing: {(~good).sum():,}."
                 )
-                rows = rows.with_columns(value=pl.when(good).then("value"))
-        spellings = _spellings(rows)
+                rows = rows.with_columns(
+                    pl.when(good).then(key).alias(key) for key in {"value", FIELD} & {*rows.columns}
+                )
+        spellings = long.spellings(rows)
         rows, tags = rows.with_columns(pl.col("tag").replace(spellings)), list(dict.fromkeys(spellings.values()))
         whole_names = "device" in rows.columns or any(locate(channel, tags) for channel in self.channels)
         if not whole_names and (parts := split_tags(tags)):
@@ -213,42 +225,49 @@ class Table:
             sides = ({tag: pair[side] for tag, pair in parts.items()} for side in (0, 1))
             rows = rows.with_columns(pl.col("tag").replace(next(sides)).alias(role) for role in ("device", "tag"))
         numeric = rows.group_by("tag", maintain_order=True).agg(pl.col("value").is_finite().sum() > 1)
+        every = numeric["tag"].to_list()
+        field_tags = {name: every[places[0]] for name in self._fields if (places := locate(name, every))}
         if self.channels:
-            tags = numeric["tag"].to_list()
+            tags = every
             tags = [tags[at] for at in self._locate(tags, "tag")]
         else:
             tags = numeric.filter("value")["tag"].to_list()
-            if len(tags) < len(numeric):
-                self._notes.append(f"Left out {listed(numeric.filter(~pl.col('value'))['tag'])} (under two values).")
+            if scarce := [tag for tag in numeric.filter(~pl.col("value"))["tag"] if tag not in field_tags.values()]:
+                self._notes.append(f"Left out {listed(scarce)} (under two values).")
             series = rows.select("tag", "time", "value", device=self._devices(rows)).partition_by("tag", as_dict=True)
-            counters = [tag for tag in tags if _is_counter(series[tag,])]
+            counters = [tag for tag in tags if long.is_counter(series[tag,])]
             if counters and len(tags) - len(counters) >= 2:
                 self._notes.append(f"Left out {listed(counters)} ({_COUNTER}).")
                 tags = [tag for tag in tags if tag not in counters]
             self._name_channels(tags, "tag")
+        own = {name: (rows.filter(pl.col("tag") == tag), FIELD) for name, tag in field_tags.items() if tag not in tags}
+        own |= {name: (rows.drop_nulls(FIELD + name), FIELD + name) for name in self._rows.fields}
+        fields = {name: each.select("time", device=self._devices(each), value=key) for name, (each, key) in own.items()}
         rows = rows.filter(pl.col("tag").is_in(tags))
+        if fields and not rows["value"].is_nan().any():
+            self._rows.texts.clear()  # they were all a field's
         channel = rows["tag"].replace_strict(tags, list(range(len(tags))))
         values = rows["value"].to_numpy(writable=True)
         by_channel = channel.to_frame().with_row_index().partition_by("tag", as_dict=True)
         for (number,), part in by_channel.items():
-            places = part["index"].to_numpy()
-            own = values[places]
-            self._blank_sentinels(self.channels[number], own)
-            values[places] = own
+            own_rows = part["index"].to_numpy()
+            series_values = values[own_rows]
+            self._blank_sentinels(self.channels[number], series_values)
+            values[own_rows] = series_values
         rows = rows.select("time", device=self._devices(rows), channel=channel, value=self._usable(values))
-        return long.Values(self._device_registry.names, len(tags), rows)
+        return long.Values(self._device_registry.names, len(tags), rows, fields)
 
     def _from_values(self, values: long.Values) -> Readings:
         rule = self._settings.join
         if rule is None and long.is_aligned(values):
-            return long.pivot(values)
+            return long.with_fields(long.pivot(values), values)
         rule = rule or self._settings.join_rule()
         readings = long.joined(values, rule)
         held = "until it changes" if rule.max_age == np.inf else f"for up to {rule.max_age:g} seconds (--max-age)"
         self._notes.append(
             f"Joined {len(values.rows):,} values into {len(readings):,} readings. An absent value is held {held}."
         )
-        return readings
+        return long.with_fields(readings, values)
 
     def _devices(self, rows: pl.DataFrame) -> Ints:
         try:
@@ -272,18 +291,3 @@ def steps_back(readings: Readings) -> int:
         return 0
     groups = group_by_device(readings.device)
     return int(np.count_nonzero(groups.steps(readings.time[groups.order]) < 0))
-
-
-def _spellings(rows: pl.DataFrame) -> dict[str, str]:
-    """A name for each tag. Those that differ only in case or spacing are one, unless they share a time."""
-    plain = {tag: plain_name(tag) for tag in rows["tag"].unique(maintain_order=True)}
-    firsts: dict[str, str] = {}
-    merged = {tag: firsts.setdefault(loose(name), name) for tag, name in plain.items()}
-    if merged == plain:
-        return plain
-    keys = rows.select(pl.exclude("value", "quality"))
-    return merged if keys.with_columns(pl.col("tag").replace(merged)).n_unique() == keys.n_unique() else plain
-
-
-def _is_counter(rows: pl.DataFrame) -> bool:
-    return only_rises(rows["device"].to_numpy(), rows["value"].to_numpy(), np.argsort(rows["time"].to_numpy()))

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import polars as pl
 
-from gateway.detect.running import channel_of
 from gateway.errors import UserError
-from gateway.names import listed
+from gateway.fields import coded
+from gateway.names import listed, locate
 from gateway.records import numbered_channels
 from gateway.settings import Settings
 from gateway.tables.columns import find_roles
@@ -26,46 +26,56 @@ from gateway.tables.timing import RowTimes, find_date
 from gateway.tables.write import FORMULA
 
 _SUMMARY = r"(?i)^(grand |sub)?(totals?|sum|summe|average|avg|mean|median|min(imum)?|max(imum)?|count)\b"
+FIELD = "field "
 _FOOTER = 3  # rows
 _TIME_ADVICE = "Write times like 2026-03-10 08:00:00, or name their column with --time-column"
 _LOST_SHARE, _LOST_ROWS = 0.05, 10  # past both, rows without a time or a device are a misreading, not strays
 
 
 class Rows:
-    def __init__(self, path: Path, settings: Settings, wanted: Sequence[str]) -> None:
+    def __init__(self, path: Path, settings: Settings, wanted: Sequence[str], fields: Sequence[str] = ()) -> None:
         self.path, self._settings = path, settings
         self._source = open_source(path, settings, wanted)
         self.head = next(self._cells()).head(HEAD_ROWS)
         self.headed = self._source.names is not None
         self.names = [plain_name(name) for name in self._source.names or [""] * self.head.width]
-        # A running condition's channel is a channel, however much it looks like a label.
-        channels = wanted or ([channel_of(settings.running)] if settings.running else [])
         # A short table may end in totals, which would spoil the pattern of its columns.
         judged = self.head.head(max(len(self.head) - _FOOTER, 10 * _FOOTER))
-        sample = Sample(str(path), self.names, judged, channels, settings)
+        sample = Sample(str(path), self.names, judged, wanted, settings)
         self.times = self._find_times(sample, judged)
         if len(self.head) == HEAD_ROWS:
             sample.survey(self.times.columns if self.times else [], self._cells())
-        self.roles = roles = find_roles(sample, self.times)
+        self.fields = {name: places[0] for name in fields if (places := locate(name, self.names))}
+        self.roles = roles = find_roles(sample, self.times, list(self.fields.values()))
+        self.fields = {name: at for name, at in self.fields.items() if at not in sample.wanted}
+        self._coded = {FIELD + name: at for name, at in self.fields.items()}
+        if fields and roles.value is not None:  # any tag may be a field
+            self._coded[FIELD] = roles.value
         self._numbered = all(sample.is_numeric(at) and sample.is_label(at) for at in roles.device)  # 7.0 is then 7
         taken = [*(self.times.columns if self.times else ()), *roles.device, roles.tag, roles.value]
         taken += [quality.column for quality in roles.qualities]
+        taken += [at for at in self.fields.values() if not sample.is_numeric(at)]
         self.free = [at for at in range(self.head.width) if at not in taken]
         if not self.headed:
             for at, name in zip(self.free, numbered_channels(len(self.free)), strict=True):
                 self.names[at] = name
         self.texts: dict[int, tuple[int, str]] = {}  # by column: how many cells held text, and the first
         self._numbers: dict[int, NumberColumn] = {}
+        self._fields: dict[str, NumberColumn] = {}
         self._bad: Counter[int] = Counter()  # by column of qualities: how many values it marks
         self._left_out: dict[str, tuple[int, list[int]]] = {}  # by reason: how many, and the first few
 
     def read(self, columns: Sequence[int], pieces: bool) -> Iterator[pl.DataFrame]:
         """Chunks with `columns` as floats under their numbers, and of time, device, tag and quality what there is.
 
-        An empty cell is null, and one with text NaN. `pieces` says that a row is only part of a reading.
+        Fields are under FIELD and their name. An empty cell is null, and one with text NaN.
+        `pieces` says that a row is only part of a reading.
         """
         self._numbers = {at: NumberColumn(self._label(at), self.head[str(at)]) for at in columns}
-        agree_on_marks(list(self._numbers.values()), self._settings.decimal, self._source.separator)
+        self._fields = {key: NumberColumn(self._label(at), self.head[str(at)]) for key, at in self._coded.items()}
+        agree_on_marks(
+            [*self._numbers.values(), *self._fields.values()], self._settings.decimal, self._source.separator
+        )
         self.texts, self._left_out, self._bad = {}, {}, Counter()
         if self.times:
             self.times.column.rewind()
@@ -134,6 +144,7 @@ class Rows:
             parts = (tidy(cells[str(at)]) for at in roles.device)
             parts = (each.str.strip_suffix(".0") if self._numbered else each for each in parts)
             labels["device"] = reduce(lambda left, right: left + "/" + right, parts)
+        labels |= {key: _coded(self._fields[key], cells[str(at)]) for key, at in self._coded.items()}
         if roles.tag is not None:
             labels["tag"] = tidy(cells[str(roles.tag)])
             if roles.qualities:
@@ -185,6 +196,15 @@ class Rows:
 
     def _label(self, at: int) -> str:
         return f"{self.path}, column {self.names[at] or at + 1!r}"
+
+
+def _coded(column: NumberColumn, cells: pl.Series) -> pl.Series:
+    """Numbers as they are, and a code for each text."""
+    values, is_text = column.read(cells)
+    if is_text is None:
+        return values
+    codes = {text: coded(text) for text in tidy(cells).filter(is_text).unique()}
+    return values.fill_null(tidy(cells).replace_strict(codes, default=None, return_dtype=pl.Float64))
 
 
 def plain_name(name: str) -> str:

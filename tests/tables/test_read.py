@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.errors import UserError
+from gateway.fields import coded
 from gateway.records import SECOND, rfc3339
 from gateway.settings import Settings
 from gateway.tables.read import Table
@@ -304,3 +305,31 @@ def test_an_option_that_does_not_fit_the_file_is_refused(read, settings, message
 
 def test_a_tag_spelt_two_ways_is_one_channel(read):
     assert_clean(*read(LONG.write_csv().replace("flow,42.0", "FLOW,42.0")))
+
+
+STATES = FRAME.with_columns(on=pl.Series(["true", "false", "true"]), mode=pl.Series(["Auto", None, "hand"]), step=2.5)
+
+
+@pytest.mark.parametrize("channels", [(), ("flow", "pressure", "rpm")], ids=["fit", "score"])
+@pytest.mark.parametrize("long", [False, True])
+def test_states_come_along_as_fields_and_a_long_table_holds_them(tmp_path, long, channels):
+    rows = (
+        STATES.cast({"on": pl.String, "step": pl.String}).unpivot(index=["time", "device"]).drop_nulls()
+        if long
+        else STATES
+    )
+    rows.write_csv(tmp_path / "a.csv")
+    table = Table(tmp_path / "a.csv", Settings(), channels, ["ON", "mode", "step", "flow", "absent"])
+    fields = table.whole().fields
+    assert table.channels == (list(channels) or ["flow", "pressure", "rpm", "step"])
+    expected = {"ON": [1, 0, 1], "mode": [coded("auto"), coded("auto") if long else np.nan, coded("hand")]}
+    np.testing.assert_equal(fields, expected | ({"step": [2.5] * 3} if channels else {}))
+    assert not [note for note in table.notes if "Left out" in note or "Text" in note]
+
+
+def test_a_field_in_a_table_of_changes_is_held(tmp_path):
+    rows = ["1,2,3,on", "4,,,", ",,,off", "5,,,", "6,,,", "7,,,"]
+    (tmp_path / "a").write_text(
+        "time,a,b,c,run\n" + "".join(f"{1773129600 + 30 * n},{x}\n" for n, x in enumerate(rows))
+    )
+    assert Table(tmp_path / "a", Settings(), (), ["run"]).whole().fields["run"].tolist() == [1, 1, 0, 0, 0]
