@@ -18,7 +18,7 @@ from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.topics import SPARKPLUG
 
 _EXAMPLES, _EXAMPLE_BYTES = 50_000, 20_000_000
-_SAMPLE, _SAMPLE_BYTES = 2000, 1_000_000
+_SAMPLE, _SAMPLE_BYTES = 2000, 300_000
 _LEAST_RUN = 40  # messages of one topic
 _SENML = {"bn", "bt", "bu", "bv", "bs", "bver", "n", "u", "v", "vs", "vb", "vd", "s", "t", "ut"}
 
@@ -42,24 +42,26 @@ class Example:
 
 def largest_group(heard: Iterable[Heard], stated: PayloadSettings) -> list[Example]:
     """In order of arrival; empty if no message holds a number."""
-    groups = defaultdict(list)
-    size = 0
+    every, size = [], 0
     for each in islice(heard, _EXAMPLES):
         if (size := size + len(each.payload)) > _EXAMPLE_BYTES:
             break
         if (example := _example(each, stated)) and example.keys:
-            # A first level of letters alone may name a system; any other may name a device.
-            system = example.levels[0] if example.levels[0].isalpha() or example.format == "sparkplug" else ""
-            any_depth = example.format == "sparkplug" or (example.single and system)
-            groups[example.format, example.single, system, 0 if any_depth else len(example.levels)].append(example)
+            every.append(example)
+    groups, one_root = defaultdict(list), len({each.levels[0] for each in every}) == 1
+    for example in every:
+        # A first level of letters alone may name a system; any other may name a device.
+        root, is_sparkplug = example.levels[0], example.format == "sparkplug"
+        system = root if root.isalpha() or one_root or is_sparkplug else ""
+        any_depth = is_sparkplug or (example.single and system)
+        groups[example.format, example.single, system, 0 if any_depth else len(example.levels)].append(example)
     if not groups:
         return []
     chosen = max(groups, key=lambda place: sum(len(each.keys) for each in groups[place]))
     names, examples = _names(groups[chosen]), list[Example]()
     for place, group in groups.items():
         # Elsewhere in the tree of topics, more devices may send the same channels. A filter of # alone would loop.
-        near = place[3] == chosen[3] != 0 or place[2] == chosen[2] != ""
-        near |= len(group[0].levels) == len(groups[chosen][0].levels)
+        near = place[2] == chosen[2] != "" or len(group[0].levels) == len(groups[chosen][0].levels)
         if place == chosen or (
             near and place[:2] == chosen[:2] and 2 * len(names & _names(group)) > len(names | _names(group))
         ):

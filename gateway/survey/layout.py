@@ -138,9 +138,10 @@ class Layout:
             value = measured[0]
         tags = [path for path in labels if roles.naming(path) < 2 and path in own]
         if value and not tags and not single:  # too few were heard to see what tells the records apart
-            tags = [path for path in own if roles.naming(path) == 1][:1]
-        if value and tags:
-            tag = max(tags, key=lambda path: roles.explained(self.rows, path))  # tags differ more than devices do
+            tags = [path for path in own if roles.naming(path) == 1 and path != value][:1]
+        # Channels differ in size more than devices do. With None, it is the topic that names the channel.
+        by_topic = [None] if single and len({row.source for row in self.rows}) > 1 else []
+        if value and (tag := max([*tags, *by_topic], key=lambda path: roles.explained(self.rows, path), default=None)):
             self._place_records(value, tag, [path for path in labels if path != tag])
             return
         if single:
@@ -211,7 +212,7 @@ def _quality(rows: Sequence[Row], measured: Sequence[str | None]) -> dict[str, A
 def _quality_beside(rows: Sequence[Row], measured: list[str]) -> dict[str, Any]:
     """Each channel may have its quality in a field of its own, as temp has in temp_quality."""
     present = list(roles.columns(rows))[:200]
-    endings = Counter(other[len(path) :] for path in measured for other in present if other.startswith(path))
+    endings = Counter(other[len(path) :] for path in measured[:50] for other in present if other.startswith(path))
     for ending, _ in endings.most_common(4):
         mark = ending.lstrip("_.- ")
         pairs = [

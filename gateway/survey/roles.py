@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from gateway.names import loose
@@ -18,7 +18,9 @@ from gateway.wire.payloads.settings import Mapping
 _DEVICE = ("device", "deviceid", "devicename", "deveui", "asset", "assetid", "machine", "machineid", "serial")
 _NAMING = re.compile(r"(?i:^(n|tag|key|path|sensor|node|src)|name|addr|address|(^|[\W_])id)$|[a-z](Id|ID)$")
 _QUALITY = ("quality", "q", "qc", "valid")
+_SAYS_BAD = re.compile("bad|uncertain|invalid|stale", re.IGNORECASE)
 _MOST = 0.8  # the share that counts as nearly all; messages get lost, and clocks jitter
+_MOST_FIELDS = 16  # that are compared closely, so that a wide message takes no longer than it must
 _MOST_MARKS = 6  # different values of a quality
 
 
@@ -79,7 +81,7 @@ def identifying(rows: Sequence[Row], candidates: Iterable[str], in_doubt: bool) 
         is_text = not all(map(is_numeric, values[path]))
         return naming(path), is_text, len(set(values[path])) * (1 if is_text else -1)
 
-    labels.sort(key=likelihood, reverse=True)
+    labels = sorted((path for path in labels if len(set(values[path])) > 1), key=likelihood, reverse=True)[:_MOST_FIELDS]
     while True:
         streams = grouped(rows, lambda row: (row.source, *map(row.fields.get, chosen))).values()
         longest = sorted(streams, key=len, reverse=True)[:20]
@@ -106,17 +108,22 @@ def _tells_apart(rows: list[Row], path: str) -> bool | None:
     is_text = not all(map(is_numeric, series))
     if 2 * len(series) > len(rows):  # too few come again to judge, unless one message lists them
         return at_once and rows[0].message == rows[1].message and (is_text or naming(path) > 0)
-    take_turns = sum(a.fields[path] != b.fields[path] for a, b in pairwise(rows)) >= 2 * len(series) - 1
+    switches = sum(a.fields[path] != b.fields[path] for a, b in pairwise(rows))
+    take_turns = switches >= 2 * len(series) - 1
     if naming(path):
         return at_once or take_turns
-    if not _share_channels(series.values(), path):
+    steady = _keep_pace(rows, path)
+    if not (steady or (is_text and (at_once or take_turns))) or not _share_channels(series.values(), path):
         return False
-    steady, apart = _keep_pace(rows, path), explained(rows, path) > _MOST
     if is_text:
-        return at_once or steady or (None if take_turns and apart else False)
-    if not steady or not (at_once or any(_is_noisy(each) for each in columns(rows).values())):
+        numbered = 4 * switches >= len(rows) and all(re.search(r"\d", name) for name in map(str, series))
+        return at_once or steady or numbered or (None if explained(rows, path) > _MOST else False)
+    if not at_once and not any(map(_is_noisy, columns(rows).values())):
         return False
-    return at_once or apart or (False if series.keys() == {0, 1} else None)
+    # A number that cycles may be a step or a heartbeat, but then it would not make uneven times even.
+    gaps = sorted(b.instant - a.instant for a, b in pairwise(rows))
+    uneven = gaps[-1 - len(gaps) // 8] > 2 * gaps[len(gaps) // 8]
+    return at_once or uneven or explained(rows, path) > _MOST or None
 
 
 def _share_channels(series: Iterable[list[Row]], path: str) -> bool:
@@ -150,17 +157,20 @@ def _is_noisy(values: list[Any]) -> bool:
     return 2 * len(set(numbers)) > len(values) and numbers != sorted(numbers)
 
 
-def explained(rows: Sequence[Row], path: str) -> float:
-    """The largest share of a measurement's variance, on a scale of magnitudes, that goes with the field's value."""
+def explained(rows: Sequence[Row], path: str | None) -> float:
+    """The largest share of a measurement's variance, on a scale of magnitudes, that goes with the field's value.
+
+    With no field, it is the share that goes with the source.
+    """
     shares = [0.0]
-    for other, values in columns(rows).items():
-        if other != path and _is_noisy(values):
-            sizes = defaultdict(list)
-            for row in rows:
-                if is_numeric(value := row.fields.get(other)):
-                    sizes[row.fields.get(path)].append(math.asinh(number(value)))
-            total = _squares([size for each in sizes.values() for size in each])
-            shares.append(1 - sum(map(_squares, sizes.values())) / total if total else 0)
+    noisy = (other for other, values in columns(rows).items() if other != path and _is_noisy(values))
+    for other in islice(noisy, _MOST_FIELDS):
+        sizes = defaultdict(list)
+        for row in rows:
+            if is_numeric(value := row.fields.get(other)):
+                sizes[row.source if path is None else row.fields.get(path)].append(math.asinh(number(value)))
+        total = _squares([size for each in sizes.values() for size in each])
+        shares.append(1 - sum(map(_squares, sizes.values())) / total if total else 0)
     return max(shares)
 
 
@@ -177,25 +187,27 @@ def quality(rows: Sequence[Row], measured: Sequence[str]) -> dict[str, Any]:
     """
     standard = Mapping().good
     for path, values in sorted(columns(rows).items(), key=lambda column: last_key(column[0]) not in _QUALITY):
+        if len(set(values)) > _MOST_MARKS or not all(type(each) in (bool, int, str) for each in values):
+            continue
         others = [each for each in measured if each != path]
-        if not others or len(set(values)) > _MOST_MARKS or not all(type(each) in (bool, int, str) for each in values):
+        marks = {mark: [row for row in rows if row.fields.get(path) == mark] for mark, _ in Counter(values).most_common()}
+        good = [mark for mark in marks if not _SAYS_BAD.match(str(mark)) and not _dropped_out(marks[mark], others)]
+        if not good:
             continue
-        marks = grouped((row for row in rows if path in row.fields), lambda row: row.fields[path])  # noqa: B023
-        alive = [mark for mark in sorted(marks, key=lambda m: -len(marks[m])) if not _dropped_out(marks[mark], others)]
-        is_named = last_key(path) in _QUALITY
-        if not alive:
-            continue
-        if any(mark in standard and (is_named if mark is True else mark != 1) for mark in alive):
-            if is_named or type(alive[0]) is str:
-                return {"quality": path}
-        elif is_named and (len(others) == 1 or type(alive[0]) is str or last_key(path) == "qc"):
-            is_bad = alive[0] is False or str(alive[0]).lower().startswith(("bad", "uncertain"))
-            return {"quality": path} if is_bad else {"quality": path, "good": alive[:1]}
-        elif len(alive) == 1 < len(marks) and (is_named or path not in measured or len(others) == 1):
-            return {"quality": path, "good": alive}
+        is_named, is_text, of_one = last_key(path) in _QUALITY, type(good[0]) is str, len(others) == 1
+        if any(mark is True or (mark in standard and mark != 1) for mark in good) and (is_named or is_text):
+            return {"quality": path}
+        if is_named and good[0] is False:
+            return {"quality": path}  # all that was heard is bad
+        if is_named and (of_one or is_text or last_key(path) == "qc"):
+            return {"quality": path, "good": good[:1]}
+        if len(good) == 1 and len(marks) > 1 and (is_named or of_one or path not in measured):
+            return {"quality": path, "good": good}
+        if of_one and len(good) == 1 and str(good[0]).lower() == "ok":
+            return {"quality": path, "good": good}
     return {}
 
 
 def _dropped_out(rows: list[Row], measured: Sequence[str]) -> bool:
-    values = [number(row.fields.get(path)) for row in rows for path in measured]
+    values = (number(row.fields.get(path)) for row in rows for path in measured)
     return all(math.isnan(each) or each == 0 or abs(each) in (999, 9999, 32767, 32768, 65535) for each in values)

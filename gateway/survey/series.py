@@ -27,7 +27,7 @@ def influx_mapping(examples: Sequence[Example]) -> dict[str, Any]:
     devices = [key for key in shared if roles.naming(key) == 2][:1]
     if not devices:
         devices = roles.identifying(rows, shared, True)
-        while devices and _channels_each(rows, devices) < 2:
+        if devices and _channels_each(rows, devices) < 2:  # channels differ in size more than devices do
             devices.remove(max(devices, key=lambda key: roles.explained(rows, key)))
     # Whatever still gives one device's channel from several series must go into the channel's name.
     keys = list(dict.fromkeys(key for tags, _ in lines for key in tags if key not in devices))

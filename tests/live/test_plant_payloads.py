@@ -1,5 +1,6 @@
 """Plants' own payloads, through the real commands and a real broker."""
 
+import json
 import shlex
 import signal
 import subprocess
@@ -11,10 +12,11 @@ import pytest
 from gateway.offline.synthetic import SensorArray
 from gateway.records import SECOND
 from gateway.store.registry import Registry
+from gateway.wire.proto.sparkplug_pb2 import Payload
 from tests.support.command import COMMAND, run_command
 from tests.support.data import START, readings_of
 from tests.support.mqtt import until
-from tests.support.payloads import as_nested_json, as_sensor_topics, as_sparkplug
+from tests.support.payloads import as_nested_json, as_sensor_topics, as_sparkplug, rows_of
 
 CHANNELS = ["flow", "pressure", "temp", "vib", "current", "speed"]
 
@@ -91,3 +93,33 @@ def test_inspect_says_so_when_it_hears_nothing(broker, tmp_path):
     result = run_command("inspect", "--broker", broker.url, "--duration", 0.1, cwd=tmp_path, status=2)
     assert "Heard nothing on #" in result.stderr
     assert not (tmp_path / "gateway.toml").exists()
+
+
+def test_a_gateway_that_starts_in_mid_stream_asks_for_a_rebirth(broker, start_service, model, array):
+    birth, *data = as_sparkplug(readings_of(array.sample(6), devices=1), model.channels)
+    node = broker.client("spBv1.0/plant/NCMD/edge")
+    service = start_service("--broker", broker.url, "--format", "sparkplug")
+    node.publish_all(data)
+    [request] = until(lambda: node.payloads("#"))
+    assert Payload.FromString(request).metrics[0].name == b"Node Control/Rebirth"
+    node.publish_all([birth, *data])
+    service.reaches("readings_scored_total", 6)
+    assert (service.metric("messages_rejected_total"), service.metric("messages_ignored_total")) == (5, 1)
+
+
+def test_no_model_is_learned_from_merged_devices_and_their_messages_wait_for_the_mapping(
+    broker, start_service, tmp_path, array
+):
+    readings = readings_of(array.sample(120), devices=2)
+    documents = ({"ts": time // 1000, "node": device, "values": x} for device, time, x in rows_of(readings))
+    (tmp_path / "gateway.toml").write_text("")
+    service = start_service("--broker", broker.url, "--learn", 100, "--model", "plant", "--config", "gateway.toml")
+    broker.client().publish_all([("sensors/all/readings", json.dumps(each)) for each in documents])
+    service.until(lambda: 'mapping = { device = "node" }' in service.log)
+    service.reaches("messages_received_total", 120)
+    service.stop()
+    assert "plant" not in Registry(tmp_path / "models").names()
+    (tmp_path / "gateway.toml").write_text('mapping = { device = "node" }')
+    service.start()
+    service.reaches("readings_scored_total", 120)
+    assert service.metric("devices") == 2
