@@ -5,23 +5,32 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from gateway.engine.ingest import Batch
 from gateway.errors import BadMessageError
-from gateway.records import MAX_CHANNELS, numbered_channels
+from gateway.fields import coded
+from gateway.records import MAX_CHANNELS, MAX_VALUE, numbered_channels
 from gateway.wire.messages import RETAINED
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import refuse_unread
-from gateway.wire.payloads.named import NamedReader
+from gateway.wire.payloads.named import Candidates, no_numbers
+from gateway.wire.payloads.parts import flatten
+from gateway.wire.payloads.reader import MessageReader, refuse_control, time_of
 from gateway.wire.payloads.settings import PayloadSettings
 
 _MOST_NAMES = 8 * MAX_CHANNELS  # a payload may use ever new keys
 
 
 class ChannelCensus:
-    def __init__(self, routes: Sequence[PayloadSettings]) -> None:
+    def __init__(self, routes: Sequence[PayloadSettings], fields: Sequence[str] = ()) -> None:
+        """`fields` are as in `fields.py`, but may be channels too."""
         self.births = Births()
-        self._routes, self._readers = routes, [NamedReader(route, self.births) for route in routes]
+        self._routes, self._readers = routes, [MessageReader(route, self.births) for route in routes]
+        self._candidates = [Candidates(route) for route in routes]
+        self._fields = [[route.mapping.channels.get(name, name) for name in fields] for route in routes]
+        self._joined = [route.join is not None for route in routes]
+        self._held: dict[str, list[float]] = {}  # by device of a joined route, its fields' last values
         self.readings = 0  # near enough: the join decides in the end
         self.latest: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=32))  # by channel, a few values
         self._rows = 0
@@ -32,19 +41,32 @@ class ChannelCensus:
 
     def read(self, route: int, topic: bytes, payload: bytes, flags: int, arrival: int) -> list[tuple[str, int]]:
         """The device and the time of each row in a message that has a value."""
+        return [(device, time) for device, time, _ in self.read_rows(route, topic, payload, flags, arrival)]
+
+    def read_rows(
+        self, route: int, topic: bytes, payload: bytes, flags: int, arrival: int
+    ) -> list[tuple[str, int, list[float]]]:
+        """The device, the time and the fields of each row in a message that has a value."""
         refuse_unread(flags, self._routes[route])
-        heard, rows = [], self._readers[route].read(topic, payload, arrival, flags)
-        for device, time, values in rows:
+        heard, is_known = [], False
+        parts = self._readers[route].read(topic, payload, arrival, flags)
+        for device, time, fields in parts:
+            if fields is None:
+                self._held.pop(device, None)
+                continue
+            values, is_known = self._candidates[route].among(flat := flatten(fields)), device in self._rounds
             if good := {name: value for name, value in values.items() if not math.isnan(value)}:
-                heard.append((device, time))
                 if "ch01" in values and list(values) == numbered_channels(len(values)):
                     self._lengths[len(values)] += 1
                 self._count_channels(device, good)
                 if not flags & RETAINED:
                     self._count_reading(device, set(values))
-        # A known device's reading is whole even if all its values are bad, since that is worth an alarm.
-        if not heard and rows[0][0] not in self._rounds:
-            raise BadMessageError("no_values", f"expected numbers such as 41.5; got {payload!r:.200}")
+            if good or not flat.keys().isdisjoint(self._fields[route]):
+                heard.append((device, time_of(time, arrival), self._row(route, device, flat)))
+        refuse_control(parts)
+        # A known device's message counts even if all its values are bad, since that is worth an alarm.
+        if not heard and not is_known:
+            raise no_numbers(payload)
         return heard
 
     def skim(self, batches: Iterable[Batch], most: int | None = None) -> None:
@@ -56,7 +78,7 @@ class ChannelCensus:
 
     def channels(self, devices: int) -> list[str]:
         """Those that most of the `devices` send; and unless values arrive apart, most messages too."""
-        joined = any(route.join for route in self._routes)
+        joined = any(self._joined)
         common = (name for name in self._counts if 2 * len(self._senders[name]) >= devices)
         return [name for name in common if joined or 2 * self._counts[name] > self._rows]
 
@@ -67,6 +89,15 @@ class ChannelCensus:
     def positions(self) -> list[str]:
         """The channels of the list of values that most messages are, if they are."""
         return next((numbered_channels(n) for n, rows in self._lengths.items() if 2 * rows > self._rows), [])
+
+    def _row(self, route: int, device: str, flat: dict[str, Any]) -> list[float]:
+        names, settings = self._fields[route], self._routes[route]
+        last = self._held.get(device) if self._joined[route] else None
+        row = [coded(flat[name]) if name in flat else last[at] if last else math.nan for at, name in enumerate(names)]
+        row = [each if abs(each) <= MAX_VALUE and each not in settings.missing else math.nan for each in row]
+        if row and self._joined[route] and (last or len(self._held) < settings.max_devices):
+            self._held[device] = row
+        return row
 
     def _count_channels(self, device: str, values: dict[str, float]) -> None:
         self._rows += 1

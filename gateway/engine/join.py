@@ -9,6 +9,8 @@ is about to be updated again. Three more rules keep rounds in step with the devi
 
 With an interval, a round is instead one window of a fixed grid. Channels that a round lacks are held from earlier
 ones until they are too old.
+
+The last columns may be fields (see `fields.py`). They ride along with the readings, and never affect a round.
 """
 
 from array import array
@@ -31,10 +33,10 @@ _SCALARS = ("time", "cycle", "scans", "started", "unbroken", "first", "opener", 
 class _Device:
     """One device's latest values, and what is known of its rhythm."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, fields: int) -> None:
         self.values = array("d", [np.nan]) * width
         self.times = array("q", [_NEVER]) * width
-        self.fresh = bytearray(width)  # 1 for the channels of the open round
+        self.fresh = bytearray(width - fields)  # 1 for the channels of the open round
         self.time = _NEVER  # of the last update
         self.cycle = 0  # the shortest recent time between updates of one channel; 0 while unknown
         self.scans = 0  # 1 once it has given two channels the very same time
@@ -54,10 +56,18 @@ class _Device:
             self.scans = 1
         self.time, self.ticked = time, -1
         if (width := len(columns)) > 1 and columns == range(len(self.fresh)):
-            self.values, self.times, self.fresh = array("d", values), array("q", [time]) * width, bytearray([1]) * width
+            self.values[:width], self.times[:width] = array("d", values), array("q", [time]) * width
+            self.fresh = bytearray([1]) * width
             return
         for at, column in enumerate(columns):
             self.values[column], self.times[column], self.fresh[column] = values[at], time, 1
+
+    def set_fields(self, time: int, columns: Sequence[int], values: Sequence[float]) -> bool:
+        """Whether any has changed."""
+        before = self.values.tobytes()
+        for column, value in zip(columns, values, strict=True):
+            self.values[column], self.times[column] = value, time
+        return self.values.tobytes() != before
 
     def has_any(self, columns: Sequence[int]) -> bool:
         """Whether the open round has one of these channels already."""
@@ -98,23 +108,31 @@ class _Device:
 
 
 class Join:
-    def __init__(self, width: int, rule: JoinRule) -> None:
-        self._width, self.rule = width, rule
-        self._devices: dict[int, _Device] = defaultdict(lambda: _Device(self._width))
+    def __init__(self, width: int, rule: JoinRule, fields: int = 0) -> None:
+        """`width` includes the `fields`."""
+        self._width, self._fields, self.rule = width, fields, rule
+        self._devices: dict[int, _Device] = defaultdict(lambda: _Device(self._width, self._fields))
         self._open: set[int] = set()  # the devices with a round in progress
         self._changed: set[int] = set()  # those whose state differs from the last dump
         self._clear_output()
 
     def add(self, updates: Iterable[Update]) -> None:
-        interval = self._interval
+        interval, channels = self._interval, self._width - self._fields
         for index, time, columns, values in updates:
             self._changed.add(index)
             device = self._devices[index]
             if not columns:  # it has died
                 self._close(index)
-                self._devices[index] = _Device(self._width)
+                self._devices[index] = _Device(self._width, self._fields)
                 continue
-            is_open = index in self._open
+            is_open, fields = index in self._open, None
+            if columns[-1] >= channels:  # the fields come last
+                own = sum(column < channels for column in columns)
+                fields, columns, values = (time, columns[own:], values[own:]), columns[:own], values[:own]
+                if not own:
+                    if device.set_fields(*fields) and not is_open:
+                        self._emit(index, time)  # so that a flag which trips need not wait for a reading
+                    continue
             if interval:
                 new_round = -time // interval != -device.time // interval
             else:
@@ -124,6 +142,8 @@ class Join:
                 self._open.add(index)
                 device.first = columns[0]
             device.update(time, columns, values)
+            if fields:
+                device.set_fields(*fields)
             if not interval and 0 not in device.fresh:
                 self._close(index)
 
@@ -135,7 +155,7 @@ class Join:
                 if device.times[column] == _NEVER:
                     device.values[column], device.times[column] = value, time
                     self._changed.add(index)
-            device.started |= _NEVER not in device.times
+            device.started |= _NEVER not in device.times[: len(device.fresh)]
 
     def tick(self, clock: float) -> None:
         """Ends the rounds that nothing has followed. `clock` counts the seconds spent listening."""
@@ -159,22 +179,27 @@ class Join:
             time = -(-time // interval) * interval  # the window's end
         values = np.frombuffer(self._values).reshape(-1, self._width)
         times = np.frombuffer(self._times, np.int64).reshape(values.shape)
-        fresh = np.frombuffer(self._fresh, np.bool_).reshape(values.shape)
+        channels = self._width - self._fields
+        fresh = np.frombuffer(self._fresh, np.bool_).reshape(-1, channels)
         self._clear_output()
-        if fresh.all():
+        if fresh.all() and not self._fields:
             return Readings(names, device, time, usable(values, self.rule.missing))
-        young = np.abs(time[:, None] - times) < self.rule.max_age * SECOND
-        values = usable(np.where(fresh | young, values, np.nan), self.rule.missing)
-        return Readings(names, device, time, values, ~fresh & ~np.isnan(values))
+        age, limit = np.abs(time[:, None] - times), self.rule.max_age * SECOND
+        only_fields, fresh = ~fresh.any(axis=1, keepdims=True), np.hstack([fresh, age[:, channels:] <= limit])
+        values = usable(np.where(fresh | (age < limit), values, np.nan), self.rule.missing)
+        # A row that a field has made holds every channel, even one with no value.
+        return Readings(names, device, time, values, (~fresh & ~np.isnan(values)) | only_fields)
 
-    def change_channels(self, columns: list[int]) -> None:
-        """`columns` gives each new channel's place among the old, or -1. Held values carry over."""
-        self._width = len(columns)
+    def change_channels(self, columns: list[int], fields: int = 0) -> None:
+        """`columns` gives the place of each new channel, then field, among the old, or -1. Held values carry over."""
+        self._width, self._fields = len(columns), fields
         for device in self._devices.values():
             device.values = array("d", [device.values[at] if at >= 0 else np.nan for at in columns])
             device.times = array("q", [device.times[at] if at >= 0 else _NEVER for at in columns])
-            device.fresh = bytearray(at >= 0 and device.fresh[at] for at in columns)
-            device.first = device.opener = device.trust = 0
+            channels = columns[: len(columns) - fields]
+            device.fresh = bytearray(0 <= at < len(device.fresh) and device.fresh[at] for at in channels)
+            if channels != list(range(len(channels))):
+                device.first = device.opener = device.trust = 0
 
     def keep(self, devices: Sequence[int]) -> None:
         """Drops all but these, and numbers them anew. Call it right after `take`."""
@@ -196,13 +221,13 @@ class Join:
             "scalars": np.array([[getattr(each, name) for name in _SCALARS] for each in devices], np.int64),
             "values": np.frombuffer(b"".join(each.values for each in devices)).reshape(-1, self._width),
             "times": np.frombuffer(b"".join(each.times for each in devices), np.int64).reshape(-1, self._width),
-            "fresh": np.frombuffer(b"".join(each.fresh for each in devices), np.uint8).reshape(-1, self._width),
+            "fresh": np.frombuffer(b"".join(each.fresh for each in devices), np.uint8).reshape(len(devices), -1),
         }
 
     def load(self, arrays: Arrays) -> None:
         columns = (arrays[name].tolist() for name in ("index", "scalars", "values", "times", "fresh"))
         for index, scalars, values, times, fresh in zip(*columns, strict=True):
-            device = self._devices[index] = _Device(self._width)
+            device = self._devices[index] = _Device(self._width, self._fields)
             device.values, device.times, device.fresh = array("d", values), array("q", times), bytearray(fresh)
             for name, scalar in zip(_SCALARS, scalars, strict=True):
                 setattr(device, name, scalar)
@@ -219,12 +244,16 @@ class Join:
         self._open.remove(index)
         self._changed.add(index)
         device = self._devices[index]
+        self._emit(index, device.time)
+        device.end_round()
+
+    def _emit(self, index: int, time: int) -> None:
+        device = self._devices[index]
         self._indexes.append(index)
-        self._stamps.append(device.time)
+        self._stamps.append(time)
         self._values += device.values
         self._times += device.times
         self._fresh += device.fresh
-        device.end_round()
 
     def _clear_output(self) -> None:
         self._indexes: list[int] = []

@@ -21,13 +21,16 @@ from gateway.wire.messages import RETAINED, Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.devices import DeviceRegistry
-from gateway.wire.payloads.named import NamedReader, Row
-from gateway.wire.payloads.parts import IGNORED
+from gateway.wire.payloads.named import Candidates, no_numbers
+from gateway.wire.payloads.parts import IGNORED, flatten
+from gateway.wire.payloads.reader import MessageReader, refuse_control, time_of
 from gateway.wire.payloads.settings import DEFAULT_MAX_AGE, PayloadSettings
 
 _CHANGES_ONLY = 0.9  # messages that give less than this share of the channels leave the rest to be held
 _STUDIED = 2000  # messages
 _LEAST_STEPS = 5  # before a channel is called constant or a counter
+
+Row = tuple[str, int, dict[str, float]]  # device, time, and values with NaN for bad ones
 
 
 @dataclass
@@ -109,14 +112,19 @@ class Census:
 
     def rows(self, retained: bool) -> Iterator[Row]:
         """Reads the capture again, as the service would."""
-        reader, devices = NamedReader(self.settings, Births()), DeviceRegistry(self.settings.max_devices)
+        reader, devices = MessageReader(self.settings, Births()), DeviceRegistry(self.settings.max_devices)
+        candidates = Candidates(self.settings)
         self.rejections, self.ignored, self.retained = Counter(), Counter(), 0
         for heard in self._heard:
             self.retained += heard.retained
             if heard.retained and not retained:
                 continue
             try:
-                for row in reader.read(heard.topic, heard.payload, heard.time):
+                refuse_control(parts := reader.read(heard.topic, heard.payload, heard.time, 0))
+                rows = [(name, time_of(time, heard.time), candidates.among(flatten(x))) for name, time, x in parts if x]
+                if not any(values for *_, values in rows):
+                    raise no_numbers(heard.payload)
+                for row in filter(lambda row: row[2], rows):
                     devices.index(row[0])
                     yield row
             except BadMessageError as error:

@@ -81,7 +81,9 @@ def identifying(rows: Sequence[Row], candidates: Iterable[str], in_doubt: bool) 
         is_text = not all(map(is_numeric, values[path]))
         return naming(path), is_text, len(set(values[path])) * (1 if is_text else -1)
 
-    labels = sorted((path for path in labels if len(set(values[path])) > 1), key=likelihood, reverse=True)[:_MOST_FIELDS]
+    labels = sorted((path for path in labels if len(set(values[path])) > 1), key=likelihood, reverse=True)[
+        :_MOST_FIELDS
+    ]
     while True:
         streams = grouped(rows, lambda row: (row.source, *map(row.fields.get, chosen))).values()
         longest = sorted(streams, key=len, reverse=True)[:20]
@@ -190,7 +192,9 @@ def quality(rows: Sequence[Row], measured: Sequence[str]) -> dict[str, Any]:
         if len(set(values)) > _MOST_MARKS or not all(type(each) in (bool, int, str) for each in values):
             continue
         others = [each for each in measured if each != path]
-        marks = {mark: [row for row in rows if row.fields.get(path) == mark] for mark, _ in Counter(values).most_common()}
+        marks = {
+            mark: [row for row in rows if row.fields.get(path) == mark] for mark, _ in Counter(values).most_common()
+        }
         good = [mark for mark in marks if not _SAYS_BAD.match(str(mark)) and not _dropped_out(marks[mark], others)]
         if not good:
             continue

@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from gateway.errors import BadMessageError
+from gateway.fields import coded
 from gateway.names import listed
 from gateway.wire.payloads.parts import Fields, flatten, number
 
@@ -15,9 +16,15 @@ PICK_ERRORS = (LookupError, TypeError, OverflowError, struct.error)
 
 
 class Binding:
-    """`renamed` gives, for a channel, the name that payloads use in its place."""
+    """`renamed` gives, for a channel, the name that payloads use in its place.
 
-    def __init__(self, channels: Sequence[str], renamed: Mapping[str, str]) -> None:
+    `extras` are wanted besides the channels, and may be text. Their columns come after those of the channels.
+    """
+
+    def __init__(self, channels: Sequence[str], renamed: Mapping[str, str], extras: Sequence[str] = ()) -> None:
+        self.extras = [renamed.get(name, name) for name in extras]
+        self._extras_nested = any("." in name for name in self.extras)
+        self._no_extras = array("d", [math.nan] * len(extras)).tobytes()
         self._names = [renamed.get(channel, channel) for channel in channels]
         self._columns = {name: column for column, name in enumerate(self._names)}
         self._nested = any("." in name for name in self._names)
@@ -44,6 +51,27 @@ class Binding:
             if any(type(each) in (list, dict, bytes) for each in given):
                 raise BadMessageError("value", f"expected numbers, got {given!r:.100}")
         return row.tobytes()
+
+    def extra_row(self, fields: Fields) -> bytes:
+        """The rest of a whole reading's row."""
+        columns, values = self.extra_cells(fields)
+        if not columns:
+            return self._no_extras
+        row = array("d", self._no_extras)
+        for column, value in zip(columns, values, strict=True):
+            row[column - len(self._names)] = value
+        return row.tobytes()
+
+    def extra_cells(self, fields: Fields) -> tuple[list[int], list[float]]:
+        """The extras that are there, and their values as `coded` gives them."""
+        columns, values = [], []
+        if self.extras and isinstance(fields, dict):
+            flat = flatten(fields) if self._extras_nested else fields
+            for column, name in enumerate(self.extras, len(self._names)):
+                if name in flat:
+                    columns.append(column)
+                    values.append(coded(flat[name]))
+        return columns, values
 
     def cells(self, fields: Fields) -> tuple[Sequence[int], Sequence[float]]:
         """The channels that are there, and their values."""

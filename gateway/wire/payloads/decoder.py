@@ -1,5 +1,6 @@
 """A batch of messages to a batch of readings, or of updates for the join. A bad message costs only itself."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,18 +9,23 @@ from zlib import crc32
 import numpy as np
 
 from gateway.errors import BadMessageError
-from gateway.records import Ints, Readings, Update, usable
+from gateway.records import SECOND, Ints, Readings, Update, usable
 from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, RETAINED, Messages
 from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.devices import DeviceRegistry
-from gateway.wire.payloads.reader import MessageReader, time_of
+from gateway.wire.payloads.named import Candidates
+from gateway.wire.payloads.parts import Fields, flatten
+from gateway.wire.payloads.reader import MessageReader, NamedPart, refuse_control, time_of
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.payloads.shortcut import shortcut_for
 from gateway.wire.payloads.times import is_unset
 from gateway.wire.topics import TopicCache
 
 COUNTED = 0x8000  # among a kept message's flags: it gave no reading when it came, and was counted then
+_SAMPLED = 0x10000  # among a message's flags: it is searched for values that the model lacks
+_NO_SHORTCUT = RETAINED | OVERSIZED | _SAMPLED
+_MOST_UNKNOWN = 100  # names from one batch
 
 _as_row = struct.Struct("d").pack
 
@@ -43,6 +49,7 @@ class Contents:
     updates: list[Update] | None  # for a joined stream
     retained: list[Update]  # last known values, for the join to start from
     unset_clocks: int  # rows that got the time of arrival, since their device's clock is not set
+    unknown: list[str]  # the names of numbers that nothing takes, once for each sighting in a sample of the messages
 
 
 @dataclass(slots=True)
@@ -54,25 +61,39 @@ class _Batch:
     rows: list[bytes] = field(default_factory=list)  # of native float64
     updates: list[Update] = field(default_factory=list)
     retained: list[Update] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    only_fields: list[int] = field(default_factory=list)  # the rows of whole readings that have no channel
 
 
 class Decoder:
+    """`fields` are as in `fields.py`. Their columns come after the channels', in readings and updates alike."""
+
     def __init__(
-        self, settings: PayloadSettings, channels: Sequence[str], devices: DeviceRegistry, births: Births
+        self,
+        settings: PayloadSettings,
+        channels: Sequence[str],
+        devices: DeviceRegistry,
+        births: Births,
+        fields: Sequence[str] = (),
     ) -> None:
         self._settings, self._devices, self._joined = settings, devices, settings.join is not None
-        self._width = 1 if self._joined else len(channels)
+        self._width = 1 if self._joined else len(channels) + len(fields)
         self._reader = MessageReader(settings, births)
-        self._binding = Binding(channels, settings.mapping.channels)
+        self._binding = Binding(channels, settings.mapping.channels, fields)
+        self._no_channels = _as_row(math.nan) * len(channels)
         self._shortcut = shortcut_for(settings, self._binding, len(channels))
         # The device and the channels that `_read` found for a topic whose payload the shortcut could read.
         self._known = TopicCache[tuple[int, Sequence[int]]]()
+        self._candidates, self._taken, self._sampled_at = Candidates(settings), {*channels, *fields}, 0
 
     def decode(self, messages: Messages, now: int) -> Contents:
-        batch, rejections = _Batch(now), []
-        for topic, payload, flags, _ in messages.rows():
+        batch, rejections, all_flags = _Batch(now), [], messages.flags
+        if messages and abs(now - self._sampled_at) >= SECOND:
+            self._sampled_at, all_flags = now, all_flags.copy()
+            all_flags[now % len(messages)] |= _SAMPLED  # in effect at random, so that each device gets its turn
+        for topic, payload, flags in zip(messages.topics, messages.payloads, all_flags, strict=True):
             batch.arrival += 1
-            quick = None if flags & (RETAINED | OVERSIZED) else self._shortcut(payload)
+            quick = None if flags & _NO_SHORTCUT else self._shortcut(payload)
             if quick and (known := self._known.get(topic)):
                 (device, columns), (time, content) = known, quick
                 if self._joined:
@@ -93,45 +114,80 @@ class Decoder:
         values = np.frombuffer(b"".join(batch.rows)).reshape(-1, self._width)
         if not self._joined:
             values = usable(values, self._settings.missing)
-        readings = Readings(self._devices.names, np.array(batch.devices, np.int64), np.where(dated, mark, now), values)
-        updates = batch.updates if self._joined else None
-        message, unset_clocks = np.array(batch.arrivals, np.int64) - (now + 1), int((timed & ~dated).sum())
-        return Contents(readings, mark, message, rejections, updates, batch.retained, unset_clocks)
+        held = None
+        if batch.only_fields:  # that is how they differ from readings whose values are all bad
+            held = np.zeros(values.shape, bool)
+            held[batch.only_fields] = True
+        devices, times = np.array(batch.devices, np.int64), np.where(dated, mark, now)
+        return Contents(
+            readings=Readings(self._devices.names, devices, times, values, held),
+            identity=mark,
+            message=np.array(batch.arrivals, np.int64) - (now + 1),
+            rejections=rejections,
+            updates=batch.updates if self._joined else None,
+            retained=batch.retained,
+            unset_clocks=int(np.count_nonzero(timed & ~dated)),
+            unknown=batch.unknown[:_MOST_UNKNOWN],
+        )
 
     def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, remember: bool) -> None:
         """The general path. A message's good parts are taken even if it is rejected for another."""
         refuse_unread(flags, self._settings)
-        problem, message_checksum = None, crc32(payload, crc32(topic)) if self._joined else 0
-        parts, before = self._reader.read(topic, payload, batch.arrival, flags), len(batch.rows) + len(batch.retained)
+        problem, taken, checksum = None, 0, crc32(payload, crc32(topic)) if self._joined else 0
+        parts = self._reader.read(topic, payload, batch.arrival, flags)
         for number, (name, time, fields) in enumerate(parts):
             if fields is None and name not in self._devices:
                 continue  # the death of a device that was never heard
             try:
-                columns, values = self._binding.cells(fields) if self._joined and fields is not None else ((), ())
-                row = _as_row(number << 32 | message_checksum) if self._joined else self._binding.row(fields or {})
+                columns, values, row = self._bind(fields)
                 device = self._devices.index(name)  # only a good reading makes a device
             except BadMessageError as error:
                 # A joined device that has shown some of the channels may well publish others besides.
                 if not (self._joined and error.reason == "channels" and name in self._devices):
                     problem = error
                 continue
-            mark = ~number if time is None or time < 0 else time
+            taken += 1
             if self._joined:
                 update = (device, time_of(time, batch.arrival), columns, values)
                 (batch.retained if flags & RETAINED else batch.updates).append(update)
+            elif columns:
+                batch.only_fields.append(len(batch.rows))
             if not flags & RETAINED:
                 batch.devices.append(device)
                 batch.arrivals.append(batch.arrival)
-                batch.marks.append(mark)
-                batch.rows.append(row)
+                batch.marks.append(~number if time is None or time < 0 else time)
+                batch.rows.append(_as_row(number << 32 | checksum) if self._joined else row)
             if remember:
                 self._known.remember(topic, (device, columns))
+        if (flags & _SAMPLED or not taken) and not problem and len(batch.unknown) < _MOST_UNKNOWN:
+            batch.unknown += self._unknown_in(parts)
         if problem:
             raise problem
-        if all(fields is None for *_, fields in parts):
-            raise BadMessageError("control", "a birth or a death, with no values")
-        if len(batch.rows) + len(batch.retained) == before:
+        refuse_control(parts)
+        if not taken:
             raise BadMessageError("other_channel", "the model has none of these channels")
+
+    def _bind(self, fields: Fields | None) -> tuple[Sequence[int], Sequence[float], bytes]:
+        """An update's columns and values, or else a whole reading's row. That has columns only if it is all fields."""
+        if fields is None:
+            return (), (), b""
+        binding = self._binding
+        try:
+            if not self._joined:
+                return (), (), binding.row(fields or {}) + binding.extra_row(fields)
+            columns, values = binding.cells(fields)
+        except BadMessageError as error:
+            if error.reason != "channels" or not (extra := binding.extra_cells(fields))[0]:
+                raise
+            return *extra, self._no_channels + binding.extra_row(fields)
+        if binding.extras and (extra := binding.extra_cells(fields))[0]:
+            return [*columns, *extra[0]], [*values, *extra[1]], b""
+        return columns, values, b""
+
+    def _unknown_in(self, parts: list[NamedPart]) -> list[str]:
+        named = (self._candidates.among(flatten(fields)) for *_, fields in parts if isinstance(fields, dict))
+        numbers = (name for values in named for name, value in values.items() if not math.isnan(value))
+        return [name for name in dict.fromkeys(numbers) if name not in self._taken]
 
 
 def refuse_unread(flags: int, settings: PayloadSettings) -> None:

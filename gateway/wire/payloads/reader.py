@@ -69,6 +69,12 @@ class MessageReader:
         return JsonParser(settings.mapping, settings.zone, pattern.has_channel).parse
 
 
+def refuse_control(parts: list[NamedPart]) -> None:
+    """Call once any deaths among the parts have been taken."""
+    if all(fields is None for *_, fields in parts):
+        raise BadMessageError("control", "a birth, a death or a command, with no values")
+
+
 def time_of(time: int | None, arrival: int) -> int:
     """When a part was measured, as well as can be known."""
     if time is None or time < 0:

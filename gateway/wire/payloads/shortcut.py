@@ -23,16 +23,19 @@ Shortcut = Callable[[bytes], tuple[int | None, Any] | None]
 
 def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Shortcut:
     mapping, zone, pack, pick = settings.mapping, settings.zone, binding.pack, binding.pick
+    no_extras = binding.extra_row([])
     find_value, find_time = value_finder(mapping), time_finder(mapping.time)
 
     def binary_row(payload: bytes) -> tuple[None, bytes] | None:
-        return (None, pack(*form.unpack(payload))) if len(payload) == form.size else None
+        return (None, pack(*form.unpack(payload)) + no_extras) if len(payload) == form.size else None
 
     def json_row(payload: bytes) -> tuple[int | None, bytes] | None:
         try:
             document = load_json(payload)
             fields, stamp = plain_fields(document), find_time(document)
             row = pack(*(fields if type(fields) is list else pick(fields)))
+            if no_extras:
+                row += binding.extra_row(fields)
             time = None if stamp is None else parse_time(stamp, zone)
             return None if type(time) is AmbiguousTime else (time, row)
         except (BadMessageError, *PICK_ERRORS):

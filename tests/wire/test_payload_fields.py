@@ -1,0 +1,97 @@
+"""Flags and texts come along with the channels, and numbers that nothing takes are noticed."""
+
+import json
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.engine.census import ChannelCensus
+from gateway.engine.join import Join
+from gateway.errors import BadMessageError
+from gateway.fields import coded
+from gateway.records import SECOND, JoinRule
+from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.decoder import Decoder
+from gateway.wire.payloads.devices import DeviceRegistry
+from gateway.wire.payloads.settings import PayloadSettings
+from tests.support.data import START
+from tests.support.payloads import batch
+
+TOPIC = "sensors/p7/readings"
+NAN, AUTO = np.nan, coded("auto")
+
+
+def decoder(**settings):
+    return Decoder(PayloadSettings(**settings), ["a", "b"], DeviceRegistry(9), Births(), ["on", "s.mode"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "payload", "row"),
+    [
+        ({}, '{"a": 1, "b": 2, "on": true, "s": {"mode": "auto"}}', [1, 2, 1, AUTO]),
+        ({}, '{"a": 1, "b": 2}', [1, 2, NAN, NAN]),
+        ({}, "[1, 2]", [1, 2, NAN, NAN]),
+        ({"mapping": {"quality": "q"}}, '{"a": 1, "b": 2, "on": true, "q": 0}', [NAN] * 4),
+        ({"mapping": {"channels": {"on": "run"}}}, '{"a": 1, "run": "OFF"}', [1, NAN, 0, NAN]),
+        ({"format": "int16"}, struct.pack("<2h", 1, 2), [1, 2, NAN, NAN]),
+    ],
+)
+def test_fields_follow_the_channels_of_a_whole_reading(settings, payload, row):
+    readings = decoder(**settings).decode(batch([(TOPIC, payload)] * 3), START).readings
+    np.testing.assert_array_equal(readings.values, [row] * 3)
+    assert readings.held is None
+
+
+def test_a_message_with_only_a_field_gives_a_row_whose_channels_are_all_held():
+    readings = decoder().decode(batch([(TOPIC, '{"a": null}'), (TOPIC, '{"on": false}')]), START).readings
+    np.testing.assert_array_equal(readings.values, [[NAN] * 4, [NAN, NAN, 0, NAN]])
+    assert readings.held[:, :2].tolist() == [[False, False], [True, True]]
+
+
+def test_a_field_that_changes_between_rounds_makes_a_row_at_once():
+    sent = [("a", "1"), ("on", "true"), ("b", "2"), ("on", "true"), ("s.mode", "auto")]
+    contents = decoder(topic="{device}/{channel}").decode(batch([(f"p7/{x}", text) for x, text in sent]), START)
+    join = Join(4, JoinRule(60), fields=2)
+    join.add(contents.updates)
+    readings = join.take(["p7"])
+    np.testing.assert_array_equal(readings.values, [[1, 2, 1, NAN], [1, 2, 1, AUTO]])
+    assert readings.held[:, :2].tolist() == [[False, False], [True, True]]
+
+
+@given(st.lists(st.tuples(st.integers(0, 3 * SECOND), st.sets(st.integers(0, 3), min_size=1).map(sorted))))
+def test_fields_do_not_change_the_joined_readings(steps):
+    plain, carrying, time = Join(2, JoinRule(5)), Join(4, JoinRule(5), fields=2), START
+    for value, (step, columns) in enumerate(steps):
+        time += step
+        carrying.add([(0, time, columns, [value] * len(columns))])
+        if channels := [each for each in columns if each < 2]:
+            plain.add([(0, time, channels, [value] * len(channels))])
+    expected, got = plain.take(["p7"]), carrying.take(["p7"])
+    got = got.take(~got.held[:, :2].all(axis=1))
+    np.testing.assert_array_equal(got.values[:, :2], expected.values)
+    assert got.time.tolist() == expected.time.tolist()
+
+
+def test_numbers_that_nothing_takes_are_named_from_a_sample():
+    payload = json.dumps({"ts": 1773129600, "a": 1, "b": 2, "on": 1, "new": {"x": 3}, "ok": True, "note": "hi"})
+    whole, messages = decoder(), batch([(TOPIC, payload)] * 5)
+    assert [whole.decode(messages, START + n * SECOND // 2).unknown for n in range(3)] == [["new.x"], [], ["new.x"]]
+    apart = decoder(topic="{device}/{channel}").decode(batch([("p7/a", "1"), ("p7/c", "2"), ("p7/c", "3")]), START)
+    assert apart.unknown == ["c", "c"]
+
+
+def test_a_census_gives_the_fields_and_holds_them_on_a_joined_route():
+    census = ChannelCensus([PayloadSettings(topic="{device}/{channel}", missing=[-1])], ["on", "a"])
+    sent = [(b"p7/on", b"true"), (b"p7/a", b"4"), (b"p7/a", b"-1")]
+    rows = [row for topic, payload in sent for *_, row in census.read_rows(0, topic, payload, 0, START)]
+    np.testing.assert_array_equal(rows, [[1, NAN], [1, 4], [1, NAN]])
+    assert census.channels(1) == ["a"]
+
+
+@pytest.mark.parametrize("payload", [b"{}", b'{"a": "1,5", "b": "2,5"}', b'{"on": true}'])
+def test_while_learning_a_message_with_no_number_is_rejected(payload):
+    with pytest.raises(BadMessageError, match="expected numbers"):
+        ChannelCensus([PayloadSettings()]).read_rows(0, TOPIC.encode(), payload, 0, START)
