@@ -15,6 +15,7 @@ from gateway.detect.adaptive.band import Recorder
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.framing import Scored
 from gateway.engine.runtime import Runtime
+from gateway.memory import reuse_blocks_up_to
 from gateway.offline.synthetic import SensorArray
 from gateway.records import SECOND, Readings
 from gateway.settings import Settings
@@ -78,6 +79,7 @@ def measure(model, values, devices, folder):
 
 
 if __name__ == "__main__":
+    reuse_blocks_up_to(2_000_000)  # as `run` does
     Recorder.add = add
     array = SensorArray()
     example, sample = fitted(array.sample(2000)), array.sample(100_003)

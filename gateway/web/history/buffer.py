@@ -14,7 +14,9 @@ from gateway.web.history.points import Points, summarise
 # Q and T², as multiples of their limits, are kept like channels. The line break sets their names apart.
 Q, T2 = "\nQ", "\nT2"
 _CEILING = 1e9  # on those ratios
-FOLD_CELLS, _FOLD_COMMITS = 500_000, 120  # values, or else commits, that are summarised at once
+# Readings are summarised in lots that fit the processor's cache. A large fleet needs more, or each would be a point.
+_FOLD_CELLS, _FOLD_READINGS, _MOST_CELLS = 100_000, 8, 1_500_000  # values; readings of each device; values
+_FOLD_COMMITS = 120
 _BUFFER_CELLS = 100_000  # points times channels, besides a point or two for each device
 
 
@@ -31,13 +33,18 @@ class Commit:
 class Buffer:
     def __init__(self, first: Commit) -> None:
         self.names, self.channels = first.scored.readings.names, [*first.model.channels, Q, T2]
-        self.points = Points.none(len(self.channels))
+        self._parts = [Points.none(len(self.channels))]
         self.newest: dict[int, int] = {}  # by device, the time of the last reading that has been folded
         self.span = 0  # by the readings' own times, how far they have moved on since all was written
         self._began = int(first.scored.readings.time[0])
         self._commits: list[Commit] = []
         self._cells = 0
         self._index: dict[str, int] = {}
+
+    @property
+    def count(self) -> int:
+        """Of points."""
+        return sum(map(len, self._parts))
 
     def suits(self, commit: Commit) -> bool:
         return commit.scored.readings.names is self.names and commit.model.channels == self.channels[:-2]
@@ -57,7 +64,8 @@ class Buffer:
         self._commits.append(commit)
         self._cells += readings.values.size
         self.span = max(self.span, abs(int(readings.time[-1]) - self._began))
-        if self._cells >= FOLD_CELLS or len(self._commits) >= _FOLD_COMMITS:
+        lot = min(max(_FOLD_READINGS * len(self.names) * len(self.channels), _FOLD_CELLS), _MOST_CELLS)
+        if self._cells >= lot or len(self._commits) >= _FOLD_COMMITS:
             self.fold()
 
     def fold(self) -> None:
@@ -65,17 +73,23 @@ class Buffer:
         commits, self._commits, self._cells = self._commits, [], 0
         if not commits:
             return
-        readings = Readings.concatenate([_with_ratios(commit, slice(None)) for commit in commits])
+        readings = _with_ratios([(commit, slice(None)) for commit in commits])
         heard, rows = last_rows(readings.device)
         self.newest.update(zip(heard.tolist(), readings.time[rows].tolist(), strict=True))
         new = summarise(readings, [each for commit in commits for each in commit.judged], self.room)
-        self.points = Points.concatenate([self.points, new])
-        if len(self.points) > 2 * self.room:
-            self.points, _ = self.points.thinned(self.room)
+        self._parts.append(new)
+        if self.count > 2 * self.room:
+            self._parts = [self.points().thinned(self.room)[0]]
+
+    def points(self) -> Points:
+        """Those that have been folded."""
+        if len(self._parts) > 1:
+            self._parts = [Points.concatenate(self._parts)]
+        return self._parts[0]
 
     def drop(self, devices: Collection[int]) -> None:
         self.fold()
-        self.points = self.points.take(~np.isin(self.points.device, list(devices)))
+        self._parts = [self.points().take(~np.isin(self.points().device, list(devices)))]
         for device in devices:
             self.newest.pop(device, None)
 
@@ -83,9 +97,9 @@ class Buffer:
         """Leaves the other devices' readings to wait, so that an open page does not make folds small and dear."""
         if (device := self.device(name)) is None or channel not in self.channels:
             return []
-        parts = [self.points.take(self.points.device == device)]
+        parts = [part.take(part.device == device) for part in self._parts]
         if own := self._waiting(device):
-            readings = Readings.concatenate([_with_ratios(commit, rows) for commit, rows in own])
+            readings = _with_ratios(own)
             judged = [each.take(each.readings.device == device) for commit, _ in own for each in commit.judged]
             parts.append(summarise(readings, judged, self.room))
         return [part.columns([self.channels.index(channel)]) for part in parts]
@@ -110,8 +124,16 @@ def last_rows(device: Ints) -> tuple[Ints, Ints]:
     return heard, last[heard]
 
 
-def _with_ratios(commit: Commit, rows: slice | Ints) -> Readings:
-    scored, pca, readings = commit.scored, commit.model.pca, commit.scored.readings
-    ratios = np.minimum([scored.q[rows] / pca.q_limit, scored.t2[rows] / pca.t2_limit], _CEILING).T
-    values = np.hstack([readings.values[rows], ratios * np.nan if commit.provisional else ratios])
-    return Readings(readings.names, readings.device[rows], readings.time[rows], values)
+def _with_ratios(chosen: Sequence[tuple[Commit, slice | Ints]]) -> Readings:
+    """Those rows of those commits, with Q and T² as two more columns."""
+    parts = [commit.scored.readings.take(rows) for commit, rows in chosen]
+    device, time = np.concatenate([each.device for each in parts]), np.concatenate([each.time for each in parts])
+    values = np.empty((len(device), parts[0].values.shape[1] + 2))
+    np.concatenate([each.values for each in parts], out=values[:, :-2])
+    ratios = []
+    for commit, rows in chosen:
+        scored, pca = commit.scored, commit.model.pca
+        own = np.minimum([scored.q[rows] / pca.q_limit, scored.t2[rows] / pca.t2_limit], _CEILING)
+        ratios.append(own * np.nan if commit.provisional else own)
+    values[:, -2:] = np.hstack(ratios).T
+    return Readings(parts[-1].names, device, time, values)

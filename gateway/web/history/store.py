@@ -16,13 +16,13 @@ import numpy as np
 
 from gateway.errors import UserError
 from gateway.web.history.archive import FILE, Archive
-from gateway.web.history.buffer import FOLD_CELLS, Buffer, Commit
+from gateway.web.history.buffer import Buffer, Commit
 from gateway.web.history.points import Points
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_QUEUE_CELLS = 8 * FOLD_CELLS  # values that may wait for a slow disk; then the charts get a gap
+_QUEUE_CELLS = 4_000_000  # values that may wait for a slow disk; then the charts get a gap
 _QUEUE_COMMITS = 2000
 _MOST_BUFFERS = 64  # that cannot be written; each change of channels or of the devices' numbers starts another
 _FEWEST_POINTS, _MOST_POINTS, _CHUNK_CELLS = 16, 400, 64_000  # in a chunk
@@ -51,7 +51,7 @@ class History:
             return
         self._queued += commit.scored.readings.values.size
         self._queue.append(commit)
-        if waiting >= FOLD_CELLS:
+        if waiting >= _QUEUE_CELLS // 8:
             self.news.set()
 
     @contextmanager
@@ -98,7 +98,7 @@ class History:
             for buffer in buffers:
                 buffer.fold()
                 own = buffer.newest.keys() & (buffer.newest if devices is None else map(buffer.device, devices))
-                chosen.append((buffer, own, buffer.points.take(np.isin(buffer.points.device, list(own)))))
+                chosen.append((buffer, own, buffer.points().take(np.isin(buffer.points().device, list(own)))))
             share = min(cells / max(sum(points.fields[:, 0].size for *_, points in chosen), 1), 1)
             thinned = [(buffer, points.thinned(int(share * len(points)))[0]) for buffer, _, points in chosen]
             if not self.change(lambda archive: self._write(archive, thinned)):

@@ -50,7 +50,7 @@ class HistoryWriter:
         with history.buffers() as buffers:
             interval = _INTERVAL * math.sqrt(max(sum(len(each.names) for each in buffers), 1))
             span = max((each.span / SECOND for each in buffers), default=0)
-            full = any(len(each.points) >= each.room // 2 for each in buffers)
+            full = any(each.count >= each.room // 2 for each in buffers)
         waited = now - self._saved_at
         # Readings whose times outrun the clock are a backlog or a replay, of which a kill would lose hours.
         racing = span > 2 * interval and self._allowance > _MOST_CELLS / 2 and not history.problem
