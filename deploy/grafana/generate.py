@@ -18,20 +18,11 @@ from deploy.grafana.panels import (
     timeline,
     variable,
 )
+from deploy.grafana.queries import CONDITIONS, GATEWAYS, averaged, condition, highest, metric, rate, total
 
 FOLDER = Path(__file__).with_name("dashboards")
 
-# Numbered so that the worst sorts first.
-CONDITIONS = {
-    1: ("stopped", "gray"),
-    2: ("normal", "green"),
-    3: ("learning", "blue"),
-    4: ("silent", "purple"),
-    5: ("degraded", "orange"),
-    6: ("alarm", "red"),
-}
 _ALARM_STATES = {1: ("active", "red"), 0: ("just cleared", "yellow")}
-_GATEWAYS = 'instance=~"$gateway"'
 _DEVICE = 'device="$device"'
 _FAULTS = 'severity!="advisory"'
 _TO_DEVICE = {
@@ -41,33 +32,8 @@ _TO_DEVICE = {
 }
 
 
-def metric(name: str, *matchers: str) -> str:
-    return f"pca_gateway_{name}{{{', '.join([_GATEWAYS, *matchers])}}}"
-
-
-def rate(name: str, by: str = "") -> str:
-    return f"sum by ({by}) (rate({metric(name)}[$__rate_interval]))"
-
-
-def total(name: str, by: str = "") -> str:
-    return f"sum by ({by}) (increase({metric(name)}[$__range]))"
-
-
-def highest(series: str) -> str:
-    """Over each step of a graph, so that a long time range hides no spike."""
-    return f"(max_over_time({series}[$__interval]) or {series})"
-
-
-def condition(*matchers: str) -> str:
-    each = [
-        (number, metric("device_condition", *matchers, f'condition="{name}"'))
-        for number, (name, _) in CONDITIONS.items()
-    ]
-    return " or ".join(f"{number} * {series}" for number, series in each)
-
-
 def scoring() -> Any:
-    query = f'min({metric("scoring")} or 0 * up{{job="pca-gateway", {_GATEWAYS}}})'
+    query = f'min({metric("scoring")} or 0 * up{{job="pca-gateway", {GATEWAYS}}})'
     panel = figure("Scoring", "Whether every chosen gateway is up and scoring readings.", "none", query)
     return panel.mappings(mappings({0: ("NO", "red"), 1: ("yes", "green")}))
 
@@ -86,10 +52,10 @@ def fleet() -> list[Any]:
         return figure(title, text, "none", f"sum({series})", red_from)
 
     by_device = "max by (instance, device)"
-    peak = metric("device_q_peak_ratio")
+    off = metric("device_band_ratio")
     return [
         scoring(),
-        census("In alarm", "Devices with a faulty or missing channel, or a process alarm.", "alarm|degraded", 1),
+        census("In alarm", "Devices with any alarm but silence. Advisories do not count.", "alarm|degraded", 1),
         census("Silent", "Devices that have stopped sending readings.", "silent", 1),
         census("Devices", "Devices in any condition.", ".+"),
         figure(
@@ -101,20 +67,20 @@ def fleet() -> list[Any]:
         bytes_saved(),
         listing(
             "Devices, worst first",
-            "By condition, then by the last minute's highest Q. Q over its limit is not an alarm by itself.",
+            "By condition, then by how far the furthest channel is from expected. 1× is the edge of its normal band.",
             {"device": "Device", "instance": "Gateway"},
             {
                 "Condition": f"{by_device} ({condition()})",
-                "Peak Q": f"{by_device} ({peak})",
+                "From expected": f"{by_device} ({off})",
                 "Last reading": f"{by_device} ({metric('device_reading_age_seconds')})",
             },
             width=12,
             height=11,
         )
-        .sort_by([TableSortByFieldState().display_name(name).desc(True) for name in ("Condition", "Peak Q")])
+        .sort_by([TableSortByFieldState().display_name(name).desc(True) for name in ("Condition", "From expected")])
         .override_by_name("Device", properties(links=[_TO_DEVICE], unit="string"))
         .override_by_name("Condition", properties(mappings=mappings(CONDITIONS), cell={"type": "color-text"}))
-        .override_by_name("Peak Q", properties(unit="suffix:×", decimals=1))
+        .override_by_name("From expected", properties(unit="suffix:×", decimals=1))
         .override_by_name("Last reading", properties(unit="s", decimals=0)),
         listing(
             "Active alarms",
@@ -131,9 +97,9 @@ def fleet() -> list[Any]:
             _ALARM_STATES,
         ).per_page(10),
         ratio_graph(
-            "Highest Q",
-            "The ten devices whose Q went furthest over the model's limit in the time range.",
-            {"{{device}}": f"{highest(peak)} and topk(10, max_over_time({peak}[$__range] @ end()))"},
+            "Furthest from expected",
+            "The ten devices furthest off on average. 1× is the edge of the normal band; a slow fault climbs past it.",
+            {"{{device}}": f"{averaged(off)} and topk(10, avg_over_time({off}[$__range] @ end()))"},
         ),
         graph(
             "Devices by condition",
@@ -153,31 +119,47 @@ def device() -> list[Any]:
         return {"when scraped": own(f"{name}_ratio"), "highest of the last minute": f"max({peak})"}
 
     state = f"max({condition(_DEVICE)})"
-    observed, expected = own("channel_observed", "channel"), own("channel_expected", "channel")
-    alarms = f"max by (kind, channel) ({highest(metric('device_alarm', _DEVICE))})"
+    observed, expected, band = (own(f"channel_{name}", "channel") for name in ("observed", "expected", "band"))
+    alarms = f"max by (kind, channel, severity) ({highest(metric('device_alarm', _DEVICE))})"
+    off = "How far its furthest channel is from expected. 1× is the edge of the normal band."
     return [
         figure("Condition", "As the gateway judges it now.", "none", state).mappings(mappings(CONDITIONS)).span(8),
-        figure("Peak Q", "The last minute's highest Q, over its limit.", "suffix:×", own("q_peak_ratio")).span(8),
+        figure("From expected", off, "suffix:×", own("band_ratio")).span(8).decimals(1),
         figure("Last reading", "The time since one was scored.", "s", own("reading_age_seconds")).span(8),
-        timeline("Alarms", "By kind and most suspect channel.", {"{{kind}} {{channel}}": alarms}, _ALARM_STATES),
+        timeline(
+            "Alarms",
+            "By kind and most suspect channel. A fault that has grown has a second, critical row.",
+            {"{{kind}} {{channel}}, {{severity}}": alarms},
+            _ALARM_STATES,
+        ),
+        graph(
+            "Suspect channels",
+            "Channels that an alarm names, in their own units, and what the detector expected. Empty while healthy.",
+            "none",
+            {"{{channel}} measured": observed, "{{channel}} expected": expected},
+        ).no_value("no suspects"),
+        graph(
+            "Measured minus expected",
+            "How far off each suspect channel is, in its own units, and the edges of its normal band.",
+            "none",
+            {
+                "{{channel}}": f"{observed} - {expected}",
+                "{{channel}} upper edge": band,
+                "{{channel}} lower edge": f"-{band}",
+            },
+        ).no_value("no suspects"),
+        ratio_graph(
+            "Furthest from expected",
+            f"{off} A slow fault shows here before its alarm.",
+            {"furthest channel": f"max({averaged(metric('device_band_ratio', _DEVICE))})"},
+            width=24,
+        ),
         ratio_graph(
             "Q over its limit",
-            "How badly readings fit the model. One healthy reading in a hundred is over the limit, so peaks touch it.",
+            "How badly readings fit the model. Only the textbook method raises alarms on it.",
             ratios("q"),
         ),
         ratio_graph("T² over its limit", "How far the device is from its usual operating point.", ratios("t2")),
-        graph(
-            "Suspect channels",
-            "Channels that an alarm names, in their own units, and what the other channels imply. Empty while healthy.",
-            "none",
-            {"{{channel}} observed": observed, "{{channel}} expected": expected},
-        ).no_value("no suspects"),
-        graph(
-            "Observed minus expected",
-            "How far off each suspect channel is, in its own units.",
-            "none",
-            {"{{channel}}": f"{observed} - {expected}"},
-        ).no_value("no suspects"),
         graph(
             "Scores",
             "The numbers sent upstream, as of each scrape.",
@@ -220,7 +202,7 @@ def gateway() -> list[Any]:
             "Alerts",
             "Prometheus's alerts that are firing now.",
             {"alertname": "Alert", "device": "Device", "instance": "Gateway"},
-            {"": f'ALERTS{{alertname=~"PcaGateway.+", alertstate="firing", {_GATEWAYS}}}'},
+            {"": f'ALERTS{{alertname=~"PcaGateway.+", alertstate="firing", {GATEWAYS}}}'},
             width=8,
         ),
         graph(
@@ -270,14 +252,14 @@ def gateway() -> list[Any]:
             "CPU",
             "The share of one core.",
             "percentunit",
-            {"{{instance}}": f'rate(process_cpu_seconds_total{{job="pca-gateway", {_GATEWAYS}}}[$__rate_interval])'},
+            {"{{instance}}": f'rate(process_cpu_seconds_total{{job="pca-gateway", {GATEWAYS}}}[$__rate_interval])'},
             width=8,
         ),
         graph(
             "Memory",
             "Resident.",
             "decbytes",
-            {"{{instance}}": f'process_resident_memory_bytes{{job="pca-gateway", {_GATEWAYS}}}'},
+            {"{{instance}}": f'process_resident_memory_bytes{{job="pca-gateway", {GATEWAYS}}}'},
             width=8,
         ),
     ]

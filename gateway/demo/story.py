@@ -102,6 +102,8 @@ class _Commentary:
         self._direct()
         for event in map(json.loads, messages.payloads):
             raised = event["state"] == "raised"
+            if not raised and event.get("escalates"):
+                continue  # it clears together with the fault's first alarm, and in the same words
             label = "Advisory" if event["severity"] == "advisory" else "ALARM"
             self._say(f"{label} {event['state']} ({event['kind']}). {event['message']}", "red" if raised else "green")
             if raised and self._stats.readings_sent:

@@ -3,7 +3,7 @@
 from importlib.metadata import distribution
 from pathlib import Path
 
-PAGE_FOLDER = Path(__file__).with_name("page")
+_FOLDER = Path(__file__).with_name("page")
 
 
 def chart_script() -> str:
@@ -17,7 +17,7 @@ def chart_style() -> str:
 
 
 def page_file(name: str) -> str:
-    return (PAGE_FOLDER / name).read_text("utf-8")
+    return (_FOLDER / name).read_text("utf-8")
 
 
 def _uplot(name: str) -> str:

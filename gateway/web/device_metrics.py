@@ -19,6 +19,7 @@ _FAMILIES = {
     "shelved": ("1 while the device's alarms are shelved.",),
     "alarm": ("1 for an active alarm, 0 for a minute after it clears.", "kind", "severity", "channel"),
     "reading_age_seconds": ("Since the device's newest reading was scored.",),
+    "band_ratio": ("How far the furthest channel is from its expected value; 1 is the edge of the normal band.",),
     "q_ratio": ("Q over the model's limit, in the newest readings.",),
     "q_peak_ratio": ("The highest Q of the last minute, over the model's limit.",),
     "t2_ratio": ("T2 over the model's limit, in the newest readings.",),
@@ -26,6 +27,7 @@ _FAMILIES = {
     "score": ("A score of the newest reading.", "component"),
     "channel_observed": ("The mean of the newest few readings of a channel that an alarm names.", "channel"),
     "channel_expected": ("What the detector expected of that.", "channel"),
+    "channel_band": ("How far the normal band reaches on each side of the expected value.", "channel"),
 }
 _Sample = tuple[str, float, *tuple[str, ...]]  # family, value, labels
 
@@ -86,10 +88,13 @@ def _measures(trace: Trace, alarms: list[Alarm], current: bool) -> Iterator[_Sam
             yield f"{name}_ratio", newest
     if not current:
         return
+    yield "band_ratio", trace.band_ratio
     for at, score in enumerate(trace.scores[:_MOST_SCORES].tolist()):
         yield "score", score, str(at + 1)
     channels = trace.model.channels
     named = dict.fromkeys(each.name for alarm in alarms for each in alarm.raised.channels if each.name in channels)
     for name in list(named)[:_MOST_SUSPECTS]:
-        yield "channel_observed", trace.observed[channels.index(name)], name
-        yield "channel_expected", trace.expected[channels.index(name)], name
+        at = channels.index(name)
+        yield "channel_observed", trace.observed[at], name
+        yield "channel_expected", trace.expected[at], name
+        yield "channel_band", trace.half_width[at], name

@@ -37,6 +37,12 @@ class Trace:
     scores: Floats  # (k,) of the newest reading
     observed: Floats  # (channels,) the newest block that the detector judged, or else the newest reading
     expected: Floats  # (channels,) of that block
+    half_width: Floats  # (channels,) of its normal band
+
+    @property
+    def band_ratio(self) -> float:
+        """How far its furthest channel is from what was expected, where 1 is the edge of the band. NaN if unknown."""
+        return float(np.fmax.reduce(np.minimum(np.abs(self.observed - self.expected) / self.half_width, _CEILING)))
 
 
 class Traces:
@@ -53,7 +59,7 @@ class Traces:
         self._scores = np.zeros((0, model.pca.k))
         self._usual_q = np.zeros(0)
         self._peaks = np.zeros((0, _PEAK_SLOTS, 2))
-        self._judged = np.zeros((0, 2, len(model.channels)))
+        self._judged = np.zeros((0, 3, len(model.channels)))
         self._slot = 0
 
     def add(self, scored: Scored | None, now: float) -> None:
@@ -74,6 +80,7 @@ class Traces:
                 devices, rows = last_rows(each.readings.device)
                 self._judged[devices, 0] = each.readings.values[rows]
                 self._judged[devices, 1] = each.band.expected[rows]
+                self._judged[devices, 2] = each.band.half_width[rows]
 
     def of(self, name: str, now: float) -> Trace | None:
         with self._lock:
@@ -81,11 +88,11 @@ class Traces:
             if device is None or np.isnan(self._times[device]):
                 return None
             self._forget_peaks(now)
-            block, expected = self._judged[device].copy()
+            block, expected, half_width = self._judged[device].copy()
             observed = np.where(np.isnan(block), self._values[device], block)  # a stuck channel is left out of blocks
             ratios, peaks = self._ratios[device].copy(), np.fmax.reduce(self._peaks[device])
             time, scores = float(self._times[device]), self._scores[device].copy()
-            return Trace(self.model, time, ratios, peaks, scores, observed, expected)
+            return Trace(self.model, time, ratios, peaks, scores, observed, expected, half_width)
 
     def oddness(self, now: float) -> dict[str, int]:
         """The devices whose Q stands out, by how many doublings. Coarse, so that a ranking by it holds still."""

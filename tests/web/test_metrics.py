@@ -105,6 +105,8 @@ def test_a_suspect_channel_is_expected_where_it_would_have_been(model, array):
         fed.alarm("sim01")
         assert fed.series("device_channel_expected", by="channel") == {"ch05": pytest.approx(truth, abs=1)}
         assert list(fed.series("device_channel_observed").values()) == pytest.approx([truth + 5] if fault == 5 else [])
+        (band,), (ratio,) = (fed.series(f"device_{name}").values() for name in ("channel_band", "band_ratio"))
+        assert ratio == pytest.approx(5 / band, rel=0.2) if fault == 5 else ratio < 1
 
 
 def test_readings_with_no_q_or_an_absurd_one_do_not_spoil_the_series(model, array):
