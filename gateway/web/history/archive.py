@@ -59,6 +59,7 @@ class Archive:
 
     def __init__(self, folder: Path, quota: int) -> None:
         self.path, self._quota = folder / FILE, quota
+        self._has_forgotten = False
         self.path.touch(0o600)  # SQLite gives its other files the same mode
         self._database = database = sqlite3.connect(self.path, timeout=1, check_same_thread=False)
         try:
@@ -129,6 +130,7 @@ class Archive:
 
     def forget(self, device: str) -> None:
         self._database.execute("DELETE FROM devices WHERE name = ?", (device,))
+        self._has_forgotten = True
 
     def keep_evidence(self, fault: str, channel: str, begin: int, end: int, points: Points) -> None:
         self._database.execute(
@@ -147,14 +149,15 @@ class Archive:
         return Points.none(1)
 
     def commit(self) -> None:
-        """Keeps to the quota, and gives the disk back what is free."""
+        """Keeps to the quota, and gives the disk back what forgotten devices took."""
         held = self.path.stat().st_size
         room = min(self._quota, held + max(shutil.disk_usage(self.path).free - _RESERVE, 1_000_000 - held, 0))
         if self._used() > room:
             self._shrink(int(0.97 * room))  # a little further, so that it is not needed at every commit
         self._database.commit()
-        # The free pages that shrinking leaves will soon be used again.
-        if self._one("PRAGMA page_count") * self._one("PRAGMA page_size") > min(room, 1.1 * self._used()):
+        # Other free pages will soon be used again, and closing their gaps would only wear the disk.
+        if self._one("PRAGMA page_count") * self._one("PRAGMA page_size") > room or self._has_forgotten:
+            self._has_forgotten = False
             self._database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def _series(self, device: str) -> list[tuple[int, list[str]]]:

@@ -1,7 +1,7 @@
-"""The thread that saves the history, seldom and within an allowance, since the disk may be an SD card.
+"""The thread that saves the history. It writes little and seldom, since the disk may be an SD card.
 
-The allowance is counted in cells: one channel of one point, or about 8 bytes. What is not used builds up, and pays for
-the readings around an alarm, and for a backlog or a replay.
+Writing is counted in cells: one channel of one point, or about 8 bytes. Routine saves are thinned to a steady rate.
+Anything more comes out of an allowance: the readings around an alarm, and a backlog or a replay.
 """
 
 import logging
@@ -26,7 +26,8 @@ from gateway.web.history.store import History
 
 log = logging.getLogger(__name__)
 
-_CELLS_A_SECOND, _MOST_CELLS = 200, 4_000_000
+_ROUTINE = 100  # cells a second
+_REFILL, _MOST_CELLS = 40, 4_000_000  # the allowance: cells a second, and how many can build up
 _FOR_ALARMS = _MOST_CELLS // 10  # the part of the allowance that nothing else may spend
 _COMMIT_CELLS, _DEVICE_CELLS = 3000, 60  # what a commit, and each device in it, cost besides their points
 _INTERVAL = 30  # seconds between saves for one device; for more, times the square root of their number
@@ -44,7 +45,7 @@ class HistoryWriter:
     def step(self, now: float) -> None:
         """Does what is due. `now` is by the monotonic clock."""
         history = self._history
-        self._allowance = min(self._allowance + (now - self._stepped_at) * _CELLS_A_SECOND, _MOST_CELLS)
+        self._allowance = min(self._allowance + (now - self._stepped_at) * _REFILL, _MOST_CELLS)
         self._stepped_at = now
         self._forget()
         with history.buffers() as buffers:
@@ -56,20 +57,22 @@ class HistoryWriter:
         racing = span > 2 * interval and self._allowance > _MOST_CELLS / 2 and not history.problem
         if waited >= interval or (racing and (full or waited >= _SOONEST)):
             self._saved_at = now
+            routine = waited * _ROUTINE
             if buffers:
-                self._save(min(max(waited, span) * _CELLS_A_SECOND, self._allowance - _FOR_ALARMS))
+                cells, devices = history.save(max(routine, min(span * _ROUTINE, self._allowance - _FOR_ALARMS)))
+                self._spend(max(cells - routine, 0) + (waited < interval) * _overhead(devices))
             self._keep_evidence(self._cleared(ended_after=wall_time() - 2 * DAY * SECOND), wall_time())
-        elif history.alarmed and self._allowance > 0 and now - self._hurried_at >= _SOONEST:
+        elif history.alarmed and self._allowance > _COMMIT_CELLS and now - self._hurried_at >= _SOONEST:
             self._hurried_at = now
-            self._save(self._allowance, set(_emptied(history.alarmed)))
+            cells, devices = history.save(self._allowance, set(_emptied(history.alarmed)))
+            self._spend(cells + _overhead(devices))
 
     def finish(self) -> None:
         self._forget()
-        self._save(math.inf)
+        self._history.save(math.inf)
 
-    def _save(self, cells: float, devices: set[str] | None = None) -> None:
-        written, count = self._history.save(max(cells, 0), devices)
-        self._allowance = max(self._allowance - written - count * _DEVICE_CELLS - _COMMIT_CELLS, 0)
+    def _spend(self, cells: float) -> None:
+        self._allowance = max(self._allowance - cells, 0)
 
     def _forget(self) -> None:
         """An alarm stays in the log when its device is forgotten, so its evidence is copied first."""
@@ -89,7 +92,11 @@ class HistoryWriter:
     def _keep_evidence(self, faults: list[list[Alarm]], now: int | None) -> None:
         copied = (fault for fault in reversed(faults) if evidence.keep(self._history, fault, now))
         count = len(list(islice(copied, _MOST_COPIES)))
-        self._allowance = max(self._allowance - count * _COMMIT_CELLS, 0)
+        self._spend(count * _COMMIT_CELLS)
+
+
+def _overhead(devices: int) -> int:
+    return _COMMIT_CELLS + devices * _DEVICE_CELLS
 
 
 def _emptied(names: deque[str]) -> list[str]:
