@@ -26,6 +26,10 @@ def coded(value: object) -> float:
     return _code(value.strip().casefold()[:256]) if isinstance(value, str) else math.nan
 
 
+def is_text(value: float) -> bool:
+    return value >= _FIRST_CODE
+
+
 def numbers_only(values: Floats) -> Floats:
     """With NaN in place of texts."""
     return np.where(values < _FIRST_CODE, values, np.nan)

@@ -23,6 +23,7 @@ class Health:
     message: str = "Starting."
     ready: bool = False  # subscribed, and able to store readings
     heartbeat: float = field(default_factory=time.monotonic)  # when the service last set these
+    notices: list[str] = field(default_factory=list)  # such as a new sensor, or settings that need a restart
     url: str | None = None  # of the live page
     notifications: list[ServiceHealth] = field(default_factory=list)
 

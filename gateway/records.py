@@ -122,6 +122,10 @@ class DeviceGroups:
         """Stores each device's last row of sorted `values` in `carried`, for the next batch's `previous`."""
         carried[self.device[self.last]] = values[self.last]
 
+    def latest(self, marked: Bools) -> Ints:
+        """For each sorted row, the place of its device's last `marked` row up to it, or else of its first."""
+        return np.maximum.accumulate(np.where(marked | self.first, np.arange(len(marked)), 0))
+
     def steps(self, values: NDArray[Any]) -> NDArray[Any]:
         """The differences between consecutive rows of one device, for sorted `values`."""
         return np.diff(values, axis=0)[~self.first[1:]]

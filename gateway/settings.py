@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, NonNegativeFloat, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
-from gateway.detect.settings import DetectionSettings
+from gateway.detect.settings import MOST_RULES, DetectionSettings, Rule
 from gateway.durations import DAY, parse_duration
 from gateway.errors import UserError, explain
 from gateway.model import NAME_PATTERN
@@ -29,7 +29,7 @@ MqttVersion = Literal["5", "3.1.1"]
 # What a route may set. The routes of one model must agree on the first group.
 MODEL_KEYS = ["model", "learn", "channels", "unit", "bound", "bound_sd", "max_age", "interval"]
 MODEL_KEYS += DetectionSettings.model_fields
-ROUTE_KEYS = [*MODEL_KEYS, "topic", "format", "byte_order", "mapping", "timezone", "missing"]
+ROUTE_KEYS = [*MODEL_KEYS, "topic", "format", "byte_order", "mapping", "timezone", "missing", "rebirth"]
 
 
 class Settings(NotifySettings, DetectionSettings, TableSettings, PayloadSettings):
@@ -78,6 +78,7 @@ class Settings(NotifySettings, DetectionSettings, TableSettings, PayloadSettings
     unit: dict[str, Annotated[str, Field(max_length=16)]] = Field(
         {}, description="CHANNEL=UNIT: its unit in alarms. A name such as `flow [l/s]` supplies its own."
     )
+    rule: list[Rule] = Field([], max_length=MOST_RULES, description="Tables that each set a plain limit.")
     route: list[dict[str, Any]] = Field([], description="Tables that each give a topic its own model and settings.")
 
     id: str = Field("gateway", pattern=NAME_PATTERN, description="This gateway's level in output topics.")

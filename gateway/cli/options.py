@@ -37,7 +37,7 @@ _SECRET = tuple(name for name, field in Settings.model_fields.items() if SecretS
 EVERY = tuple(
     name
     for name in Settings.model_fields
-    if name not in (*_SECRET, *TableSettings.model_fields, "mapping", "route", "notify")
+    if name not in (*_SECRET, *TableSettings.model_fields, "mapping", "route", "rule", "notify")
 )
 
 _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]

@@ -9,6 +9,7 @@ import typer
 
 from gateway.cli.options import DETECTION, TABLES, with_settings
 from gateway.detect.alarms import Event
+from gateway.engine.runtime import Runtime
 from gateway.errors import UserError
 from gateway.offline.score import score_table
 from gateway.settings import Settings
@@ -36,15 +37,15 @@ def command(
         check_target(events, [data], "--events")
         if events.suffix.lower() != ".jsonl" or events.resolve() == out.resolve():
             raise UserError(f"--events is {events}. Give it a file of its own that ends in .jsonl.")
-    table = Table(data, settings, model.channels)
+    table = Table(data, settings, model.channels, Runtime(model, settings.detection, rules=settings.rule).fields)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
-    scorer = score_table(table, model, settings.detection, out, settings.unit)
+    scorer = score_table(table, model, settings.detection, out, settings.unit, settings.rule)
     if events:
         with replacing(events) as file:
             file.writelines(event.published() + b"\n" for event in scorer.events)
 
     raised = [event for event in scorer.events if event.state == "raised"]
-    report = [*table.notes, f"Scored {scorer.rows:,} readings with {model.ref} into {out}."]
+    report = [*table.notes, *scorer.notices(), f"Scored {scorer.rows:,} readings with {model.ref} into {out}."]
     report += _listed("Alarms raised", [event for event in raised if event.severity != "advisory"], table.timed)
     if advisories := [event for event in raised if event.severity == "advisory"]:
         report += _listed("Advisories", advisories, table.timed)

@@ -61,6 +61,11 @@ class Comparison:
     def names(self) -> list[str]:
         return [name for name, _ in self.parts]
 
+    @property
+    def subject(self) -> str:
+        """Such as "outlet - inlet"."""
+        return " ".join(f"{'+' if sign > 0 else '-'} {name}" for name, sign in self.parts).removeprefix("+ ")
+
 
 @dataclass(frozen=True)
 class _Group:
@@ -78,6 +83,11 @@ class Formula:
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.comparisons for name in each.names))
+
+    @property
+    def levels(self) -> list[str]:
+        """The names that it compares with < or >."""
+        return [name for each in self.comparisons if not each.of_state for name in each.names]
 
     def truth(self, truths: Sequence[Any]) -> Any:
         """From that of each comparison, for one reading or an array of them."""
@@ -161,12 +171,12 @@ class _Parser:
                 return Comparison(tuple(right), operator.translate(str.maketrans("<>", "><")), constant - limit)
         if constant or [sign for _, sign in parts] != [1]:
             raise ValueError("each test needs a name, and a sum needs < or >")
-        if not (operator := self._sign("==", "=", "!=")):
+        if not (operator := self._sign("==", "!=")):
             return Comparison(tuple(parts), "!=", 0.0)
         kind, text = self._tokens.pop() if self._tokens else ("", "")
         if kind not in ("number", "text") or math.isnan(value := coded(text)):
             raise ValueError(f"{operator} takes a number, true, false or a text in quotes")
-        return Comparison(tuple(parts), "!=" if operator == "!=" else "==", value)
+        return Comparison(tuple(parts), operator, value)
 
     def _sum(self) -> tuple[list[tuple[str, float]], float]:
         parts, constant, sign = [], 0.0, "+"

@@ -1,24 +1,27 @@
-"""Watches every device of one model, and turns the findings of its detection method into alarms in the log."""
+"""Watches every device of one model, and keeps their alarms in the log in step with what is found."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from gateway.detect import wording
-from gateway.detect.alarms import Alarm, AlarmLog, Channel, Event
-from gateway.detect.findings import Band, Finding, Kind, Reason, Size, Statistic, Suspect
+from gateway.detect import events, wording
+from gateway.detect.alarms import Alarm, AlarmLog, Event
+from gateway.detect.events import Moment
+from gateway.detect.findings import Band, Finding, Kind, Reason, Size, Statistic
 from gateway.detect.handover import Generation, Handover, at_rows
+from gateway.detect.predicate import Predicate
+from gateway.detect.rules import Breach, Rules
 from gateway.detect.running import Gate
+from gateway.detect.settings import Rule
 from gateway.detect.silence import Silence
 from gateway.detect.unjudged import Unjudged
-from gateway.records import Arrays, Bools, Floats, Ints, Readings, nest, part, rfc3339
-from gateway.units import units_of
+from gateway.records import Arrays, Bools, Floats, Ints, Readings, nest, part
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
-_SILENT = "silent"  # the slot of that alarm, which no method knows of
+_SILENT = "silent"  # the slot of that alarm
+BESIDE_THE_MODEL: set[Kind] = {"silent", "rule"}  # no method knows of these alarms, and no baseline can end them
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,33 +38,43 @@ class Monitor:
         self.ref, self.units = ref, units
         self.log = AlarmLog()
         self.gate = Gate(None, None, ())
+        self.rules = Rules((), ())
         self.methods = Handover(Generation("", Unjudged(0), None))
         self.forgotten: set[int] = set()  # until they report again
         self.channels: Sequence[str] = ()
-        self._silence = Silence()
+        self._silence, self._clock = Silence(), 0.0
         self._names: Sequence[str] = ()
         self._index: dict[str, int] = {}  # of the devices that have been heard
         self._changed: set[int] = set()
 
     def hear(self, names: Sequence[str], device: Ints, time: Ints) -> None:
         """Notes that devices have just reported."""
-        self._meet(names, int(device.max()) + 1)
+        self.meet(names, int(device.max()) + 1)
         if self.forgotten and (back := self.forgotten.intersection(device.tolist())):
             self.forgotten -= back
             self._changed |= back
         self._silence.hear(device, time)
 
-    def observe(self, readings: Readings, running: Bools, q: Floats | None = None) -> list[Change]:
-        """Judges the `running` readings. Returns the alarms that they raise and clear, in order of row.
+    def observe(self, readings: Readings, running: Bools, q: Floats | None = None, ruled: bool = True) -> list[Change]:
+        """Judges the `running` readings, and if `ruled` tests the rules on all. Returns the changes in order of row.
 
         `q` is each reading's Q, which events quote.
         """
-        self._meet(readings.names, int(readings.device.max()) + 1)
+        self.meet(readings.names, int(readings.device.max()) + 1)
         rows, changes = np.flatnonzero(running), []
-        for finding in at_rows(self.methods.judge(readings.take(running)), rows) if len(rows) else []:
-            device, time = int(readings.device[finding.row]), int(readings.time[finding.row])
-            own_q = None if q is None else float(q[finding.row])
-            changes += (self._clear if finding.ended else self._raise)(device, finding, time, own_q)
+        breaches = self.rules.judge(readings, self._clock) if ruled else []
+        findings = at_rows(self.methods.judge(readings.take(running)), rows) if len(rows) else []
+        every: list[Breach | Finding] = [*breaches, *findings]
+        for found in sorted(every, key=lambda each: each.row):
+            device = int(readings.device[found.row])
+            moment = self._moment(int(readings.time[found.row]), None if q is None else float(q[found.row]))
+            if isinstance(found, Finding):
+                changes += (self._clear if found.ended else self._raise)(device, found, moment)
+            elif found.ended:
+                changes += self._clear(device, Finding(found.row, found.check.slot, "rule"), moment)
+            else:
+                event = events.raised_by_rule(self._names[device], found, moment, self.units)
+                changes += _changed(found.row, device, self.log.raise_alarm(found.check.slot, event))
         return changes
 
     def tick(self, clock: float, now: int, alive: Iterable[str] = ()) -> list[Change]:
@@ -72,26 +85,42 @@ class Monitor:
         """
         known = (self._index[name] for name in alive if name in self._index)
         fallen, back = self._silence.check(clock, [device for device in known if device not in self.forgotten])
-        changes = []
+        changes, moment, self._clock = [], self._moment(now), clock
         for device in back.tolist():
-            changes += self._clear(device, Finding(-1, _SILENT, "silent", ended="recovered"), now)
+            changes += self._clear(device, Finding(-1, _SILENT, "silent", ended="recovered"), moment)
         for device in fallen.tolist():
             text = wording.silent(self._names[device], self._silence.quiet_for(device, clock))
-            changes += self._raise(device, Finding(-1, _SILENT, "silent"), now, None, text)
+            changes += self._raise(device, Finding(-1, _SILENT, "silent"), moment, text)
         if self.methods.earlier:
-            alarmed = {device for device, kinds in self.troubled().items() if kinds != {"silent"}}
+            alarmed = {device for device, kinds in self.troubled().items() if kinds - BESIDE_THE_MODEL}
             changes += self._write_off(self.methods.hand_over(alarmed), now)  # the old method's advisories
         return changes
 
     def switch(self, ref: str, channels: Sequence[str], generation: Generation, gate: Gate, now: int) -> list[Change]:
-        """Goes on with another model or other settings. Channels may change only while there was no real model."""
+        """Goes on with another model or other settings. An alarm stays unless its own channel has gone."""
         gate.load(self.gate.dump())
         old, self.methods = self.methods, Handover(generation)
+        comparable = old.current.pca is not None and list(channels) == list(self.channels)
         self.ref, self.channels, self.gate = ref, channels, gate
+        self._bind_rules(self.rules.rules)
         self._changed.update(self._index.values())
-        if old.current.pca is None:
+        if not comparable:
             return self.align(self.log, now)
         return self._write_off(self.methods.follow(old, len(self._index)), now)
+
+    def retune(self, generation: Generation, gate: Gate) -> list[Change]:
+        """Goes on with the same model and other limits. What has been learned stays, so they apply at once."""
+        generation.method.load(self.methods.current.method.dump())
+        gate.load(self.gate.dump())
+        self.methods.current, self.gate = generation, gate
+        return []
+
+    def set_rules(self, rules: Sequence[Rule], now: int) -> list[Change]:
+        """The alarms of a rule that has gone are cleared."""
+        if list(rules) == self.rules.rules:
+            return []
+        self._bind_rules(rules)
+        return self.align(self.log, now)
 
     def align(self, log: AlarmLog, now: int) -> list[Change]:
         """Takes `log` as the truth, and has the methods watch for the end of its active alarms and no others.
@@ -115,7 +144,8 @@ class Monitor:
             self.methods.relearn(device)
             return self._write_off([device], now)
         ended = self.methods.keeper(device).accept(device, channel)
-        return [each for end in ended for each in self._clear(device, replace(end, row=-1, ended="rebaselined"), now)]
+        ends = [replace(end, row=-1, ended="rebaselined") for end in ended]
+        return [change for end in ends for change in self._clear(device, end, self._moment(now))]
 
     def forget(self, device: int, now: int) -> list[Change]:
         """Stops expecting a device. Call right after `tick`."""
@@ -123,7 +153,8 @@ class Monitor:
         self._changed.add(device)
         self._silence.forget(device)
         self.methods.relearn(device)
-        return self._write_off([device], now, keep=None)
+        self.rules.align(device, ())
+        return self._write_off([device], now, keep=set())
 
     def strays(self, clock: float) -> list[int]:
         """Devices that were heard for a moment and never again, unless a sensor of theirs has an alarm."""
@@ -131,11 +162,15 @@ class Monitor:
 
     def keep(self, devices: Ints, names: Sequence[str]) -> None:
         """Drops all other devices, and numbers these anew, as `names` has them. Call right after `take_changed`."""
-        for each in (self.methods, self.gate, self._silence):
+        for each in (self.methods, self.gate, self.rules, self._silence):
             each.keep(devices)
         known = len([name for name in names if name in self._index])
         self._names, self.forgotten = names, set()
         self._index = {name: device for device, name in enumerate(names[:known])}
+
+    def predicates(self) -> list[Predicate]:
+        """The running condition and those of the rules."""
+        return list(filter(None, [self.gate.predicate, *(check.predicate for check in self.rules.checks.values())]))
 
     def alarms(self, device: int) -> list[Event]:
         """The raises of the device's active alarms and advisories, oldest first."""
@@ -180,43 +215,53 @@ class Monitor:
         return {"forgotten": np.array(sorted(self.forgotten), np.int64)} | nest(
             methods=self.methods.dump(),
             gate=self.gate.dump(),
+            rules=self.rules.dump(),
             silence=self._silence.dump(),
             alarms=self.log.dump(self._index),
         )
 
     def load(self, arrays: Arrays, names: Sequence[str]) -> None:
-        """Returns to a dump made with the same model, settings and devices. The log is then one of its own."""
+        """Returns to a dump made with the same model, settings, rules and devices. The log is then one of its own."""
         self._index = {}
-        self._meet(names, len(names))
+        self.meet(names, len(names))
         self.forgotten = set(arrays["forgotten"].tolist())
         self.methods.load(part(arrays, "methods"))
         self.gate.load(part(arrays, "gate"))
+        self.rules.load(part(arrays, "rules"))
         self._silence.load(part(arrays, "silence"))
         log = AlarmLog()
         log.load(part(arrays, "alarms"))
         self.align(log, 0)
 
-    def _meet(self, names: Sequence[str], devices: int) -> None:
+    def meet(self, names: Sequence[str], devices: int) -> None:
+        """Takes the first `devices` of the names as its own."""
         self._names = names
         for device in range(len(self._index), devices):
             self._index[names[device]] = device
             self._changed.add(device)
 
+    def _bind_rules(self, rules: Sequence[Rule]) -> None:
+        old, self.rules = self.rules, Rules(rules, self.channels)
+        self.rules.load(old.dump())
+
     def _align(self, device: int, now: int) -> list[Change]:
-        columns, method = {name: at for at, name in enumerate(self.channels)}, self.methods.keeper(device)
-        changes, watched = [], []
+        name, method, changes = self._names[device], self.methods.keeper(device), []
+        slots: dict[str, Finding | None] = {}  # of the alarms that stay, oldest first
         for alarm in self._active(device):
-            finding = _finding_of(alarm, columns)
-            foreign = alarm.slot != _SILENT and not method.owns(alarm.slot)
-            if device in self.forgotten or foreign or (alarm.raised.channels and not finding.suspects):
-                changes.append(
-                    self._end(-1, device, alarm, "rebaselined", self._evidence(now, None, finding.statistic))
-                )
+            if alarm.raised.kind in BESIDE_THE_MODEL:
+                slot, finding = alarm.slot, None
+                watched = slot == _SILENT or self.rules.covers(slot, name)
             else:
-                watched.append(finding)
-        self.log.move(self._names[device], [finding.slot for finding in watched])
-        method.align(device, [finding for finding in watched if finding.slot != _SILENT])
-        self._silence.align(device, any(finding.slot == _SILENT for finding in watched))
+                finding = events.finding_of(alarm, self.channels)
+                slot, watched = finding.slot if finding else "", finding is not None and method.owns(alarm.slot)
+            if watched and device not in self.forgotten and slot not in slots:
+                slots[slot] = finding
+            else:
+                changes.append(self._end(-1, device, alarm, "rebaselined", self._moment(now), alarm.raised.statistic))
+        self.log.move(name, list(slots))
+        method.align(device, [finding for finding in slots.values() if finding])
+        self.rules.align(device, slots)
+        self._silence.align(device, _SILENT in slots)
         return changes
 
     def _active(self, device: int) -> list[Alarm]:
@@ -225,59 +270,31 @@ class Monitor:
     def _kinds(self, device: int) -> set[Kind]:
         return {event.kind for event in self.alarms(device) if event.severity != "advisory"}
 
-    def _write_off(self, devices: Iterable[int], now: int, keep: str | None = _SILENT) -> list[Change]:
-        alarms = [(device, alarm) for device in devices for alarm in self._active(device) if alarm.slot != keep]
-        return [self._end(-1, device, alarm, "rebaselined", self._evidence(now)) for device, alarm in alarms]
+    def _write_off(self, devices: Iterable[int], now: int, keep: set[Kind] = BESIDE_THE_MODEL) -> list[Change]:
+        alarms = [(device, each) for device in devices for each in self._active(device) if each.raised.kind not in keep]
+        return [self._end(-1, device, alarm, "rebaselined", self._moment(now)) for device, alarm in alarms]
 
-    def _raise(self, device: int, finding: Finding, time: int, q: float | None, text: str = "") -> list[Change]:
-        name, units = self._names[device], units_of([self.channels[s.channel] for s in finding.suspects], self.units)
-        channels = tuple(
-            Channel(self.channels[suspect.channel], suspect.observed, suspect.expected, unit)
-            for suspect, unit in zip(finding.suspects, units, strict=True)
-        )
-        event = Event(
-            device=name,
-            kind=finding.kind,
-            severity="critical" if finding.worse else wording.SEVERITY[finding.kind],
-            channels=channels,
-            message=text or wording.raised(name, finding.kind, channels, finding.worse),
-            **self._evidence(time, q, finding.statistic),
-        )
-        raised = self.log.raise_alarm(finding.slot, event, finding.worse)
-        return [Change(finding.row, device, raised)] if raised else []
+    def _raise(self, device: int, finding: Finding, moment: Moment, text: str = "") -> list[Change]:
+        event = events.raised_by_method(self._names[device], finding, moment, self.channels, self.units, text)
+        return _changed(finding.row, device, self.log.raise_alarm(finding.slot, event, finding.worse))
 
-    def _clear(self, device: int, finding: Finding, time: int, q: float | None = None) -> list[Change]:
+    def _clear(self, device: int, finding: Finding, moment: Moment) -> list[Change]:
         """Ends the alarm in the finding's slot, if there is one, together with its escalations."""
-        active = self._active(device)
+        active, reason = self._active(device), finding.ended or "recovered"
         ending = [alarm for alarm in active if alarm.slot == finding.slot]
         ending += [alarm for alarm in active if ending and alarm.raised.escalates == ending[0].raised.id]
-        evidence = self._evidence(time, q, finding.statistic)
-        return [self._end(finding.row, device, alarm, finding.ended or "recovered", evidence) for alarm in ending]
+        return [self._end(finding.row, device, alarm, reason, moment, finding.statistic) for alarm in ending]
 
-    def _end(self, row: int, device: int, alarm: Alarm, reason: Reason, evidence: dict[str, Any]) -> Change:
-        message = wording.cleared(alarm.raised, reason)
-        event = replace(alarm.raised, state="cleared", reason=reason, message=message, **evidence)
-        self.log.clear(alarm, event)
+    def _end(
+        self, row: int, device: int, alarm: Alarm, reason: Reason, moment: Moment, statistic: Statistic | None = None
+    ) -> Change:
+        self.log.clear(alarm, event := events.cleared(alarm.raised, reason, moment, statistic))
         return Change(row, device, event)
 
-    def _evidence(self, time: int, q: float | None = None, statistic: Statistic | None = None) -> dict[str, Any]:
-        """The fields of an event that describe the moment, and not the fault."""
+    def _moment(self, time: int, q: float | None = None) -> Moment:
         pca = self.methods.current.pca
-        if statistic and not math.isfinite(statistic.value + statistic.limit + (statistic.seconds or 0)):
-            statistic = None  # JSON cannot hold it
-        q_limit = pca.q_limit if pca else None
-        return {"time": rfc3339(time), "model": self.ref, "q": q, "q_limit": q_limit, "statistic": statistic}
+        return Moment(time, self.ref, q, pca.q_limit if pca else None)
 
 
-def _finding_of(alarm: Alarm, columns: Mapping[str, int]) -> Finding:
-    event = alarm.raised
-    suspects = tuple(
-        Suspect(columns[each.name], *(math.nan if value is None else value for value in (each.observed, each.expected)))
-        for each in event.channels
-        if each.name in columns
-    )
-    slot, (kind, _, number) = alarm.slot, alarm.slot.partition(":")
-    # These alarms outlive a provisional model, and their slots number a channel, which the next model may move.
-    if kind in ("stuck", "missing") and number and suspects and number not in [str(each.channel) for each in suspects]:
-        slot = f"{kind}:{suspects[0].channel}"
-    return Finding(-1, slot, event.kind, suspects, statistic=event.statistic, worse=alarm.worse)
+def _changed(row: int, device: int, event: Event | None) -> list[Change]:
+    return [Change(row, device, event)] if event else []

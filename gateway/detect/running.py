@@ -1,34 +1,22 @@
 """The running condition: which readings come from a machine that is running and has settled."""
 
-import operator
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from gateway.detect.conditions import COMPARE, UNKNOWN, YES
+from gateway.detect.predicate import Predicate
 from gateway.errors import UserError
 from gateway.names import listed
 from gateway.pca.projection import Pca
 from gateway.records import SECOND, Arrays, Bools, Floats, Ints, Readings, group_by_device, grown, kept_rows
 
 DEFAULT_SETTLE = 60.0  # seconds
-_RULE = re.compile(r"\s*(.+?)\s*(>=|<=|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
-_OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _LONG_AGO = -(1 << 60)
 STOPS_SHOW = "stops_show"  # the key in a model's baseline that says whether the other channels can tell a stop
 _ON, _OFF, _DOUBTFUL = range(3)
 _FAR = 4.0  # times the limit of Q or T², beyond which a reading is not from a running machine
 _FEWEST_REPEATS = 30  # of one time, before a clock is taken to be stuck
-
-
-def channel_of(rule: str) -> str:
-    return _parsed(rule)[1]
-
-
-def _parsed(rule: str) -> re.Match[str]:
-    if not (match := _RULE.fullmatch(rule)):
-        raise UserError(f"Cannot read the running condition {rule!r}. Write it like 'speed > 100'.")
-    return match
 
 
 class Gate:
@@ -47,39 +35,36 @@ class Gate:
         self._started = np.zeros(0, np.int64)
         self._clock = np.zeros((0, 3), np.int64)  # the last time, its repeats so far, and those of the time before
         self._changed: set[int] = set()
-        self._column: int | None = None
-        if rule is None:
+        self.predicate = None if rule is None else Predicate(rule, channels)
+        self._column: int | None = None  # set if the rule is one limit on one channel; only then can it be doubted
+        if self.predicate is None:
             return
-        match = _parsed(rule)
-        if match[1] not in channels:
-            raise UserError(f"The running condition needs {match[1]!r} among the channels: {listed(channels)}.")
-        self._column, self._holds, self._level = list(channels).index(match[1]), _OPERATORS[match[2]], float(match[3])
+        if absent := [name for name in self.predicate.formula.levels if name not in channels]:
+            raise UserError(f"The running condition needs {absent[0]!r} among the channels: {listed(channels)}.")
+        first, *others = self.predicate.formula.comparisons
+        if not others and not first.of_state and [sign for _, sign in first.parts] == [1]:
+            self._column, self._holds, self._level = self.predicate.columns[0], COMPARE[first.operator], first.limit
+
+    @property
+    def fields(self) -> list[str]:
+        return self.predicate.fields if self.predicate else []
 
     def running(self, readings: Readings) -> Bools | None:
-        """Which readings to judge; None for all. A reading that lacks the channel is like the one before."""
-        if self._column is None or not len(readings):
+        """Which readings to judge; None for all. A reading that cannot tell is like the one before."""
+        if self.predicate is None or not len(readings):
             return None
         size = len(readings.names)
         self._state, self._resting = grown(self._state, size), grown(self._resting, size)
         self._started, self._clock = grown(self._started, size, _LONG_AGO), grown(self._clock, size)
-        value = readings.values[:, self._column]
-        state, known = np.where(self._holds(value, self._level), _ON, _OFF), ~np.isnan(value)
-        if self._witness and len(off := np.flatnonzero(state)):
+        truth = self.predicate.truth(readings)
+        state, known = np.where(truth == YES, _ON, _OFF), truth != UNKNOWN
+        if self._witness and self._column is not None and len(off := np.flatnonzero(state)):
             contradicted = off[self.contradicted(readings.values[off], self._witness)]
             state[contradicted] = np.where(known[contradicted], _DOUBTFUL, _ON)
             known[contradicted] = True
         groups = group_by_device(readings.device)
-        device, time, known, place = (
-            groups.device,
-            readings.time[groups.order],
-            known[groups.order],
-            np.arange(len(state)),
-        )
-
-        def latest(marked: Bools) -> Ints:
-            """For each row, the device's last marked row up to it, or else its first."""
-            return np.maximum.accumulate(np.where(marked | groups.first, place, 0))
-
+        device, time, known = groups.device, readings.time[groups.order], known[groups.order]
+        latest, place = groups.latest, np.arange(len(state))
         state = np.where(known, state[groups.order], self._state[device])[latest(known)]
         start = state != groups.previous(state, self._state)
         started = np.where(start, time, self._started[device])[latest(start)]
@@ -124,19 +109,24 @@ class Gate:
         return bool(pca.channel_explained[self._column] > 0.8 and pca.visible[self._column] > 0.1)
 
     def stopped(self, device: int) -> bool:
-        return self._column is not None and device < len(self._resting) and bool(self._resting[device])
+        return self.predicate is not None and device < len(self._resting) and bool(self._resting[device])
 
     def take_changed(self) -> set[int]:
         changed, self._changed = self._changed, set()
         return changed
 
     def keep(self, devices: Ints) -> None:
-        fills = {"started": _LONG_AGO}
-        self.load({key: kept_rows(rows, devices, fills.get(key, 0)) for key, rows in self.dump().items()})
+        self._state, self._resting = kept_rows(self._state, devices), kept_rows(self._resting, devices)
+        self._started, self._clock = kept_rows(self._started, devices, _LONG_AGO), kept_rows(self._clock, devices)
+        if self.predicate:
+            self.predicate.keep(devices)
 
     def dump(self) -> Arrays:
-        return {"off": self._state, "resting": self._resting, "started": self._started, "clock": self._clock}
+        own = {"off": self._state, "resting": self._resting, "started": self._started, "clock": self._clock}
+        return own | (self.predicate.dump() if self.predicate else {})
 
     def load(self, arrays: Arrays) -> None:
         self._state, self._resting, self._started = arrays["off"].astype(np.int8), arrays["resting"], arrays["started"]
         self._clock = arrays.get("clock", self._clock)
+        if self.predicate:
+            self.predicate.load(arrays)

@@ -4,6 +4,7 @@ import math
 
 from gateway.detect.alarms import Channel, Event
 from gateway.detect.findings import Kind, Reason, Severity, Size
+from gateway.detect.settings import Rule
 
 SEVERITY: dict[Kind, Severity] = {
     "bias": "warning",
@@ -62,6 +63,12 @@ def sized(size: Size, unit: str | None) -> str:
     return text
 
 
+def breached(device: str, rule: Rule, levels: list[Channel]) -> str:
+    values = ", ".join(f"{each.name} reads {_number(each.observed, 5, each.unit)}" for each in levels[:_LISTED])
+    what = rule.message or f"the rule '{rule.when}' {f'has held for {rule.duration}' if rule.seconds else 'holds'}"
+    return f"{device}: {what.rstrip('.')}{f' ({values})' if values else ''}."
+
+
 def silent(device: str, seconds: float) -> str:
     span = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
     return f"{device} has sent nothing for {span}."
@@ -70,6 +77,9 @@ def silent(device: str, seconds: float) -> str:
 def cleared(event: Event, reason: Reason) -> str:
     if event.kind == "silent":
         return f"{event.device} is {'reporting again' if reason == 'recovered' else 'no longer watched'}."
+    if event.kind == "rule":
+        why = "is over" if reason == "recovered" else "is no longer watched"
+        return f"{event.device}: this {why}: {event.message.removeprefix(f'{event.device}: ')}"
     if event.kind == "novel":
         return f"{event.device}: its way of running is familiar again, so it is fully monitored."
     whole = event.kind in ("process", "residual", "distance")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gateway.detect.monitor import Monitor
+from gateway.detect.monitor import BESIDE_THE_MODEL, Monitor
 from gateway.engine.framing import Scored
 from gateway.model import Model
 from gateway.records import Bools, Readings
@@ -90,4 +90,4 @@ class Appraisal:
 def faulty_devices(monitor: Monitor) -> list[int]:
     """Those whose alarms point at a sensor."""
     troubled = monitor.troubled().items()
-    return [device for device, kinds in troubled if kinds != {"silent"} and not kinds & _WHOLE_PROCESS]
+    return [device for device, kinds in troubled if kinds - BESIDE_THE_MODEL and not kinds & _WHOLE_PROCESS]

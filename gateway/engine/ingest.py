@@ -9,7 +9,7 @@ import numpy as np
 
 from gateway.engine.deduplicator import Deduplicator
 from gateway.engine.join import Join
-from gateway.records import Arrays, JoinRule, Readings, nest, part
+from gateway.records import MAX_CHANNELS, Arrays, JoinRule, Readings, nest, part
 from gateway.wire.messages import QUEUED, REDELIVERED, UNORDERED, Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import Contents, Decoder, Rejection
@@ -21,20 +21,27 @@ Batch = tuple[int, Messages, int]  # the number of a route, its messages, and wh
 
 class Ingest:
     def __init__(self, channels: Sequence[str], devices: DeviceRegistry) -> None:
-        self._channels, self._devices = channels, devices
+        self._devices, self.channels, self.fields = devices, list(channels), list[str]()
+        self.unknown: Counter[str] = Counter()  # sightings of values that are neither
         self.repeated = 0
         self.odd_times: Counter[str] = Counter()  # readings that got the time of arrival, and not their own
         self._deduplicator, self._join, self.births = Deduplicator(), Join(len(channels), JoinRule()), Births()
         self._decoders: list[Decoder] = []
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
-        self._decoders = [Decoder(route, self._channels, self._devices, self.births) for route in routes]
+        self._decoders = [Decoder(route, self.channels, self._devices, self.births, self.fields) for route in routes]
         self._join.rule = next((route.join for route in routes if route.join), JoinRule())
 
-    def change_channels(self, channels: Sequence[str], columns: list[int]) -> None:
-        """`columns` gives each one's place among the old, or -1. Call `open` afterwards."""
-        self._channels = channels
-        self._join.change_channels(columns)
+    def read(self, channels: Sequence[str], fields: Sequence[str]) -> None:
+        """Says what to take from the messages. Call `open` afterwards."""
+        known, self.channels, self.fields = [*self.channels, *self.fields], list(channels), list(fields)
+        columns = [known.index(name) if name in known else -1 for name in (*channels, *fields)]
+        if columns != list(range(len(known))) or fields:
+            self._join.change_channels(columns, len(fields))
+
+    def remember(self, readings: Readings) -> None:
+        """Takes readings for delivered whose fingerprints are of state format 1."""
+        self._deduplicator.admit(readings, readings.time, readings.time * 0, np.zeros(len(readings), bool))
 
     def keep(self, devices: list[int]) -> None:
         """Follows `DeviceRegistry.keep`. Call `open` afterwards."""
@@ -52,10 +59,13 @@ class Ingest:
                 parts, rejections = parts + found, rejections + rejected
                 continue
             rejections += decoded.rejections
+            self.unknown.update(
+                name for name in decoded.unknown if name in self.unknown or len(self.unknown) < MAX_CHANNELS
+            )
             if messages and messages.flags[0] & UNORDERED:
                 decoded = _by_time(decoded)
             if len(readings := self._admit(decoded, messages)):
-                parts.append(readings)
+                parts.append(readings.split(self.fields))
         return parts, rejections
 
     def end_rounds(self, clock: float | None) -> Readings:
@@ -64,7 +74,7 @@ class Ingest:
             self._join.finish()
         else:
             self._join.tick(clock)
-        return self._join.take(self._devices.names)
+        return self._join.take(self._devices.names).split(self.fields)
 
     def news(self) -> Arrays:
         """What has changed since the last call, for the journal."""

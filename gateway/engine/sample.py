@@ -129,9 +129,10 @@ class Sample:
         kept = running & (stride > 0) & (number % np.maximum(stride, 1) == 0)
         self._totals["running"] += np.count_nonzero(running)
         end = self._size + int(np.count_nonzero(kept))
-        for name, column in (_columns(readings) | {"number": number}).items():
-            self._rows[name] = grown(self._rows[name], end)
-            self._rows[name][self._size : end] = column[kept]
+        columns = _columns(readings) | {"number": number}
+        for name in self._rows.keys() | columns.keys():  # a field can come or go, with the running condition
+            self._rows[name] = grown(self._rows.get(name, np.full(self._size, np.nan)), end)
+            self._rows[name][self._size : end] = columns[name][kept] if name in columns else np.nan
         self._size = end
         if self._size > self._room:
             self._make_room()

@@ -4,6 +4,7 @@ import logging
 import time
 
 from gateway.engine.deduplicator import PACKET_IDS
+from gateway.live.pacing import COMMIT_EVERY
 from gateway.mqtt.client import Connection
 from gateway.store.state import StateFolder
 from gateway.wire import topics
@@ -22,7 +23,9 @@ class BrokerLoss:
 
     def __init__(self, state: StateFolder) -> None:
         self._notes, self._receipt = state.notes, state.receipt
+        self._crashed, state.receipt.running = state.receipt.running, True
         self._first_qos0, self._qos0 = 0.0, 0  # on this connection: when the first came, and how many have
+        self._period = 0.0  # between those of the connection before
 
     def subscribed(self, connection: Connection) -> None:
         """Call once for each connection, when what was queued for it has begun to come."""
@@ -35,18 +38,21 @@ class BrokerLoss:
                 "Turn on its persistence."
             )
         notes.session = session
-        away = time.time() - receipt.heard_at
-        if receipt.qos0_period and not self._qos0 and away > 2 * receipt.qos0_period:
+        away, period = time.time() - receipt.heard_at, self._period
+        if period and not self._qos0 and away > 2 * period:
             notes.losses.qos0_gap += 1
             log.warning(
                 "Readings come at QoS 0, and the broker kept none in the %.0f seconds that the gateway was away. At "
                 "the earlier rate, %.0f are lost. Publish at QoS 1, or set Mosquitto's queue_qos0_messages.",
-                *(away, away / receipt.qos0_period),
+                *(away, away / period),
             )
-        receipt.qos0_period = 0.0
+        elif self._crashed and 0 < period < COMMIT_EVERY:
+            notes.losses.qos0_gap += 1
+            log.warning("The crash has lost up to half a second of readings that came at QoS 0. Publish at QoS 1.")
+        self._crashed, receipt.qos0_period = False, 0.0
 
     def connected(self, connection: Connection) -> None:
-        self._qos0 = 0
+        self._qos0, self._period = 0, self._receipt.qos0_period
         if not connection.session_present:
             self._receipt.packet_id = 0
 

@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 from gateway.detect.states import device_state
 from gateway.engine.runtime import Stage
 from gateway.health import Health
+from gateway.live.notices import notices_of
 from gateway.live.runtimes import Runtimes
 from gateway.live.sender import Sender
 from gateway.live.subscriber import Subscriber
@@ -38,9 +39,13 @@ class Checkup:
         self._accepted = self._rejected_by_then = 0  # messages
         self._hint_at = health.heartbeat + _HINT_AFTER
 
-    def update(self, now: float, disk_error: str | None) -> None:
+    def update(self, now: float, disk_error: str | None, notice: str | None) -> None:
         health = self._health
         self._count()
+        notices = [*filter(None, [notice]), *notices_of(self._runtimes.values())]
+        for text in (text for text in notices if text not in health.notices):
+            log.warning("%s", text)
+        health.notices = notices
         condition, health.message = self._condition(disk_error)
         if condition != health.condition and condition in _LEVELS:
             log.log(_LEVELS[condition], "%s", health.message)
@@ -65,6 +70,7 @@ class Checkup:
         return {
             "condition": self._health.condition,
             "message": self._health.message,
+            "notices": self._health.notices,
             "losses": stats.losses,
             "upstream_problem": next((each.link.problem for each in self._senders[1:]), None),
             "outbox": {"alarms": stats.outbox_alarms, "frames": stats.outbox_frames},

@@ -14,7 +14,8 @@ import numpy as np
 
 from gateway.clock import wall_time
 from gateway.counters import fit_for_a_model
-from gateway.detect.running import Gate, channel_of
+from gateway.detect.conditions import parse_condition
+from gateway.detect.running import Gate
 from gateway.engine.backlog import Kept, as_batches
 from gateway.engine.generations import running_condition
 from gateway.engine.ingest import Ingest
@@ -29,6 +30,7 @@ from gateway.provisional import provisional_model, provisional_name
 from gateway.records import MAX_CHANNELS, Readings
 from gateway.sentinels import Sentinels
 from gateway.store.history import read_history
+from gateway.store.incidents import without_incidents
 from gateway.store.registry import Registry
 from gateway.wire.payloads.devices import DeviceRegistry
 
@@ -47,7 +49,7 @@ class Learning:
         if settings.channels and not 2 <= len(set(settings.channels)) == len(settings.channels) <= MAX_CHANNELS:
             raise UserError(f"--channels must name 2 to {MAX_CHANNELS} channels, each once, as in a,b,c.")
         if settings.running:
-            Gate(settings.running, settings.settle, settings.channels or [channel_of(settings.running)])
+            Gate(settings.running, settings.settle, settings.channels or parse_condition(settings.running).names)
         settings.models.mkdir(parents=True, exist_ok=True)
         if not os.access(settings.models, os.W_OK):
             raise UserError(f"--learn must write its model to {settings.models}. Make that folder writable.")
@@ -112,12 +114,16 @@ class Learning:
     def _fit_backlog(self, channels: list[str], messages: Sequence[Kept]) -> None:
         _check_count(channels)
         settings, wanted, routes = self._settings, self._wanted, self._plan.routes
-        ingest = Ingest(channels, DeviceRegistry(settings.max_devices))
+        ingest, gate = (
+            Ingest((), DeviceRegistry(settings.max_devices)),
+            Gate(settings.running, settings.settle, channels),
+        )
+        ingest.read(channels, gate.fields)
         ingest.open(routes)
         readings = Readings.concatenate([*ingest.take(as_batches(messages, routes))[0], ingest.end_rounds(None)])
         if not len(readings):
             raise UserError(f"No reading has the channels {listed(channels)}. Check --channels.")
-        running = Gate(settings.running, settings.settle, channels).running(readings)
+        running = gate.running(readings)
         counted = np.arange(len(readings)) if running is None else np.flatnonzero(running)
         if len(counted) < 0.95 * wanted:  # the census only estimates, so the last few must not be waited for
             self._needed += max(wanted - len(counted), len(readings) // 10)
@@ -145,6 +151,9 @@ class Learning:
 def refit(plan: Plan, active: Model, rows: int, faulty: Collection[int]) -> None:
     """Fits a candidate on the newest `rows` of the history, without the `faulty` devices."""
     readings, channels = read_history(plan.settings.state, plan.name, newest=rows, without=faulty)
+    readings, alarms = without_incidents(readings, channels, plan.settings.state)
+    if alarms and len(readings) < rows / 4:
+        raise UserError("Most recent readings are from alarms. If they were normal, accept them with `rebaseline`.")
     training = Training(readings, channels, "recent readings", True, *running_condition(active, plan.settings))
     model = _add(plan, training, active.pca.k, active.fitted_on.scale)
     log.warning(

@@ -25,6 +25,8 @@ from gateway.wire.frames.bounds import channel_bounds, described
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY, _RETRY_AFTER = 1.0, 600.0  # seconds
+_SIGHTINGS = 3  # of a value that the model lacks, before it is taken for a sensor
+_MOST_RECORDED = 16
 _CANDIDATE_KEEPS = timedelta(days=7)  # before a stale model gets another
 
 
@@ -54,6 +56,8 @@ class ModelManager:
         self._candidate: Model | None = None
         self._learning = Learning(plan) if plan.settings.learn and not self._registry.versions(plan.name) else None
         self._opened = False
+        self.changed = False  # whether rules or new sensors wait for the next `update`
+        self._new_sensors: list[str] = []
         self._watches = [LayoutWatch(route) for route in plan.routes]
         self._doubt: str | None = None  # about how the settings read the messages
         self.successor = None if self._learning else self._first(recovered)  # waits for the next `update`
@@ -62,16 +66,26 @@ class ModelManager:
         """Whether a runtime of the last run can go on, with its devices and alarms."""
         if self.successor is None:
             return runtime.stage is not Stage.SCORING
-        return runtime.stage is not Stage.SCORING or runtime.channels == self.successor.channels
+        if runtime.stage is not Stage.SCORING or runtime.channels == self.successor.channels:
+            return True
+        return runtime.model.name == self.successor.name and not {*runtime.channels}.isdisjoint(self.successor.channels)
+
+    def reconfigure(self, plan: Plan, runtime: Runtime) -> None:
+        """Takes settings that differ only in what can change while it runs. They wait for the next `update`."""
+        self._plan, self._settings, self.changed = plan, plan.settings, True
+        if not self.successor and runtime.channels and runtime.settings != plan.settings.detection:
+            self.successor = runtime.model
 
     def update(self, runtime: Runtime, now: int) -> None:
         """Gives the runtime its `successor`, and at first the settings of this run."""
-        model, self.successor = self.successor, None
+        model, self.successor, self.changed = self.successor, None, False
         if not self._opened:
             runtime.open(self._plan.routes)
             self.watch(as_batches(runtime.backlog.kept, self._plan.routes))
             model, self._opened = model or (runtime.model if runtime.channels else None), True
         if model:
+            if runtime.stage is Stage.SCORING:  # a channel that goes may be wanted back
+                self._new_sensors += [name for name in runtime.channels if name not in model.channels]
             runtime.switch(model, self._settings.detection, now)
             within = described(model.channels, encoder_for(model, self._settings).bounds)
             bounds = f" Values upstream are within: {within}." if self._settings.encoding == "packed" else ""
@@ -80,6 +94,9 @@ class ModelManager:
             self._seen = self._candidate = None
             self._problem = None if is_provisional(model) else self._problem
             self._learning = self._learning if is_provisional(model) else None
+        recorded = [name for name in (*runtime.recorded, *self._new_sensors) if name not in runtime.channels]
+        runtime.set_rules(self._settings.rule, list(dict.fromkeys(recorded))[-_MOST_RECORDED:], now)
+        self._new_sensors = []
 
     def watch(self, batches: Iterable[Batch]) -> None:
         for route, messages, arrival in batches:
@@ -98,6 +115,7 @@ class ModelManager:
                 self._follow(runtime)
             self._check_layout()
             if not self._learning:
+                self._notice_sensors(runtime)
                 self._appraise(runtime, now)
             elif not self.successor:
                 if not (self._fit or files or now < self._retry_at) and (fit := self._learning.due_fit(runtime)):
@@ -117,6 +135,13 @@ class ModelManager:
             problem=self._problem or (None if self._learning else self._doubt),
             shadow=appraisal.shadow.results() if appraisal.shadow else [],
         )
+
+    def _notice_sensors(self, runtime: Runtime) -> None:
+        seen = (name for name, count in runtime.ingest.unknown.items() if count >= _SIGHTINGS)
+        known = {*runtime.channels, *runtime.recorded}
+        if new := [name for name in seen if name not in known][: max(_MOST_RECORDED - len(runtime.recorded), 0)]:
+            self._new_sensors, self.changed = new, True
+            runtime.ingest.unknown.clear()
 
     def _check_layout(self) -> None:
         """No model is learned from messages that are surely misread. One that exists goes on watching."""
@@ -144,8 +169,6 @@ class ModelManager:
     def _follow(self, runtime: Runtime) -> None:
         """Takes up the active version. The newest runs in shadow, if it is later than that."""
         model = self._load(self._plan.ref)
-        if runtime.stage is Stage.SCORING and model.channels != runtime.channels:
-            raise UserError(f"{model.ref} has other channels. Restart the gateway to use it, or roll it back.")
         self._problem, newest = None, self._registry.versions(model.name)[-1]
         if runtime.stage is not Stage.SCORING or (model.ref, model.hash) != (runtime.model.ref, runtime.model.hash):
             self.successor = model

@@ -10,6 +10,7 @@ from gateway.engine.runtime import FORGET, Runtime, Stage
 from gateway.live.manager import ModelManager, keep_models
 from gateway.live.plan import Plan, encoder_for
 from gateway.live.recovery import recover, was_set_back
+from gateway.live.reload import reloaded
 from gateway.live.replaced import add_published
 from gateway.names import listed, printable
 from gateway.records import nest
@@ -80,11 +81,17 @@ class Runtimes(dict[str, Runtime]):
                 requests += self[name].births.rebirths.due(self[name].clock, wall_time())
         return requests
 
+    def reconfigure(self, settings: Settings) -> None:
+        """Takes from `settings` what can change while it runs."""
+        for name, plan in self._plans.items():
+            self._plans[name] = reloaded(plan, settings)
+            self.managers[name].reconfigure(self._plans[name], self[name])
+
     @property
     def changing(self) -> bool:
         """Whether something waits for a `snapshot`."""
         forgetting = any(runtime.forgetting for runtime in self.values())
-        return forgetting or any(manager.successor for manager in self.managers.values())
+        return forgetting or any(manager.successor or manager.changed for manager in self.managers.values())
 
     def settle(self) -> None:
         """Adds a journal entry to the next commit."""
@@ -135,6 +142,7 @@ class Runtimes(dict[str, Runtime]):
             if self._new_streams:
                 self[name].framer.stream = secrets.randbits(32)
             manager.update(self[name], wall_time())
+        self._adopt_orphans()
         self._publish_models()
         listings = [Listing(name, each.key, each.lineage, each.channels) for name, each in self.items()]
         arrays = nest(**{entry_key(each.key): each.dump() for each in self.values()})
@@ -143,6 +151,16 @@ class Runtimes(dict[str, Runtime]):
         self._new_streams = self._state.receipt.backup = False
         self._state.notes.framed = {each.key: each.framer.framed for each in self.values()}
         return [rejection for each in self.values() if each.channels for rejection in each.catch_up()]
+
+    def _adopt_orphans(self) -> None:
+        """After damage, the log can have active alarms of devices that no runtime knows. They must still clear."""
+        orphans: dict[str, list[str]] = {}
+        for device in self._state.alarms.active:
+            if not any(device in runtime.devices for runtime in self.values()):
+                model = self._state.alarms.of(device)[0].raised.model.partition("@")[0]
+                orphans.setdefault(model if model in self else next(iter(self)), []).append(device)
+        for name, devices in orphans.items():
+            self[name].adopt(devices, wall_time())
 
     def _publish_models(self) -> None:
         for runtime in self.values():

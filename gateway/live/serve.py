@@ -15,6 +15,7 @@ from gateway.live.former import former_client, visit
 from gateway.live.namesakes import Namesakes
 from gateway.live.plan import plans_of
 from gateway.live.publisher import session_for
+from gateway.live.reload import Reloader
 from gateway.live.service import Service
 from gateway.mqtt.client import Session
 from gateway.mqtt.endpoint import Endpoint
@@ -39,7 +40,8 @@ _UPSTREAM_WAIT = 15.0  # seconds
 class Gateway:
     """Checks the settings when made; `serve` does the rest."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, reloader: Reloader | None = None) -> None:
+        self._reloader = reloader or Reloader(settings)
         self._settings, self._plans = settings, plans_of(settings)
         self._local = Endpoint.of(settings)
         upstream = Endpoint.of(settings, upstream=True) if settings.upstream else None
@@ -66,8 +68,8 @@ class Gateway:
                 except DamagedStateError as error:
                     aside = start_afresh(folder, self._quota)
                     log.error(
-                        "The state in %s is damaged (%s) and was moved to %s. Unsent messages that could be read are "
-                        "kept; baselines and active alarms start afresh. Check the disk.",
+                        "The state in %s is damaged (%s) and was moved to %s. Unsent messages and alarms that could be "
+                        "read are kept; baselines start afresh. Check the disk.",
                         *(folder, error, aside),
                     )
                     self._run(should_stop)
@@ -107,7 +109,7 @@ class Gateway:
             links[-1].optional_filter = namesakes.filter
         try:
             stats.board = Board(state.alarms, history=history)
-            Service(settings, self._plans, links, state, stats, self.health).run(should_stop, drain)
+            Service(settings, self._plans, links, state, stats, self.health, self._reloader).run(should_stop, drain)
         finally:
             for link in links:
                 if link.connection:

@@ -14,6 +14,7 @@ from gateway.live.maintenance import Maintenance
 from gateway.live.pacing import COMMIT_EVERY
 from gateway.live.plan import Plan
 from gateway.live.publisher import Publisher
+from gateway.live.reload import Reloader
 from gateway.live.runtimes import Runtimes
 from gateway.live.subscriber import Subscriber
 from gateway.memory import give_back
@@ -50,11 +51,19 @@ class Commit(IntEnum):
 
 class Service:
     def __init__(
-        self, settings: Settings, plans: list[Plan], links: list[Link], state: StateFolder, stats: Stats, health: Health
+        self,
+        settings: Settings,
+        plans: list[Plan],
+        links: list[Link],
+        state: StateFolder,
+        stats: Stats,
+        health: Health,
+        reloader: Reloader,
     ) -> None:
         """`links` are the local broker's and, if there is one, the upstream's."""
         self._settings, self._links, self._local, self._state = settings, links, links[0], state
         self._phase, self._health, self._routes = Phase.RUNNING, health, routes_of(plans)
+        self._reloader = reloader
         plans = with_former_routes(plans, state.notes.routes)
         state.notes.routes = routes_of(plans)
         self._runtimes = Runtimes(plans, settings, state, stats)
@@ -94,6 +103,7 @@ class Service:
         if urgent or now >= min(self._commit_at, self._flush_at):
             if not self._stopping:
                 self._maintenance.take_requests(now, wall_time())
+                self._reloader.step(self._reconfigure)
                 self._runtimes.poll(now)
                 self._ask_for_rebirths(subscribed_again=not was_ready)
             self._try_commit(self._kind_due(now), now)
@@ -132,6 +142,10 @@ class Service:
         if self._local.ready and self._local.connection:
             for topic, payload in self._runtimes.rebirth_requests(subscribed_again):
                 self._local.connection.publish(topic, payload)
+
+    def _reconfigure(self, settings: Settings) -> None:
+        self._publisher.notifier.configure(settings)  # first, since only it can refuse them
+        self._runtimes.reconfigure(settings)
 
     def _kind_due(self, now: float) -> Commit:
         if self._stopping:
@@ -194,7 +208,7 @@ class Service:
             self._flush_at = min(self._flush_at, self._commit_at)
 
     def _report(self, now: float, disk_error: str | None = None) -> None:
-        self._checkup.update(now, disk_error)
+        self._checkup.update(now, disk_error, self._reloader.notice)
         if not self._stopping:
             self._publisher.update_status(self._health, now)
 
@@ -209,6 +223,7 @@ class Service:
         self._publisher.say("offline", "stopped", "Stopped.")
         while not self._publisher.idle and time.monotonic() < deadline:
             self._turn(0.02)
+        self._state.receipt.running = False
         self._try_commit(Commit.FLUSH, time.monotonic())
         for sender in senders:
             if sender.retained_all:  # otherwise the will must say that the gateway is offline

@@ -1,7 +1,7 @@
 """Running a table through the engine, to a row of scores and alarm state for each reading."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +12,8 @@ import polars as pl
 
 from gateway.detect.alarms import Event
 from gateway.detect.monitor import Change, Condition
-from gateway.detect.settings import DetectionSettings
+from gateway.detect.predicate import unseen_notice
+from gateway.detect.settings import DetectionSettings, Rule
 from gateway.engine.runtime import Outcome, Runtime
 from gateway.model import Model
 from gateway.records import Ints, Readings, grown
@@ -30,18 +31,23 @@ class _OutOfOrderError(Exception):
 
 
 def score_table(
-    table: Table, model: Model, settings: DetectionSettings, out: Path, units: Mapping[str, str] | None = None
+    table: Table,
+    model: Model,
+    settings: DetectionSettings,
+    out: Path,
+    units: Mapping[str, str] | None = None,
+    rules: Sequence[Rule] = (),
 ) -> "Scorer":
     """Memory stays flat unless the rows have to be joined or sorted first."""
     if table.streams and not is_stream(out):
         with suppress(_OutOfOrderError), table_writer(out, [table.path]) as write:
-            scorer = Scorer(model, settings, table.timed, units)
+            scorer = Scorer(model, settings, table.timed, units, rules)
             for outcome in _ahead(map(scorer.judge, _ahead(_while_in_order(table.chunks())))):
                 write(scorer.tabulate(outcome))
             return scorer
     with table_writer(out, [table.path]) as write:
-        readings, scorer, parts = table.whole(), Scorer(model, settings, table.timed, units), []
-        order, step = np.arange(len(readings))[table.time_order(readings)], _CHUNK_CELLS // len(model.channels)
+        readings, scorer, parts = table.whole(), Scorer(model, settings, table.timed, units, rules), []
+        order, step = np.arange(len(readings))[table.time_order(readings)], _CHUNK_CELLS // len(table.channels)
         with Progress("Scoring") as progress:
             for start in range(0, len(order), step):
                 parts.append(scorer.score(readings.take(order[start : start + step])))
@@ -73,9 +79,14 @@ class Scorer:
     """Takes one stream's chunks in order, and keeps the totals."""
 
     def __init__(
-        self, model: Model, settings: DetectionSettings, timed: bool, units: Mapping[str, str] | None = None
+        self,
+        model: Model,
+        settings: DetectionSettings,
+        timed: bool,
+        units: Mapping[str, str] | None = None,
+        rules: Sequence[Rule] = (),
     ) -> None:
-        self._engine, self._timed = Runtime(model, settings, units), timed
+        self._engine, self._timed = Runtime(model, settings, units, rules), timed
         self._alarms = _AlarmColumns()
         self.rows = 0
         self.events: list[Event] = []  # raises and clears, in the order of the readings that decided them
@@ -86,6 +97,10 @@ class Scorer:
         """How many devices are now in each condition in which faults go unseen."""
         conditions = map(self._engine.monitor.condition, range(self._devices))
         return Counter(each for each in conditions if each in ("learning", "stopped"))
+
+    def notices(self) -> list[str]:
+        """Of conditions that name what the file lacks."""
+        return [unseen_notice(each.text, each.unseen) for each in self._engine.monitor.predicates() if each.unseen]
 
     def score(self, readings: Readings) -> pl.DataFrame:
         return self.tabulate(self.judge(readings))

@@ -1,6 +1,7 @@
 """The readings that the journal still holds, for fitting. It can be read while the gateway runs."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -12,17 +13,23 @@ from gateway.detect.settings import DetectionSettings
 from gateway.engine.generations import parse_label
 from gateway.engine.serials import Serials
 from gateway.errors import UserError
+from gateway.fields import with_channels
 from gateway.model import Model
 from gateway.names import listed
-from gateway.records import Readings, part, unpack_texts
+from gateway.records import Floats, Readings, part, unpack_texts
 from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskError, translated
 from gateway.store.journal import Listing, decode_entry, entry_key, unpack_listings
+
+_LEAST_BYTES = 28  # of a reading in the journal: its device, its time and two channels
 
 
 def read_history(
     folder: Path, name: str, newest: float = np.inf, without: Collection[int] = ()
 ) -> tuple[Readings, list[str]]:
-    """The `newest` readings of the model `name`, or of the only one, less those of some devices. Then the channels."""
+    """The `newest` readings of the model `name`, or of the only one, less those of some devices. Then the channels.
+
+    Sensors that are recorded beside the model come as fields.
+    """
     if not (folder / SNAPSHOT).exists():
         raise UserError(
             f"{folder} is not a gateway's state folder. Give a table, or the folder that `run` has as --state."
@@ -50,7 +57,8 @@ def _read(
         serials = Serials.load(
             {each: snapshot[f"{key}.{each}"] for each in Serials().dump() if f"{key}.{each}" in snapshot}
         )
-    wanted = int(min(newest, size / (8 * len(listing.channels))))
+        unlabelled = unpack_texts(snapshot[f"{key}.unlabelled"]) if f"{key}.unlabelled" in snapshot else []
+    wanted = int(min(newest, size / _LEAST_BYTES))
     stack = _Stack(wanted, len(listing.channels))
     later_names: list[str] = []
     for position, blob in entries:
@@ -64,8 +72,8 @@ def _read(
         if "values" in own and wanted:
             device = serials.find(own["device"])
             readings = Readings.of_arrays(own | {"device": device}, names).take(slice(-wanted, None))
-            if "channels" in own:
-                readings = _with_channels(readings, unpack_texts(own["channels"]), listing.channels)
+            channels = unpack_texts(own["channels"]) if "channels" in own else unlabelled or listing.channels
+            readings = with_channels(readings, channels, listing.channels)
             stack.put_before(readings.take(~np.isin(readings.device, [-1, *without])))
             wanted -= len(readings)
     if not len(readings := stack.readings(names + later_names)):
@@ -87,13 +95,6 @@ def _listing(snapshot: Mapping[str, Any], folder: Path, name: str) -> Listing:
     return listings.get(name) or next(iter(listings.values()))
 
 
-def _with_channels(readings: Readings, own: list[str], wanted: list[str]) -> Readings:
-    """Readings from the time of a provisional model, in the channels of a later one."""
-    chosen = readings.columns([own.index(name) if name in own else 0 for name in wanted])
-    chosen.values[:, [name not in own for name in wanted]] = np.nan
-    return chosen
-
-
 class _Stack:
     """Readings gathered newest first. Joining the parts at the end would take twice the memory."""
 
@@ -101,14 +102,18 @@ class _Stack:
         # Rows that are never written take no memory.
         self._device, self._time = np.empty((2, room), np.int64)
         self._values, self._held = np.empty((room, width)), np.zeros((room, width), bool)
+        self._fields: dict[str, Floats] = defaultdict(lambda: np.full(room, np.nan))
         self._first, self._holds = room, False
 
     def put_before(self, readings: Readings) -> None:
         rows, self._first = slice(self._first - len(readings), self._first), self._first - len(readings)
         self._device[rows], self._time[rows], self._values[rows] = readings.device, readings.time, readings.values
+        for name, column in readings.fields.items():
+            self._fields[name][rows] = column
         if readings.held is not None:
             self._held[rows], self._holds = readings.held, True
 
     def readings(self, names: list[str]) -> Readings:
-        every = Readings(names, self._device, self._time, self._values, self._held if self._holds else None)
+        held = self._held if self._holds else None
+        every = Readings(names, self._device, self._time, self._values, held, dict(self._fields))
         return every.take(slice(self._first, None))

@@ -19,6 +19,7 @@ class Receipt(BaseModel):
     position: int = 0  # of the journal
     readings: int = 0  # in all the streams so far
     unsent: int = 0  # of those, the ones that no broker had confirmed
+    running: bool = False  # it has not been stopped in good order
     backup: bool = False  # the folder is a copy, and its gateway has gone on since
     # What the broker had delivered. These change too often for the database.
     packet_id: int = 0  # the last; 0 if it is not known

@@ -209,7 +209,7 @@ def in_use(folder: Path) -> bool:
 
 
 def start_afresh(folder: Path, quota: int) -> Path:
-    """Sets damaged state aside, and carries over what can be read of the unsent messages. Returns where it went."""
+    """Sets damaged state aside, and carries over what can be read of its messages and alarms. Returns its place."""
     aside = folder / _DAMAGED
     shutil.rmtree(aside, ignore_errors=True)  # only the latest is kept, so that a bad card cannot fill up
     aside.mkdir(0o700)
@@ -224,6 +224,9 @@ def start_afresh(folder: Path, quota: int) -> Path:
             state.models = _read_models(damaged)
         with suppress(sqlite3.DatabaseError, ValueError, TypeError, AttributeError):
             read_devices(damaged, state.alarms)
+            old = read_log(damaged)
+            for alarm in (*old.recent, *(alarm for device in old.active for alarm in old.of(device))):
+                state.alarms.put(alarm)
         state.notes.losses.state_damaged += 1
         state.outbox.salvage(damaged, Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS, Lane.NOTIFICATIONS)
         state.commit()

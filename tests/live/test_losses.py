@@ -62,6 +62,20 @@ def test_a_damaged_write_ahead_log_is_noticed_and_its_readings_counted(
     assert lost == (500 if damage == "delete" else 300)
 
 
+def test_an_alarm_outlives_a_damaged_snapshot_and_clears_under_its_id(broker, start_service, tmp_path, messages, array):
+    client, service = broker.client("pca/gateway/alarms/#"), start_service("--broker", broker.url)
+    client.publish_all(messages[:350])
+    service.reaches("devices", 1, condition="alarm")
+    service.stop()
+    (tmp_path / "state" / "snapshot.npz").write_bytes(b"gone")
+    service.start()
+    service.reaches("losses_total", 1, cause="state_damaged")
+    service.reaches("devices", 1, condition="alarm")
+    client.publish_all(messages_of(readings_of(array.sample(1000)).take(slice(600, None))))
+    service.until(lambda: client.latest("#").get("reason") == "recovered")
+    assert len({event["id"] for event in client.documents("#")}) == 1
+
+
 @pytest.mark.parametrize("what", ["files", "folder", "snapshot"])
 def test_state_deleted_while_running_stops_the_gateway_and_loses_nothing(
     start_broker, start_service, tmp_path, model, messages, what

@@ -208,7 +208,7 @@ def test_a_snapshot_damaged_in_its_bookkeeping_is_set_aside(broker, start_servic
     service.stop()
     content = bytearray(path.read_bytes())
     if damage == "header":  # of an array too long for its checksum to be checked first
-        content[content.index(b"}", content.index(b"repeats.prints.npy"))] = ord("(")
+        content[content.index(b"}", content.index(b"repeats.fingerprints.npy"))] = ord("(")
     else:  # the first entry's comment becomes so long that it hides the others
         content[content.rindex(b"PK\x01\x02", 0, content.rindex(b"position.npy")) + 33] = 0x40
     path.write_bytes(content)
