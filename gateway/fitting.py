@@ -15,6 +15,7 @@ from gateway.durations import span
 from gateway.errors import UserError
 from gateway.model import FittedOn, Model
 from gateway.pca.fit import Components, Scale, enough_channels, fit, lacking
+from gateway.pca.noise import NOISE, Noise
 from gateway.records import Bools, Floats, Readings, rfc3339
 
 MIN_ROWS = 20
@@ -79,9 +80,10 @@ def fit_model(
         settle=training.settle,
         created=rfc3339(now),
     )
+    noise = Noise.measure(kept, pca)
     del kept  # it may be a copy, and the stream is another
     baseline = learn_baseline(as_stream(readings, spiky, training.timed, training.period))
-    stored = baseline.stored() | {STOPS_SHOW: gate.stops_show(training.readings.values, pca)}
+    stored = baseline.stored() | {STOPS_SHOW: gate.stops_show(training.readings.values, pca), NOISE: noise.stored()}
     model = Model.build(name, version, training.channels, pca, stored, origin)
     set_aside = {"more than half of the channels are missing": sparse, "a channel spikes": spiky}
     if running is not None:

@@ -61,7 +61,7 @@ class Parameters(_Frozen):
         if len(set(self.channels)) != width:
             raise ValueError("two channels have the same name")
         per_channel = [self.mean, self.scale, self.sd, self.residual_sd, *self.components]
-        if any(len(row) != width for row in per_channel) or not 0 < k < len(self.variances) <= width:
+        if any(len(row) != width for row in per_channel) or not 0 < k <= len(self.variances) <= width:
             raise ValueError(f"the arrays do not fit {width} channels and {k} components")
         axes = np.array(self.components)
         if np.abs(axes).max() > 1.001 or not np.allclose(axes @ axes.T, np.eye(k), atol=1e-6):

@@ -11,13 +11,14 @@ import numpy as np
 from gateway.model import FittedOn, Model
 from gateway.pca.projection import Pca
 from gateway.records import rfc3339
-from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
+from gateway.wire.frames.bounds import RESIDUAL_SDS
 
 SUFFIX = ".provisional"
 _SOURCE = "the first readings, for forwarding only"
-# Bounds, as shares of a channel's size and of its spread.
-_FINEST, _CONSTANT, _COARSEST = 1e-6, 1e-3, 1e-2
-_OF_SPREAD = 0.1
+# Bounds, as shares of a channel's size and of its noise.
+_FINEST, _CONSTANT, _QUIET, _COARSEST = 1e-6, 1e-4, 1e-3, 1e-2
+_OF_NOISE = 0.1
+_OF_ZERO = 1e-3  # the bound of a channel that has only been 0
 
 
 def provisional_name(name: str) -> str:
@@ -34,12 +35,13 @@ def provisional_model(name: str, version: int, seen: Mapping[str, Sequence[float
     # Medians, so that a wild first value does not set the precision for a week.
     mean = np.array([np.median(column) for column in columns])
     spread = np.array([np.median(np.abs(column - centre)) for column, centre in zip(columns, mean, strict=True)])
+    # A channel that is on its way somewhere spreads far more than it changes from one value to the next.
+    noise = np.minimum(spread, [np.median(np.abs(np.diff(column, prepend=column[-1]))) for column in columns])
     size = np.maximum(np.abs(mean), spread)
-    size[size < 1e-30] = 1.0
-    # A small spread may be the noise of a machine at rest, so it is no reason to be finer than for a constant. But a
-    # channel that only ever moves that little, as mains frequency does, must not come out flat.
-    share = np.maximum(_OF_SPREAD * spread / size, np.minimum(spread / size, _CONSTANT)).clip(_FINEST, _COARSEST)
-    residual_sd = size * np.where(spread > 0, share, _CONSTANT) / DEFAULT_BOUND_SD
+    size[size < 1e-30] = _OF_ZERO / _CONSTANT
+    # So few values cannot tell noise from real movement, so only a channel that barely moves is rounded by all of it.
+    share = np.maximum(_OF_NOISE * noise / size, np.minimum(noise / size, _QUIET)).clip(_FINEST, _COARSEST)
+    residual_sd = size * np.where(noise > 0, share, _CONSTANT) / RESIDUAL_SDS
     pca = Pca(mean, residual_sd, np.eye(scores, len(mean)), np.ones(len(mean)), spread, residual_sd, 1.0, 1.0)
     origin = FittedOn(
         source=_SOURCE,

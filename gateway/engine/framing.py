@@ -8,6 +8,7 @@ import numpy as np
 
 from gateway.records import Floats, Readings
 from gateway.wire.frames.codec import FrameEncoder
+from gateway.wire.frames.rests import Rests
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,7 @@ class Framer:
         self.scored = 0  # readings in the stream so far; each one's index is its id upstream
         self.framed = 0  # how many are in frames; in a replay it is ahead of `scored`
         self._unframed: list[Scored] = []
+        self._rests = Rests()
 
     @property
     def waiting(self) -> int:
@@ -56,7 +58,8 @@ class Framer:
         scored, frames = Scored.concatenate(self._unframed), []
         for start in range(0, count, size):
             some = scored.take(slice(start, start + size))
-            frames.append((encoder.encode(some.readings, some.scores, self.stream, self.framed), len(some.readings)))
+            frame = encoder.encode(some.readings, some.scores, self.stream, self.framed, self._rests)
+            frames.append((frame, len(some.readings)))
             self.framed += len(some.readings)
         self._unframed = [scored.take(slice(count, None))] if count < waiting else []
         return frames

@@ -89,7 +89,8 @@ class Pca:
         known = np.where(present, centred, 0.0)
         # Least squares on the channels present. The ridge is the prior of probabilistic PCA: it draws a
         # score that those channels say little about towards 0.
-        noise = max(float(self.variances[self.k :].mean()), _VARIANCE_FLOOR * float(self.variances[0]))
+        rest = self.variances[self.k :]  # none in a provisional model whose scores are all of its channels
+        noise = max(float(rest.sum()) / max(len(rest), 1), _VARIANCE_FLOOR * float(self.variances[0]))
         ridge = np.diag(noise * self._precision)
         right = np.matvec(self.components, known)
         scores = np.empty_like(right)

@@ -52,6 +52,66 @@ class Reader(io.BytesIO):
         return table
 
 
+class Codes:
+    def __init__(self, source):
+        self.unary = bits(source.sized())
+        self.low = bits(source.read())
+
+    def code(self, shift):
+        zeros = 0
+        while not next(self.unary):
+            zeros += 1
+        more = max(zeros - 3, 0)
+        high = zeros if more == 0 else 2**more + 2
+        return (high << shift) + sum(next(self.low) << place for place in range(shift + more))
+
+    def list(self, count):
+        shift = self.code(1) if count else 0
+        return [self.code(shift) for _ in range(count)]
+
+    def places(self, count, length, signs):
+        """Pairs of a place and a sign."""
+        shift = max((2 * length - count) // (2 * count + 1), 1).bit_length() - 1
+        place, found = -1, []
+        for _ in range(count):
+            gap, negative = divmod(self.code(shift + 1), 2) if signs else (self.code(shift), 0)
+            found.append((place := place + gap + 1, -1 if negative else 1))
+        return found
+
+    def blocks(self, lengths):
+        modes = list(accumulate(signed(self.code(0)) for _ in lengths))
+        blocks = [
+            [signed(self.code(mode - 1)) if mode else 0 for _ in range(length)]
+            for mode, length in zip(modes, lengths, strict=True)
+        ]
+        sparse = [(block, self.code(3)) for block, mode in zip(blocks, modes, strict=True) if mode == 0]
+        listed = [(block, self.places(count, len(block), True)) for block, count in sparse if count]
+        counts = [self.code(0) for _ in listed]
+        larger = [self.places(count, len(found), False) for count, (_, found) in zip(counts, listed, strict=True)]
+        shifts = [self.code(0) if count else 0 for count in counts]
+        for (block, found), large, shift in zip(listed, larger, shifts, strict=True):
+            for place, sign in found:
+                block[place] = sign
+            for which, _ in large:
+                block[found[which][0]] *= self.code(shift) + 2
+        return iter([number for block in blocks for number in block])
+
+
+def bits(data):
+    return (byte >> place & 1 for byte in data for place in range(8))
+
+
+def cuts(rows, length):
+    if length < 8:
+        rows, length = 1, rows * length
+    whole = max(length // 128 - 1, 0)
+    return ([128] * whole + [length - 128 * whole]) * rows if length else []
+
+
+def decimal(count, mantissa, exponent):
+    return count * (mantissa * 10.0**exponent) if exponent >= 0 else count * float(mantissa) / 10.0**-exponent
+
+
 def predicted(model, scores):
     if any(score is None or score != score for score in scores):
         return [None] * len(model["mean"])
@@ -76,12 +136,14 @@ def read_frame(frame, document):
             "values": [predicted(model, [x if x is None else float(x) for x in row["scores"]]) for row in rows],
         }
 
-    assert frame[0] >> 4 == 1
+    version = frame[0] >> 4
+    assert version in (1, 2)
     assert zlib.crc32(frame[:-4]) == int.from_bytes(frame[-4:], "little")
     head = Reader(frame[1:-4])
     assert (f"{head.sized().decode()}@v{head.uint()}", head.read(8).hex()) == wanted
     stream, first, n = int.from_bytes(head.read(4), "little"), head.uint(), head.uint()
-    body = Reader(zlib.decompress(head.read(), -15) if frame[0] & 8 else head.read())
+    stored = head.read() if version == 1 else head.sized()
+    body = Reader(zlib.decompress(stored, -15) if frame[0] & 8 else stored)
 
     names = [name.decode() for name in body.sized().split(b"\xff")]
     turns = body.list(n - 1) if len(names) > 1 else [0] * (n - 1)
@@ -94,16 +156,73 @@ def read_frame(frame, document):
         if grouped:
             times = [time for _, time in sorted(zip(order, times, strict=True))]
 
-    if frame[0] & 7 == 0:
+    if frame[0] & 3 == 0:
         k = body.uint()
         values = [predicted(model, struct.unpack(f"<{k}f", body.read(4 * k))) for _ in range(n)]
+    elif version == 1:
+        values = read_packed_1(body, model, order)
     else:
-        values = read_packed(body, model, order)
+        coded = Reader(zlib.decompress(head.read(), -15)) if frame[0] & 4 else head
+        values = read_packed_2(body, Codes(coded), model, order, device)
     assert body.read() == b""
     return {"stream": stream, "first": first, "devices": [names[i] for i in device], "times": times, "values": values}
 
 
-def read_packed(body, model, order):
+def read_packed_2(body, codes, model, order, device):
+    channels, k = body.uint(), body.uint()
+    doubles = (struct.unpack("<d", double)[0] for double in body.planes(body.uint(), 8))
+    roles = [codes.code(0) if k else 2 for _ in range(channels)]
+    own = [j for j in range(channels) if roles[j]]
+    mantissas, exponents = codes.list(len(own) + bool(k)), codes.list(len(own) + bool(k))
+    steps = [(mantissa + 1, signed(exponent)) for mantissa, exponent in zip(mantissas, exponents, strict=True)]
+    steps = steps[:1] * max(k - 1, 0) + steps
+    is_first = [at == 0 or device[i] != device[order[at - 1]] for at, i in enumerate(order)]
+    series = read_series(codes, len(steps), is_first)
+
+    values = [None] * len(order)
+    for at, i in enumerate(order):
+        sent = [decimal(numbers[at], *step) for numbers, step in zip(series, steps, strict=True)]
+        values[i] = predicted(model, sent[:k])
+        for j, amount in zip(own, sent[k:], strict=True):
+            values[i][j] = amount if roles[j] == 2 else values[i][j] + amount
+
+    runs, cell = codes.code(0), 0
+    fields = codes.blocks(cuts(4, runs))
+    skips, lengths, forms, digits = ([next(fields) for _ in range(runs)] for _ in range(4))
+    for skip, length, form, number in zip(skips, lengths, forms, accumulate(digits), strict=True):
+        value = next(doubles) if form == -1 else None if form == 0 else decimal(number, 1, 1 - form)
+        for place in range(cell + skip, cell := cell + skip + length + 1):
+            values[order[place % len(order)]][place // len(order)] = value
+    assert not any(codes.unary)
+    assert len(list(codes.low)) < 8
+    return values
+
+
+def read_series(codes, count, is_first):
+    sizes, centred = zip(*(divmod(codes.code(0), 2) for _ in range(count)), strict=True)
+    centres = map(signed, codes.list(sum(centred)))
+    distances, weights = iter(codes.list(sum(sizes))), map(signed, codes.list(sum(sizes)))
+    devices = sum(is_first)
+    numbers = codes.blocks(cuts(count, devices) + cuts(count, len(is_first) - devices))
+    firsts = [iter([next(numbers) for _ in range(devices)]) for _ in range(count)]
+    moves, series = [], []
+    for s in range(count):
+        terms = [(moves[s - 1 - next(distances)], next(weights)) for _ in range(sizes[s])]
+        rest = [next(firsts[s] if first else numbers) for first in is_first]
+        moves.append([r + (128 + sum(w * source[at] for source, w in terms)) // 256 for at, r in enumerate(rest)])
+        if centred[s]:
+            centre = next(centres)
+            series.append([centre + move for move in moves[s]])
+            continue
+        start, sums = 0, []
+        for first, move in zip(is_first, moves[s], strict=True):
+            start += move if first else 0
+            sums.append(start if first else sums[-1] + move)
+        series.append(sums)
+    return series
+
+
+def read_packed_1(body, model, order):
     channels, k, score_step = body.uint(), body.uint(), 2 ** (signed(body.uint()) / 32)
     scores, states, corrections = (body.table(count, order) for count in (k, channels, channels))
     corrected = [j for j in range(channels) if any(corrections[j].values())]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gateway.errors import BadMessageError
 from gateway.model import Model
-from gateway.wire.frames.binary import seal, varint
+from gateway.wire.frames.binary import seal, sized, varint
 from gateway.wire.frames.codec import decode, parse, read_header, split
 from gateway.wire.frames.frame import MAX_BYTES, Header
 from tests.wire.plain_reader import read_frame
@@ -47,6 +47,25 @@ def test_the_bad_vectors_are_refused(vector):
 def test_an_oversized_frame_is_refused(count, body):
     with pytest.raises(BadMessageError, match="too large"):
         decode(seal(Header("pump", 1, MODEL.hash[:16], 0, 0, count), 1, [body]), MODEL)
+
+
+@pytest.mark.parametrize("frame", FRAMES, ids=map(about, DOCUMENT["frames"]))
+def test_every_vector_splits_into_frames_of_its_own_format(frame):
+    halves = split(frame) or [frame]
+    assert {half[0] >> 4 for half in halves} == {frame[0] >> 4}
+    values = np.concatenate([decode(half, MODEL).readings.values for half in halves])
+    assert np.array_equal(values, decode(frame, MODEL).readings.values, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [sized(b"\xff" * 2**20), sized(bytes(2**20) + b"\1"), sized(b"\1") + bytes(2**20)],
+    ids=["ones", "zeros", "low bits"],
+)
+def test_far_more_codes_than_the_readings_need_are_refused_unread(codes):
+    frame = seal(Header("pump", 1, MODEL.hash[:16], 0, 0, 1), 1, [b"\x01a\x00\x05\x00\x00"], codes)
+    with pytest.raises(BadMessageError, match="codes do not fit"):
+        parse(frame)
 
 
 @settings(max_examples=500)

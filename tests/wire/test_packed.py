@@ -1,7 +1,7 @@
 """The packed encoding: its bound, and its size."""
 
+import json
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pytest
@@ -13,10 +13,14 @@ from gateway.errors import UserError
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
 from gateway.settings import load_settings
+from gateway.wire.frames.binary import Cursor
+from gateway.wire.frames.blocks import block_lengths, read_blocks, write_blocks
 from gateway.wire.frames.codec import FrameEncoder, decode, parse, split
 from gateway.wire.frames.frame import FIRST_TIME, LAST_TIME
-from gateway.wire.frames.quantiser import _hold
+from gateway.wire.frames.rice import CodeReader, CodeWriter
 from tests.support.data import fitted, readings_of
+from tests.wire.plain_reader import read_frame
+from tests.wire.vectors import described
 
 TRAINING = SensorArray(seed=3, channels=5).sample(200)
 MODELS = [
@@ -102,13 +106,13 @@ def test_slow_data_that_left_the_model_stays_small_and_still_has_scores(model, a
     assert np.array_equal(got.scores, model.pca.project(got.readings.values).scores)
 
 
-@pytest.mark.parametrize(("devices", "most"), [(1, 150), (250, 3200)])
+@pytest.mark.parametrize(("devices", "most"), [(1, 160), (250, 3200)])
 def test_parked_devices_go_without_scores_despite_leaps_between_them_or_to_a_sentinel(model, devices, most):
     values = np.tile(model.pca.mean + np.random.default_rng(0).normal(0, 9, (devices, 16)), (2500 // devices, 1))
     if devices == 1:
         values[::2, 3] = -9999
-    frame = FrameEncoder(model, "packed").encode(readings_of(values, devices), model.pca.project(values).scores, 0, 0)
-    assert not len(parse(frame).numbers.scores)
+    frame, _ = round_trip(model, readings_of(values, devices), bound_sd=5)
+    assert not parse(frame).numbers.k
     assert len(frame) < most
 
 
@@ -135,10 +139,45 @@ def test_a_full_frame_of_the_longest_names_round_trips(model, array):
     assert round_trip(model, replace(readings, names=names))[1].readings.names == names
 
 
-@given(arrays(float, st.tuples(st.just(1), st.integers(1, 8)), elements=st.floats(-3, 3), fill=st.nothing()))
-def test_a_held_correction_changes_as_seldom_as_any_could(series):
-    choices = np.floor(series) + np.array(list(product((0, 1), repeat=series.size)))
-    assert np.count_nonzero(np.diff(_hold(series))) == np.count_nonzero(np.diff(choices), axis=1).min()
+@pytest.mark.parametrize("seed", range(12))
+def test_a_reader_of_the_doc_gets_the_same_values(seed):
+    random, model = np.random.default_rng(seed), MODELS[0]
+    n, devices = random.choice([7, 40, 300, 600]), random.choice([1, 3, 10])
+    values = SensorArray(seed=3, channels=5).sample(n)
+    if seed % 2:
+        values = (values * (random.random((n, 1)) < 0.3)).cumsum(axis=0).round(seed % 3)
+    values[:, 4] = np.arange(n) // 50 % 3
+    values[random.random(values.shape) < 0.01] = random.choice([np.nan, 1e9, 3.5])
+    frame, got = round_trip(model, readings_of(values, devices))
+    plain, expected = read_frame(frame, json.loads(model.published())), described(got)
+    assert plain | {"values": None} == expected | {"values": None}
+    # Without scores there is no sum of floats, so every bit agrees.
+    tolerance = 1e-12 if parse(frame).numbers.k else 0
+    np.testing.assert_allclose(np.array(plain["values"], float), got.readings.values, rtol=tolerance, atol=tolerance)
+
+
+def test_a_channel_that_follows_others_costs_little():
+    walks = np.random.default_rng(0).normal(size=(2000, 3)).cumsum(axis=0)
+
+    def size(values):
+        model = fitted(values[:1000], components=1)
+        return len(round_trip(model, readings_of(values[1000:]), bounds=dict.fromkeys(model.channels, 0.01))[0])
+
+    follower, stranger = walks[:, :2] @ [0.7, -0.6], walks[:, 2]
+    alone, followed, joined = (size(np.column_stack([walks[:, :2], *more])) for more in ([], [follower], [stranger]))
+    assert followed - alone < 0.3 * (joined - alone)
+
+
+@pytest.mark.parametrize("sd", [0.2, 0.35, 0.6, 1, 2, 10, 1e4])
+def test_the_entropy_coder_comes_close_to_the_entropy(sd):
+    numbers = np.rint(np.random.default_rng(0).normal(0, sd, 20_000)).astype(np.int64)
+    shares = np.unique(numbers, return_counts=True)[1] / len(numbers)
+    entropy = -shares @ np.log2(shares) if sd < 100 else np.log2(sd * np.sqrt(2 * np.pi * np.e))
+    writer, cuts = CodeWriter(), block_lengths(1, len(numbers))
+    write_blocks(writer, numbers, cuts)
+    written = writer.written()
+    assert np.array_equal(read_blocks(CodeReader(Cursor(written), 10**6), cuts), numbers)
+    assert 8 * len(written) / len(numbers) < entropy + 0.25
 
 
 def test_a_bound_that_cannot_be_held_is_refused(model):

@@ -1,4 +1,4 @@
-"""Makes the test vectors of the frame format. Only a new format version calls for new ones.
+"""Makes the test vectors of the frame format. The vectors of released formats are kept as they are.
 
 Run: python -m tests.wire.vectors
 """
@@ -10,13 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
+from gateway.model import Model
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
 from gateway.wire.frames.codec import FrameEncoder, decode
 from gateway.wire.frames.frame import FIRST_TIME, LAST_TIME
-from tests.support.data import fitted, readings_of
+from tests.support.data import readings_of
 
 VECTORS = Path(__file__).parents[2] / "docs/frame-vectors.json"
+NEWEST = "packed, format 2"
 
 
 def described(decoded):
@@ -42,38 +44,51 @@ def unsealed(frame):
 
 
 def examples(array):
-    yield "one reading", "packed", readings_of(array.sample(1))
+    yield "one reading", readings_of(array.sample(1))
     fleet = readings_of(array.sample(30), devices=3)
     fleet = replace(fleet, time=fleet.time + 250_000 * fleet.device**2)
-    yield "scores alone, times in device order", "packed", fleet
-    faulty = fleet.values.copy()
-    faulty[24::3, 1] += 4
-    faulty[4, 2], faulty[7, 0], faulty[9, 3] = 900, np.nan, 1e20
-    yield "scores with corrections, a missing value and exact ones", "packed", replace(fleet, values=faulty)
-    yield "no scores", "packed", readings_of(array.sample(1) + 9 + np.arange(40)[:, None] * [0.1, 0, -0.3, 0, 0])
+    yield "scores alone, times in device order", fleet
+    scored = array.sample(30)
+    scored[24::3, 1], scored[7, 0], scored[9, 3] = scored[24::3, 1] + 4, np.nan, 1e20
+    yield "scores with corrections, a missing value and exact ones", replace(fleet, values=scored)
+    yield "scores, and a channel of its own", fleet
+    random = np.random.default_rng(0)
+    walk = random.normal(size=(280, 2)).cumsum(axis=0)
+    state = np.arange(280) // 30 * 3 % 7 + np.arange(280) // 100
+    related = np.column_stack([walk[:, 0], state, walk @ [2, -1], walk[:, 1], random.normal(40, 1, 280)]).round(2)
+    related[100:110, 0], related[150:160, 2] = 37.31, 1 / 3
+    yield "no scores: terms, a centre, sparse blocks and values at rest", readings_of(related)
+    yield "no scores: several devices", readings_of(related[:40], devices=9)
+    yield "no scores: deflated codes", readings_of(np.tile([[0.0, 1, 2, 3, 4], [1, 1, -9999, 3, 4]], (100, 1)))
     odd = array.sample(5)
     odd[0, 1], odd[1], odd[2, 3], odd[4, 0] = np.nan, np.nan, 1e30, -1e15
     times = np.array([LAST_TIME, FIRST_TIME, -1, 0, 1_773_129_600_000_001])
-    for encoding in ("packed", "float32", "json"):
-        readings = Readings(["Kühler 1", "a/b", "泵"], np.array([0, 0, 1, 2, 1]), times, odd)
-        yield "missing and huge values, extreme times", encoding, readings
+    readings = Readings(["Kühler 1", "a/b", "泵"], np.array([0, 0, 1, 2, 1]), times, odd)
+    yield "missing and huge values, extreme times", readings
 
 
 def main():
+    document = json.loads(VECTORS.read_text())
+    model = Model.parse(json.dumps(document["model"]).encode(), "the vectors")
+    good = [vector for vector in document["frames"] if not vector["about"].startswith(NEWEST)]
     array = SensorArray(channels=5)
-    model = fitted(array.sample(500))
-    good = []
-    for about, encoding, readings in examples(array):
-        frame = FrameEncoder(model, encoding).encode(readings, model.pca.project(readings.values).scores, 7, 300)
-        good.append({"about": f"{encoding}: {about}", "hex": frame.hex(), "readings": described(decode(frame, model))})
-    content = unsealed(bytes.fromhex(good[0]["hex"]))
-    bad = {
-        "wrong checksum": content + bytes(4),
-        "format version 2": resealed(b"\x21" + content[1:]),
-        "another model's hash": resealed(content[:7] + bytes(8) + content[15:]),
-        "a byte short": resealed(content[:-1]),
-        "a byte too many": resealed(content + b"\0"),
-    }
+    # With an empty baseline the default bounds are wide, as a provisional model's are, so that scores are used.
+    wide = model.model_copy(update={"baseline": {}})
+    for about, readings in examples(array):
+        bounds = {"ch05": 0.02} if about.endswith("its own") else {}
+        encoder = FrameEncoder(wide if about.startswith("scores") else model, "packed", bounds)
+        frame = encoder.encode(readings, model.pca.project(readings.values).scores, 7, 300)
+        good.append({"about": f"{NEWEST}: {about}", "hex": frame.hex(), "readings": described(decode(frame, model))})
+    bad = {}
+    for version in (1, 2):
+        content = unsealed(next(bytes.fromhex(each["hex"]) for each in good if each["hex"][0] == str(version)))
+        bad |= {
+            f"format {version}: wrong checksum": content + bytes(4),
+            f"format {version}: another model's hash": resealed(content[:7] + bytes(8) + content[15:]),
+            f"format {version}: a byte short": resealed(content[:-1]),
+            f"format {version}: a byte too many": resealed(content + b"\0"),
+        }
+    bad["format 3"] = resealed(b"\x31" + content[1:])
     refused = [{"about": about, "hex": frame.hex()} for about, frame in bad.items()]
     frames, refusals = (",\n".join(map(json.dumps, items)) for items in (good, refused))
     published = model.published().decode()

@@ -2,16 +2,16 @@
 
 import zlib
 
-from gateway.wire.frames.frame import FORMAT_VERSION, HASH_DIGITS, MAX_BYTES, Header, damaged, oversized, unknown_format
+from gateway.wire.frames.frame import HASH_DIGITS, MAX_BYTES, Header, damaged, oversized, unknown_format
 
 # A body is written in pieces, so that unlike pieces can be compressed apart.
 Pieces = list[bytes]
 
 _CHECKSUM = 4
-_DEFLATED = 0x08  # in the first byte
+_DEFLATED, _CODES_DEFLATED = 0x08, 0x04  # in the first byte
 _RAW_DEFLATE = -zlib.MAX_WBITS  # the frame has a checksum of its own
 _OWN_BLOCK = 64  # bytes from which a piece repays a Huffman table of its own
-_SMALL_BODY = 1024
+_TINY_BODY, _SMALL_BODY = 32, 1024
 
 
 def varint(number: int) -> bytes:
@@ -73,21 +73,29 @@ class Cursor:
             raise damaged("it goes on past its last reading")
 
 
-def seal(header: Header, kind: int, pieces: Pieces) -> bytes:
+def seal(header: Header, kind: int, pieces: Pieces, codes: bytes | None = None, may_repeat: bool = False) -> bytes:
+    """A frame of format 2 if it has `codes`, and otherwise of format 1.
+
+    Deflating codes pays only where a pattern recurs, as with a toggling bit, so it is tried only if they `may_repeat`.
+    """
     plain = b"".join(pieces)
     # Z_FILTERED passes over the short chance matches that noise is full of. In a small body, names need them.
     strategies = [zlib.Z_FILTERED, zlib.Z_DEFAULT_STRATEGY] if len(plain) < _SMALL_BODY else [zlib.Z_FILTERED]
-    deflated = min((_deflate(pieces, strategy) for strategy in strategies), key=len)
-    smaller = len(deflated) < len(plain)
+    body = min([plain, *(_deflate(pieces, each) for each in strategies if len(plain) > _TINY_BODY)], key=len)
+    flags = (1 if codes is None else 2) << 4 | _DEFLATED * (body is not plain) | kind
+    if codes is not None:
+        if may_repeat and len(deflated := zlib.compress(codes, wbits=_RAW_DEFLATE)) < len(codes):
+            codes, flags = deflated, flags | _CODES_DEFLATED
+        body = sized(body) + codes
     fields = [
-        bytes([FORMAT_VERSION << 4 | _DEFLATED * smaller | kind]),
+        bytes([flags]),
         sized(header.model_name.encode()),
         varint(header.model_version),
         bytes.fromhex(header.model_hash),
         header.stream.to_bytes(4, "little"),
         varint(header.first),
         varint(header.count),
-        deflated if smaller else plain,
+        body,
     ]
     content = b"".join(fields)
     return content + zlib.crc32(content).to_bytes(_CHECKSUM, "little")
@@ -99,12 +107,12 @@ class Envelope:
     def __init__(self, frame: bytes) -> None:
         content = frame[:-_CHECKSUM]
         cursor = Cursor(content)
-        version, flags = divmod(cursor.take(1)[0], 16)
-        if version != FORMAT_VERSION:
+        self.version, self._flags = divmod(cursor.take(1)[0], 16)
+        if self.version not in (1, 2):
             raise unknown_format("format")
         if zlib.crc32(content) != int.from_bytes(frame[-_CHECKSUM:], "little"):
             raise damaged("its checksum is wrong")
-        self.kind, self._deflated = flags & ~_DEFLATED, flags & _DEFLATED
+        self.kind = self._flags & ~(_DEFLATED if self.version == 1 else _DEFLATED | _CODES_DEFLATED)
         self.header = Header(
             model_name=cursor.sized().decode("ascii", "replace"),
             model_version=cursor.varint(),
@@ -113,10 +121,14 @@ class Envelope:
             first=cursor.varint(),
             count=cursor.varint(),
         ).checked()
-        self._body = cursor.rest()
+        self._body = cursor.rest() if self.version == 1 else cursor.sized()
+        self._codes = cursor.rest()
 
     def body(self) -> Cursor:
-        return Cursor(_inflate(self._body) if self._deflated else self._body)
+        return Cursor(_inflate(self._body) if self._flags & _DEFLATED else self._body)
+
+    def codes(self) -> Cursor:
+        return Cursor(_inflate(self._codes) if self._flags & _CODES_DEFLATED else self._codes)
 
 
 def _deflate(pieces: Pieces, strategy: int) -> bytes:

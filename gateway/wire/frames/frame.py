@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,6 @@ from gateway.errors import BadMessageError
 from gateway.model import NAME_PATTERN, Model
 from gateway.records import MAX_NAME, SECOND, Ints
 
-FORMAT_VERSION = 1
 HASH_DIGITS = 16  # of the model's hash that a frame repeats
 
 MAX_BYTES = 2**24
@@ -68,7 +68,7 @@ class Header:
         return replace(self, first=self.first + rows.start, count=rows.stop - rows.start)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Labels:
     """Whose each reading is, and when it was taken."""
 
@@ -85,6 +85,7 @@ class Labels:
             raise damaged("a time is outside the years 1 to 9999")
         return self
 
+    @cached_property
     def by_device(self) -> Ints:
         """The rows of the first device, then those of the second, and so on."""
         return self.device.astype(np.uint16).argsort(kind="stable")  # 16 bits get a radix sort

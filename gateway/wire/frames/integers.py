@@ -31,11 +31,12 @@ def changes(series: Ints) -> Ints:
 
 def estimated_bits(series: Ints) -> Floats:
     """Roughly what each series (..., n) costs: where it is not 0, then the sign and the size there."""
-    n = series.shape[-1]
-    sizes = np.abs(series).astype(np.float32)
-    used = np.count_nonzero(sizes, axis=-1)
-    places = sum(count * np.log2(n / np.maximum(count, 1)) for count in (used, n - used))
-    bits: Floats = places + used + 1.5 * np.log2(np.maximum(sizes, 1, out=sizes), out=sizes).sum(axis=-1)
+    ones = np.ones(series.shape[-1], np.float32)  # a product with these is the quickest sum
+    sizes = np.abs(series, dtype=np.float32, casting="unsafe")
+    used = np.minimum(sizes, ones) @ ones
+    unused = len(ones) - used
+    places = used * np.log2((len(ones) + 1) / (used + 1)) + unused * np.log2((len(ones) + 1) / (unused + 1))
+    bits: Floats = places + used + 1.5 * (np.log2(np.maximum(sizes, ones, out=sizes), out=sizes) @ ones)
     return bits
 
 

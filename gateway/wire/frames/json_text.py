@@ -13,7 +13,6 @@ from typing_extensions import TypedDict
 from gateway.errors import explain
 from gateway.records import SECOND, Floats
 from gateway.wire.frames.frame import (
-    FORMAT_VERSION,
     HASH_DIGITS,
     MAX_CELLS,
     MAX_READINGS,
@@ -26,7 +25,7 @@ from gateway.wire.frames.frame import (
     unknown_format,
 )
 
-_OPENING = b'{"format_version":%d,' % FORMAT_VERSION
+_OPENING = b'{"format_version":1,'
 
 
 class _Reading(TypedDict):

@@ -15,7 +15,9 @@ def write_labels(labels: Labels) -> Pieces:
     pieces = [sized(_SEPARATOR.join(map(str.encode, labels.names)))]
     if len(labels.names) > 1:
         # Devices are numbered as they first appear, so taking turns gives all zeros.
-        pieces += write_list((np.diff(labels.device) - 1) % len(labels.names))
+        turns = labels.device[1:] - labels.device[:-1] - 1
+        turns[turns < 0] += len(labels.names)
+        pieces += write_list(turns)
     return pieces + _write_times(labels)
 
 
@@ -30,10 +32,11 @@ def read_labels(body: Cursor, count: int) -> Labels:
         raise damaged("a device's name is not UTF-8") from None
     device = np.zeros(count, np.int64)
     if len(names) > 1:
-        device[1:] = (read_list(body, count - 1) % len(names) + 1).cumsum() % len(names)
+        turns = read_list(body, count - 1)
+        device[1:] = (turns % len(names) + 1 if np.count_nonzero(turns) else turns + 1).cumsum() % len(names)
     time, grouped = _read_times(body, count)
     labels = Labels(names, device, time)
-    return (Labels(names, device, time[inverse(labels.by_device())]) if grouped else labels).checked()
+    return (Labels(names, device, time[inverse(labels.by_device)]) if grouped else labels).checked()
 
 
 def _write_times(labels: Labels) -> Pieces:
@@ -44,12 +47,12 @@ def _write_times(labels: Labels) -> Pieces:
     unit = int(np.gcd.reduce(elapsed)) or 1
     ticks = elapsed // unit
     # Each device keeps a rhythm of its own, but a large fleet has too few readings in a frame to show it.
-    orders = [ticks, ticks[labels.by_device()]] if 1 < len(labels.names) < len(ticks) else [ticks]
+    orders = [ticks, ticks[labels.by_device]] if 1 < len(labels.names) < len(ticks) else [ticks]
     intervals = changes(np.array(orders))[:, 1:]
     middle = intervals.shape[1] // 2
     usual = np.sort(intervals, axis=1)[:, middle]
     jitter = intervals - usual[:, None]
-    grouped = int(estimated_bits(jitter).argmin())
+    grouped = int(estimated_bits(jitter).argmin()) if len(orders) > 1 else 0
     rhythm = signed(start) + varint(2 * unit + grouped) + signed(int(usual[grouped]))
     return [rhythm, *write_list(zigzag(jitter[grouped]))]
 

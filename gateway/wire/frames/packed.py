@@ -1,4 +1,4 @@
-"""The `packed` encoding: quantised scores, and corrections wherever they would miss by more than the bound."""
+"""The `packed` encoding, format 1, as release 0.1.0 wrote it. It is written now only to split a stored frame."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -36,13 +36,6 @@ def step_of(code: ArrayLike) -> Floats:
     return step
 
 
-def code_of(step: ArrayLike) -> Ints:
-    """The code of the largest step that is no larger than `step`, as far as codes reach."""
-    with np.errstate(divide="ignore"):
-        code = np.floor(_CODES_PER_OCTAVE * np.log2(step))
-    return np.array(np.clip(code, -_LARGEST_CODE, _LARGEST_CODE), np.int64)
-
-
 @dataclass(frozen=True, slots=True)
 class Packed:
     """A frame's numbers. They are whole, so cutting and writing them again changes nothing."""
@@ -63,6 +56,10 @@ class Packed:
             corrections=self.corrections[:, rows],
             exact=self.exact[(row >= rows.start) & (row < rows.stop)],
         )
+
+    @property
+    def nbytes(self) -> int:
+        return self.scores.nbytes + self.states.nbytes + self.corrections.nbytes + self.exact.nbytes
 
     def values(self, pca: Pca) -> Floats:
         """(n, channels)"""
@@ -92,7 +89,7 @@ class Packed:
 
 
 def write(header: Header, labels: Labels, packed: Packed) -> bytes:
-    order = labels.by_device()
+    order = labels.by_device
     pieces = [
         *write_labels(labels),
         varint(len(packed.states)) + varint(len(packed.scores)) + signed(packed.score_code),
@@ -107,7 +104,7 @@ def write(header: Header, labels: Labels, packed: Packed) -> bytes:
 
 def read(body: Cursor, count: int) -> tuple[Labels, Packed]:
     labels = read_labels(body, count)
-    order = labels.by_device()
+    order = labels.by_device
     channels, k, score_code = body.varint(), body.varint(), body.signed()
     check_width(count, channels)
     if k >= channels:

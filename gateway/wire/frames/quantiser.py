@@ -1,109 +1,165 @@
 """Choosing the whole numbers of a packed frame, so that every value comes back within its bound.
 
-The encoder computes what the decoder will, and corrects what misses. Nothing here is part of the format:
+The encoder computes what the decoder will, and gives exactly whatever would miss. Nothing here is part of the format:
 any numbers that hold the bound make a valid frame.
 """
 
-import zlib
-from collections.abc import Callable
+import math
 
 import numpy as np
 
 from gateway.pca.projection import Pca
-from gateway.records import Bools, Floats, Ints, usable
-from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
-from gateway.wire.frames.integers import changes, estimated_bits, inverse
-from gateway.wire.frames.packed import BOUNDED, EXACT, MISSING, Packed, code_of, step_of
+from gateway.records import Bools, Floats, Ints
+from gateway.wire.frames.bounds import RESIDUAL_SDS
+from gateway.wire.frames.decimals import MOST_MANTISSA, NOT_DECIMAL, Steps, decimals_of_rows
+from gateway.wire.frames.exact import NOT_EXACT
+from gateway.wire.frames.integers import changes, estimated_bits
+from gateway.wire.frames.prediction import LARGEST
+from gateway.wire.frames.quantised import CORRECTED, DIRECT, SCORED, Quantised
 
 # Rounding the scores adds this share to the model's own squared error, or 0.85% to its RMSE.
 _ADDED_ERROR = 0.017
 # This share of each bound is left for the floating-point rounding of a decoder, in whatever order it sums.
 _MARGIN = 2.0**-10
-_LARGEST_SCORE = 2.0**40  # in steps
-# With corrections in more than this share of its readings, a frame is also tried without scores.
-_MISFIT = 0.05
-_HOPELESS = 1.5  # times the size with scores
+_WIDE = 3.0  # residual standard deviations; the scores would often miss a tighter bound
+_MISFIT = 0.1  # the share of a channel's values that may need more than the scores
+_TRIED = 256  # readings on which the cost of scores is judged
+_MOST_STATES = 32
+_RUN_BITS = 24  # about what a run of one exact value takes
 
 
 class Quantiser:
-    def __init__(self, pca: Pca, bounds: Floats) -> None:
-        self._pca = pca
-        bounds = np.minimum(bounds, 2.0**64 * pca.residual_sd)  # keeps the sums below finite
+    def __init__(self, pca: Pca, bounds: Floats, faithful: Bools) -> None:
+        """The `faithful` channels get round steps, and their states and values at rest come back exactly."""
+        self._pca, self._faithful = pca, faithful
+        self._bounds = bounds = np.minimum(bounds, 1e100)  # keeps the sums below finite
         self._limit = bounds * (1 - _MARGIN)
+        self._widest = Steps.up_to(2 * self._limit)
+        rounded = self._widest.rounded()
+        self._steps = Steps(
+            np.where(faithful, rounded.mantissa, self._widest.mantissa),
+            np.where(faithful, rounded.exponent, self._widest.exponent),
+        )
+        self._sizes = self._steps.sizes
+
         # Numbers up to this size can be summed without using up the margin.
-        self._reach = bounds * _MARGIN / (4 * (pca.k + 8) * np.finfo(np.float64).eps)
-        self._score_code = int(code_of(_score_step(pca, bounds)))
-        self._held_codes = code_of(self._limit / pca.residual_sd)
-        self._rounded_codes = code_of(2 * self._limit / pca.residual_sd)
+        reach = bounds * _MARGIN / (8 * (pca.k + 8) * np.finfo(np.float64).eps)
+        self._wide = (bounds >= _WIDE * pca.residual_sd) & (2 * np.abs(pca.mean) < reach)
+        self._fewest_scored = max(pca.k + 1, len(bounds) // 2)  # channels that repay the scores
+        self._uses_scores = np.count_nonzero(self._wide) >= self._fewest_scored
+        if self._uses_scores:
+            self._score_steps = Steps.up_to(np.full(pca.k, _score_step(pca, bounds, self._wide)))
+            self._score_step = step = self._score_steps.sizes[0]
+            self._basis = np.ascontiguousarray((step * pca.components * pca.scale).T)
+            self._most_steps = min(LARGEST, (reach / 2 / pca.scale)[self._wide].min() / step)  # in a reading's scores
 
-    def pack(self, values: Floats, scores: Floats, order: Ints, write: Callable[[Packed], bytes]) -> bytes:
-        """The frame for values (n, channels) with scores (n, k). `order` groups the rows by device."""
-        step = step_of(self._score_code)
-        scored = np.abs(scores) @ np.ones(self._pca.k) < _LARGEST_SCORE * step
-        whole = np.rint(np.where(scored[:, None], scores, 0.0) / step)
-        residual = values - self._pca.reconstruct(whole * step)
+    def quantise(self, values: Floats, scores: Floats, resting: Bools | None, order: Ints) -> Quantised:
+        """For values (n, channels), their scores (n, k) and which are at rest. `order` groups rows by device."""
+        tries_scores = self._uses_scores and not self._cheaper_without(values, scores, order[:_TRIED])
+        values = np.ascontiguousarray(values.T)
+        wanted = values == 0  # exactly: a stopped machine must not come back turning slowly
+        if resting is not None:
+            wanted |= resting.T
+        wanted[~self._faithful] = False
+        if tries_scores and (with_scores := self._with_scores(values, scores, wanted)):
+            return with_scores
+        channels = np.arange(len(values))
+        steps, series, missed = self._direct(values, wanted, channels)
+        return Quantised(0, np.full(len(values), DIRECT), steps, series, _exact(values, missed))
+
+    def _cheaper_without(self, values: Floats, scores: Floats, rows: Ints) -> bool:
+        """Scores come well within a wide bound. Whoever chose such a bound would rather have the bytes."""
+        if self._faithful[self._wide].any():
+            return False
+        direct, whole = _nearest(values[rows].T, self._steps)[0], _nearest(scores[rows].T, self._score_steps)[0]
+        without, with_scores = (estimated_bits(changes(series)[:, 1:]).sum() for series in (direct, whole))
+        return bool(without < with_scores)
+
+    def _with_scores(self, values: Floats, scores: Floats, wanted: Bools) -> Quantised | None:
+        """None unless the scores alone give most values of most channels."""
+        pca, n = self._pca, values.shape[1]
+        whole = np.rint(np.ascontiguousarray(scores.T) / self._score_step)
         # A reading whose scores cannot be written is sent exactly; the decoder then projects it.
-        size = np.where(scored, np.abs(whole) @ np.full(self._pca.k, step), np.inf)
-        packed, missed = self._correct(values, residual, size, whole.T.astype(np.int64), order)
-        frame = write(packed)
-        if missed <= _MISFIT * len(values) or self._size_of_changes(values, order) > _HOPELESS * len(frame):
-            return frame
-        no_scores = np.zeros((0, len(values)), np.int64)
-        direct, _ = self._correct(values, values - self._pca.mean, np.zeros(len(values)), no_scores, order)
-        # Both hold the bound, but scores often come well within it. Four times the error must halve the bytes.
-        frames = [(frame, self._rms_error(packed, values)), (write(direct), self._rms_error(direct, values))]
-        return min(frames, key=lambda pair: (len(pair[0]) * np.sqrt(pair[1]), len(pair[0])))[0]
+        unscored = ~(np.abs(whole).sum(axis=0) <= self._most_steps)
+        whole[:, unscored] = 0
+        residual = values - self._basis @ whole
+        residual -= pca.mean[:, None]
+        held = np.abs(residual) <= self._limit[:, None]
+        if self._wide.all() and held.all() and not wanted.any() and not unscored.any():  # as most frames are
+            return Quantised(pca.k, np.full(len(values), SCORED), self._score_steps, whole.astype(np.int64), None)
 
-    def _size_of_changes(self, values: Floats, order: Ints) -> int:
-        """Roughly the bytes of a frame without scores, which is slow to make for values that move fast."""
-        moves = np.diff(usable(values).take(order, axis=0), axis=0) / self._step(self._rounded_codes)
-        steps = np.rint(np.fmin(np.fmax(moves, -127), 127)).astype(np.int8)
-        return len(zlib.compress(steps.T.tobytes(), 1))
+        missed = wanted | np.isnan(values) | unscored
+        astray = ~(held | missed)
+        roles = np.where(self._wide, SCORED, DIRECT)
+        for channel in np.flatnonzero((astray | wanted).any(axis=1) & self._wide):
+            if np.count_nonzero(astray[channel] | wanted[channel]) > _MISFIT * n + 1:
+                roles[channel] = DIRECT
+            elif astray[channel].any():
+                roles[channel] = CORRECTED
+        if np.count_nonzero(roles != DIRECT) < self._fewest_scored:
+            return None
+        if not roles.any():
+            return Quantised(pca.k, roles, self._score_steps, whole.astype(np.int64), _exact(values, missed))
 
-    def _rms_error(self, packed: Packed, values: Floats) -> float:
-        errors = np.where(packed.states.T == BOUNDED, packed.values(self._pca) - values, 0.0) / self._pca.residual_sd
-        return float(np.linalg.norm(errors) / np.sqrt(errors.size))
+        mantissa, exponent = self._widest.mantissa.copy(), self._widest.exponent.copy()
+        series = np.zeros(values.shape, np.int64)
+        if len(rows := np.flatnonzero(roles == CORRECTED)):
+            series[rows], back = _nearest(residual[rows], self._widest[rows])
+            # The margin is halved, or rounding would fail the values that lie midway between two steps.
+            missed[rows] |= np.abs(back - residual[rows]) > self._bounds[rows, None] * (1 - _MARGIN / 2)
+        if len(rows := np.flatnonzero(roles == DIRECT)):
+            steps, series[rows], off = self._direct(values[rows], wanted[rows], rows)
+            mantissa[rows], exponent[rows], missed[rows] = steps.mantissa, steps.exponent, off | unscored
+        own = roles != SCORED
+        steps = Steps(
+            np.append(self._score_steps.mantissa, mantissa[own]), np.append(self._score_steps.exponent, exponent[own])
+        )
+        return Quantised(pca.k, roles, steps, np.vstack([whole.astype(np.int64), series[own]]), _exact(values, missed))
 
-    def _correct(self, values: Floats, residual: Floats, size: Floats, scores: Ints, order: Ints) -> tuple[Packed, int]:
-        """Also counts the readings that the scores alone would miss. `size` is each one's sum of |score|."""
-        pca = self._pca
-        states, corrections = np.zeros((2, *values.T.shape), np.int64)
-        codes = np.zeros(len(pca.mean), np.int64)
-        within = np.abs(residual) <= self._limit
-        if within.all() and (2 * (np.abs(pca.mean) + pca.scale * size.max()) < self._reach).all():
-            return Packed(self._score_code, scores, states, codes, corrections, np.zeros(0)), 0
-
+    def _direct(self, values: Floats, wanted: Bools, channels: Ints) -> tuple[Steps, Ints, Bools]:
+        """The steps and series of some channels, and the values that those miss."""
         missing = ~np.isfinite(values)
-        exact = ~missing & (np.abs(values) >= self._reach - np.abs(pca.mean) - pca.scale * size[:, None])
-        exact |= ~missing & (self._step(self._held_codes) > self._limit)  # a bound below the smallest step
-        states[missing.T], states[exact.T] = MISSING, EXACT
-        missed = ~(within | missing | exact)
-        used = np.flatnonzero(missed.any(axis=0))
-        if len(used):
-            series = residual.T[used].take(order, axis=1)
-            free = states[used].take(order, axis=1) != 0
-            codes[used], steps = self._cheapest(_carry_over(series, free), missed.T[used].take(order, axis=1), used)
-            corrections[used] = steps.take(inverse(order), axis=1)
-        packed = Packed(self._score_code, scores, states, codes, corrections, values.T[exact.T])
-        return packed, int(np.count_nonzero((missed | exact).any(axis=1)))
+        known = np.where(missing, 0, values) if missing.any() else values
+        steps = self._steps_for(known, wanted, channels)
+        series, back = _nearest(known, steps)
+        errors = np.abs(back - known)
+        return steps, series, missing | (errors > self._bounds[channels, None]) | (wanted & (errors > 0))
 
-    def _cheapest(self, series: Floats, missed: Bools, used: Ints) -> tuple[Ints, Ints]:
-        """Codes and corrections for the `used` channels, each by the method that suits it.
-
-        Rounding to steps of twice the bound suits a channel that moves fast. Half that step leaves a choice of
-        two corrections, so a slow or noisy channel can keep one for long.
-        """
-        rounded = np.rint(series / self._step(self._rounded_codes)[used, None]).astype(np.int64)
-        held = _where_needed(_hold(series / self._step(self._held_codes)[used, None]), missed)
-        fast = _cost(rounded) < _cost(held)
-        held[fast] = rounded[fast]
-        return np.where(fast, self._rounded_codes[used], self._held_codes[used]), held
-
-    def _step(self, codes: Ints) -> Floats:
-        return step_of(codes) * self._pca.residual_sd
+    def _steps_for(self, values: Floats, wanted: Bools, channels: Ints) -> Steps:
+        """Each channel's usual step, or one that suits the decimals which its values have in this frame."""
+        usual, sizes, faithful = self._steps[channels], self._sizes[channels], self._faithful[channels]
+        decimals = decimals_of_rows(values)
+        resolution = np.where(decimals == NOT_DECIMAL, np.nan, 10.0**-decimals)
+        # No value lies midway between steps of an odd number of resolutions, so those can exceed twice the bound.
+        odd = np.where(faithful, 1, 2 * np.floor(self._limit[channels] / resolution) + 1)
+        suits = (odd * resolution >= sizes) & (odd <= MOST_MANTISSA)
+        for row in np.flatnonzero(faithful & (resolution < sizes)):
+            suits[row] = _best_kept_whole(values[row], wanted[row], sizes[row], decimals[row])
+        return Steps(np.where(suits, odd, usual.mantissa).astype(np.int64), np.where(suits, -decimals, usual.exponent))
 
 
-def _score_step(pca: Pca, bounds: Floats) -> float:
+def _best_kept_whole(values: Floats, wanted: Bools, step: float, decimals: int) -> bool:
+    """Whether a channel is a state, or rests so often that all its digits cost less than giving each rest exactly."""
+    if decimals == 0 and len(np.unique(values)) <= _MOST_STATES:
+        return True
+    moved = values[1:] != values[:-1]
+    rests = np.count_nonzero(wanted[1:] & moved & (values[1:] != 0))
+    return bool(rests * _RUN_BITS > np.count_nonzero(moved) * math.log2(step * 10**decimals))
+
+
+def _nearest(values: Floats, steps: Steps) -> tuple[Ints, Floats]:
+    """The nearest whole numbers of steps, and the values that they stand for."""
+    with np.errstate(over="ignore"):
+        counts = np.rint(values / steps.sizes[:, None])
+    counts[~(np.abs(counts) <= LARGEST)] = 0
+    return counts.astype(np.int64), steps.times(counts)
+
+
+def _exact(values: Floats, missed: Bools) -> Floats | None:
+    return np.where(missed, np.where(np.isfinite(values), values, np.nan), NOT_EXACT) if missed.any() else None
+
+
+def _score_step(pca: Pca, bounds: Floats, wide: Bools) -> float:
     """Rounding to a step adds step² / 12 to the variance of each score."""
     noise = pca.residual_sd / pca.scale
     squared_error = float(noise @ noise)
@@ -111,49 +167,7 @@ def _score_step(pca: Pca, bounds: Floats) -> float:
     step = min(
         np.sqrt(12 * _ADDED_ERROR * squared_error / pca.k),
         np.sqrt(squared_error / (len(noise) - pca.k)),  # a score's own noise
-        (np.sqrt(12) * 0.5 * noise / loading).min(),  # no channel gets more than half its noise again
+        (np.sqrt(12) * 0.5 * noise / loading)[wide].min(),  # no channel gets more than half its noise again
     )
-    # Where every bound is looser than the default, the scores can be coarser too.
-    return float(step * max(1.0, (bounds / pca.residual_sd).min() / DEFAULT_BOUND_SD))
-
-
-def _cost(series: Ints) -> Floats:
-    return np.minimum(estimated_bits(series), estimated_bits(changes(series)))
-
-
-def _latest(marked: Bools) -> Ints:
-    """For each place along the last axis, the latest marked one up to it, or 0."""
-    return np.maximum.accumulate(np.where(marked, np.arange(marked.shape[-1]), 0), axis=-1)
-
-
-def _carry_over(series: Floats, free: Bools) -> Floats:
-    """Where any correction will do, repeats the value before, which costs least."""
-    return np.take_along_axis(np.where(free, 0.0, series), _latest(~free), axis=1) if free.any() else series
-
-
-def _hold(series: Floats) -> Ints:
-    """The whole number below or above each value, chosen so that the result changes as seldom as it can."""
-    flat = series.ravel()
-    below = np.floor(flat).astype(np.int64)
-    moves = changes(below)
-    moves[:: series.shape[1]] = 2  # a new series has nothing to keep
-    starts = np.flatnonzero(moves != 0)  # of runs that have the same two choices
-    move, following = moves[starts], np.append(moves[starts[1:]], 0)
-    # When a change cannot be avoided, lean the way that the series goes next, or at its end to the nearer number.
-    lean = following > 0
-    last = np.append(starts[1:] % series.shape[1] == 0, True)
-    lean[last] = flat[starts[last]] - below[starts[last]] > 0.5
-    # A move of one shares a number with the run before. Along a slope, keeping that number means taking the upper
-    # and the lower choice in turn; anywhere else the shared number is the one to lean to anyway.
-    slope = move == np.where(lean, 1, -1)
-    anchor = _latest(~slope)
-    upper = lean[anchor] ^ ((np.arange(len(starts)) - anchor) % 2 == 1)
-    return np.repeat(below[starts] + upper, np.diff(starts, append=len(flat))).reshape(series.shape)
-
-
-def _where_needed(corrections: Ints, missed: Bools) -> Ints:
-    """Without the runs of one correction in which no value needs any: they would only make good values worse."""
-    flat = corrections.ravel()
-    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
-    needed = np.logical_or.reduceat(missed.ravel(), starts)
-    return np.where(np.repeat(needed, np.diff(starts, append=len(flat))), flat, 0).reshape(corrections.shape)
+    # Where every bound is looser than usual, the scores can be coarser too.
+    return float(step * max(1.0, (bounds / pca.residual_sd)[wide].min() / RESIDUAL_SDS))
