@@ -27,6 +27,7 @@ def command(
         print(json.dumps(status, indent=2))
         return
     lines = [status["message"], *(f"Lost, {cause}: {count:,}" for cause, count in status["losses"].items() if count)]
+    lines += status["notices"]
     if status["upstream_problem"]:
         lines.append(f"Upstream: {status['upstream_problem']}")
     if any(status["outbox"].values()):

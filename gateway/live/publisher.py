@@ -99,7 +99,7 @@ class Publisher:
         stats, (said, losses) = self._stats, self._said
         models = [each.published for each in stats.models]
         notifications = [{"name": each.name, "problem": each.problem} for each in health.notifications]
-        gist = (health.condition, models, notifications)
+        gist = (health.condition, models, notifications, health.notices)
         if gist != said or (stats.losses != losses and now - self._said_at > _NEWS_EVERY):
             if losses and stats.losses["outbox_full"] > losses["outbox_full"]:
                 log.warning(
@@ -108,7 +108,7 @@ class Publisher:
                     stats.losses["outbox_full"],
                 )
             self._said, self._said_at = (gist, stats.losses), now
-            more = {"models": models, "losses": stats.losses, "notifications": notifications}
+            more = {"models": models, "losses": stats.losses, "notifications": notifications, "notices": health.notices}
             self.say("online", health.condition, health.message, **more)
 
     def say(self, state: str, condition: str, message: str, **more: object) -> None:

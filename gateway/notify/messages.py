@@ -31,6 +31,7 @@ class Notice:
     severity: Severity
     since: str  # when the fault was first raised
     message: str
+    rule: str = ""  # tells the alarms of one rule from those of another
     channel: str | None = None
     size: str | None = None  # in words
     cleared: str | None = None  # when
@@ -41,6 +42,7 @@ class Notice:
         event, clear = alarm.raised, alarm.cleared
         return cls(
             *(event.id, event.fault, event.device, event.kind, event.severity, since or event.time, event.message),
+            rule=alarm.slot if event.kind == "rule" else "",
             channel=event.channels[0].name if event.channels and event.kind != "process" else None,
             size=_size_at_raise(event),
             cleared=clear.time if clear else None,

@@ -18,7 +18,7 @@ _SHORT_PAUSE, _CLEARS_PAUSE, _LONG_PAUSE = 30, 5 * MINUTE, 10 * MINUTE
 class _Sent:
     time: float
     faults: int
-    critical: frozenset[str]  # the kinds
+    critical: frozenset[str]  # the kinds and rules
 
 
 class Throttle:
@@ -34,10 +34,10 @@ class Throttle:
             self._first_clear, self._has_clear = self._first_clear if self._has_clear else now, True
             return
         self._first_raise, self._has_raise = self._first_raise if self._has_raise else now, True
-        # A flood must not hold back a critical fault of another kind.
+        # A flood must not hold back a critical fault of another kind or rule.
         if notice.severity == "critical" and notice.id == notice.fault:
             recent = [each for each in self._sent if now - each.time < _FLOOD_WINDOW]
-            self._urgent |= not any(notice.kind in each.critical for each in recent)
+            self._urgent |= not any((notice.rule or notice.kind) in each.critical for each in recent)
 
     def due(self, now: float) -> bool:
         if self._has_raise:
@@ -52,7 +52,7 @@ class Throttle:
             self._clears_at = now + _CLEARS_PAUSE
         if not raises:
             return
-        critical = frozenset(each.kind for each in raises if each.severity == "critical")
+        critical = frozenset(each.rule or each.kind for each in raises if each.severity == "critical")
         self._sent.append(_Sent(now, len({each.fault for each in raises}), critical))
         while now - self._sent[0].time > _FREE_WINDOW:
             self._sent.popleft()

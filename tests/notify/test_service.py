@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 import time
 
 from tests.support.command import run_command
@@ -70,7 +71,22 @@ def test_the_test_command_says_which_services_work(tmp_path):
     assert SECRET not in result.stderr
 
 
-def test_apprise_is_loaded_only_if_it_is_configured(broker, start_service):
-    service = start_service("--broker", broker.url, env={"PYTHONPROFILEIMPORTTIME": "1"})
+def test_apprise_is_loaded_only_once_a_reload_asks_for_it_and_a_rule_then_notifies(
+    broker, start_service, tmp_path, array
+):
+    config, client = tmp_path / "gateway.toml", broker.client("pca/gateway/status")
+    config.write_text("")
+    service = start_service("--broker", broker.url, "--config", config, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "gateway.notify.destinations" in service.log
     assert "apprise" not in service.log
+    with Webhook() as hook:
+        rule = 'when = "ch01 > -1000"\nseverity = "critical"\nmessage = "Running hot"'
+        config.write_text(f'notify = ["{hook.url}"]\nkeepalive = 50\n[[rule]]\n{rule}')
+        service.process.send_signal(signal.SIGHUP)
+        (notice,) = service.until(lambda: client.latest("pca/gateway/status").get("notices"))
+        assert "keepalive" in notice
+        client.publish_all(messages_of(readings_of(array.sample(1))))
+        (message,) = service.until(lambda: hook.messages)
+    assert message["title"] == "Critical: rule alarm on sim01 ch01 (gateway)"
+    assert "Running hot" in message["message"]
+    assert SECRET not in service.log

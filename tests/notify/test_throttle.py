@@ -1,5 +1,8 @@
 """How many messages a stream of alarms becomes, and how long each alarm waits."""
 
+from dataclasses import replace
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -48,6 +51,8 @@ def test_faults_that_are_no_flood_wait_half_a_minute_at_most():
     assert [at - time for (at, _), time in zip(sent, times, strict=True)] == [1.5, 1.5, 1.5, 26.5, 1.5, 26.5, 1.5, 1.5]
 
 
-def test_a_flood_does_not_hold_back_a_critical_fault_of_another_kind():
-    flood, trip = [(number / 5, notice(number)) for number in range(1000)], notice("trip", "critical", "process")
+@pytest.mark.parametrize(("kind", "rule"), [("process", ""), ("rule", "rule:dry")])
+def test_a_flood_does_not_hold_back_a_critical_fault_of_another_kind_or_rule(kind, rule):
+    flood = [(number / 5, replace(notice(number, "critical", "rule"), rule="rule:hot")) for number in range(1000)]
+    trip = replace(notice("trip", "critical", kind), rule=rule)
     assert next(time for time, notices in messages([*flood, (100, trip)]) if trip in notices) <= 101.5

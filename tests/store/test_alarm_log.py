@@ -140,7 +140,7 @@ def test_the_oldest_cleared_alarms_go_and_an_active_one_never_does(tmp_path, arr
 
 def test_shelves_outlive_damage_and_ids_do_not_repeat_after_it(tmp_path, array):
     with opened(tmp_path) as state:
-        (before,) = Watched(array, state.alarms).find(BIAS)
+        before, _ = Watched(array, state.alarms).find(BIAS, END)
         state.alarms.note("sim01", Action("shelve", "ann", START, until=1 << 60))
         state.commit()
     start_afresh(tmp_path, 1 << 20)
