@@ -9,7 +9,8 @@ from gateway.names import listed
 from gateway.records import Floats
 
 # Without a sign or a point: one digit repeated, or the end of an integer's range. -127 is a 1-Wire probe's.
-_FORM = re.compile(r"[69]?9{2,}|([78])\1{3,}|127|3276[678]|6553[45]|214748364[78]|4294967295")
+_FORM = re.compile(r"9{2,}|[67]999|([78])\1{3,}|127|3276[678]|6553[45]|214748364[78]|4294967295")
+_ABOVE_ANY_SPEED = 30_000
 _MOST_KINDS = 4  # at each end of a channel's range
 _FEWEST_REPEATS, _FEWEST_OTHERS = 3, 10
 
@@ -72,13 +73,13 @@ def stray_number(values: Floats) -> float | None:
 
 
 def _is_suspect(number: float, values: Floats) -> bool:
-    if -99 < number < 999 or not np.isfinite(number):
+    if -99 < number < 300 or not np.isfinite(number):
         return False
     digits = f"{abs(number):.10g}" if number.is_integer() else f"{abs(number):.7g}"  # it may have been a float32
     if _FORM.fullmatch(digits.replace(".", "")):
         return True
-    # Any other number must recur, and be of another order of magnitude.
-    if np.count_nonzero(marked := values == number) < _FEWEST_REPEATS:
+    # Any other number must recur, and be of another order of magnitude. A fixed speed, such as 1,500, is that too.
+    if 0 < number < _ABOVE_ANY_SPEED or np.count_nonzero(marked := values == number) < _FEWEST_REPEATS:
         return False
     rest = np.unique(np.abs(values[~marked & ~np.isnan(values)]))
     return len(rest) >= _FEWEST_OTHERS and abs(number) > (10 if number < 0 else 100) * rest[-1]

@@ -100,7 +100,10 @@ def _tag_and_value(sample: Sample, times: RowTimes | None) -> tuple[int | None, 
 
 
 def _is_bookkeeping(sample: Sample, at: int, time: list[int]) -> bool:
-    """Whether a column only numbers the rows, or gives their time once more."""
+    """Whether a column only numbers the rows, gives their time once more, or describes a tag, as its limits do."""
+    names = [x for x in sample.free if not sample.is_numeric(x) and 3 * sample.distinct([x]) <= len(sample.rows)]
+    if any(sample.follows(at, [name]) for name in names):
+        return True
     counts = sample.numbers(at).drop_nulls().is_sorted() and (sample.is_label(at) or len(sample.rows) >= _FEW_ROWS)
     times_repeat = 1.5 * sample.distinct(time) < len(sample.rows)
     return counts or (times_repeat and sample.follows(at, time)) or sample.keys[at] in TIME_NAMES

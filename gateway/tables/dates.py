@@ -29,11 +29,13 @@ _OTHER_CLOCK = (
     r"^(\d{4}-\d\d-\d\d-|\D*\d+\D+\d.*?[\sT_日])"
     r"(\d\d?)(?:[.h-]|[時时시] ?)(\d\d)[分분]?(?:[.m-]? ?(\d\d)[s秒초]?)?([.,]\d+)?(\D*)$"
 )
-_COMPACT = r"^(20\d\d)([01]\d)([0-3]\d)[T _]?(?:([0-2]\d):?([0-5]\d):?([0-5]\d)?(Z)?)?$"
+_COMPACT = r"^(20\d\d)([01]\d)([0-3]\d)[T _]?(?:([01]\d|2[0-4])(?::?([0-5]\d):?([0-5]\d)?)?(Z)?)?$"
+_HOUR_ONLY = r"^(\d+\D+\d+\D+\d+[\sT_日] ?\d\d?)(?:[時时시h]|( ?[AaPp][Mm]))?$"
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+])(1[0-4]|0?\d)(?::?([0-5]\d))?(?!\d)|(?<![A-Za-z])(?:UTC|GMT|Z)\b", re.I)
-_ZONE_NAME = re.compile(r"\b[A-Z][a-z]+(?:/[A-Z][\w-]+)+")
-_ZONE_LETTERS = re.compile(r"\b[A-Z]{2,4}[TZK]\b")
-_SHARED_LETTERS = ("AST", "CST", "GST", "IST", "SST")  # CST is Chicago's and China's; IST is India's and Ireland's
+ZONE_NAME = re.compile(r"\b[A-Z][A-Za-z]+(?:/[A-Z][\w+-]+)+")
+_ZONE_LETTERS = re.compile(r"(?<![A-Za-z])[A-Z]{1,4}[TZK](?![A-Za-z])")
+# CST is Chicago's and China's, IST is India's and Ireland's, and ET does not say whether it is summer.
+_SHARED_LETTERS = ("AST", "CST", "GST", "IST", "SST", "ET", "CT", "MT", "PT")
 _LONGEST = 80  # characters; longer text is no date
 
 # Each is parsed natively, ten times as fast as the general way; the flag says whether it names its zone.
@@ -60,7 +62,8 @@ def is_dated(cell: str) -> bool:
     """Whether a cell has the look of a date, in whatever language."""
     if len(cell) > _LONGEST:
         return False
-    if stamp := re.match(_STAMP, re.sub(_OTHER_CLOCK, r"\1\2:\3\6", cell)):
+    with_colon = re.sub(_HOUR_ONLY, r"\1:00\2", re.sub(_OTHER_CLOCK, r"\1\2:\3\6", cell))
+    if stamp := re.match(_STAMP, with_colon):
         return len(_split(stamp["before"] + CLOCK_MARK + (stamp["after"] or "")).numbers) in (2, 3)
     return bool(_DATED.fullmatch(cell))
 
@@ -73,14 +76,14 @@ def is_compact(cells: pl.Series) -> bool:
 def zone_in(text: str, stated: tzinfo | None) -> tzinfo | None:
     """The zone that a heading names. Letters give way to a `stated` zone, as CET is often written all year round."""
     text = re.sub(r"(?<=_)[a-z]{1,2}[sde]t$", lambda letters: letters[0].upper(), text.replace("−", "-"))
-    if name := _ZONE_NAME.search(text):
+    if name := ZONE_NAME.search(text):
         with suppress(KeyError, ValueError, OSError):
             return ZoneInfo(name[0])
     if re.search(r"(?i)(UTC|GMT)[ _]?\d\d?(?!\d)", text):
         if stated:
             return None
         raise UserError(f"The heading {text!r} has an offset without its sign. Set --timezone, such as -05:00.")
-    if found := next((each for each in _OFFSET.finditer(text) if re.match("(?i)UTC|GMT| ?[-+]..:", each[0])), None):
+    if found := next((each for each in _OFFSET.finditer(text) if re.match("(?i)UTC|GMT| ?[-+]..:?..", each[0])), None):
         return timezone(_offset(found))
     for letters in [] if stated else _ZONE_LETTERS.findall(text.replace("_", " ")):
         # Odd offsets are historical. LST once meant Latvia's summer, and now means local standard time.
@@ -141,6 +144,7 @@ class Dates:
             cells = cells.str.replace(_COMPACT, "${1}-${2}-${3} ${4}:${5}:${6}${7}").str.replace("[ :]+(Z?)$", "${1}")
         if not cells.str.contains(":", literal=True).all():
             cells = cells.str.replace(_OTHER_CLOCK, "${1}${2}:${3}:${4}${5}${6}").str.replace(r":(\D*)$", "${1}")
+            cells = cells.str.replace(_HOUR_ONLY, "${1}:00${2}")
         parts = cells.str.extract_groups(_STAMP).struct.unnest()
         return parts.with_columns(date=(pl.col("before") + CLOCK_MARK + pl.col("after").fill_null("")).fill_null(cells))
 
@@ -207,7 +211,7 @@ def _distinct(texts: pl.Series) -> dict[str, _Date]:
 
 def _split(text: str) -> _Date:
     before, mark, after = re.sub(r"\s", " ", text).partition(CLOCK_MARK)
-    after, offset = _ZONE_NAME.sub("", after).replace("[]", ""), None
+    after, offset = ZONE_NAME.sub("", after).replace("[]", ""), None
     if (found := _OFFSET.search(after)) and not re.search(r"\d", after[: found.start()]):
         # Words after an offset only name it again, but a year may follow.
         after, offset = after[: found.start()] + re.sub(r"\D+", " ", after[found.end() :]), _offset(found)
@@ -224,7 +228,7 @@ def _offset(found: re.Match[str]) -> timedelta:
 def _refuse_shared(letters: str, where: str) -> None:
     if letters in _SHARED_LETTERS:
         raise UserError(
-            f"{where} names the zone {letters}, which stands for more than one. "
+            f"{where} names the zone {letters}, which stands for more than one offset. "
             "Set --timezone, such as America/Chicago or Asia/Kolkata."
         )
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from gateway.errors import UserError
 from gateway.records import SECOND
-from gateway.tables.quality import may_be_quality
+from gateway.tables.quality import has_opc_words, may_be_quality
 from gateway.tables.sample import FIRST_TIMES, Sample
 from gateway.tables.timing import RowTimes
 
@@ -25,10 +25,10 @@ def find_device(
     labels = [
         at for at in sample.free + fields if sample.is_label(at) or sample.cells[at].n_unique() <= _MOST_CANDIDATES
     ]
-    labels = [at for at in labels if not may_be_quality(sample, at)]
+    labels = [at for at in labels if not has_opc_words(sample.cells[at])]
     labels = [at for at in labels if not sample.follows(at, named if tag is None else [*named, tag])]
-    states_aside = [at for at in labels if at not in fields and sample.is_label(at)]
-    for at in states_aside if not times and not named else ():
+    likely = [at for at in labels if sample.is_label(at) and not (at in fields or may_be_quality(sample, at))]
+    for at in likely if not times and not named else ():
         if sample.is_named_as_id(at) and sample.cells[at].n_unique() <= len(sample.rows) / 5:
             raise _ask(sample, [at], _OR_NONE)
     if not labels or not times:
@@ -45,7 +45,7 @@ def find_device(
         return sorted(named + found)
     if named or len(rows) < _FEWEST_ROWS:
         return named
-    for at in sorted(states_aside, key=sample.is_numeric)[:_MOST_CANDIDATES]:
+    for at in sorted(likely, key=sample.is_numeric)[:_MOST_CANDIDATES]:
         if _listed_in_turn(rows, at) or _reporting_in_turn(sample, rows.filter(pl.col("index") < sample.head_rows), at):
             return [at]
     return []
@@ -65,8 +65,8 @@ def _sharing_times(sample: Sample, rows: pl.DataFrame, named: list[int], labels:
         left = len(rows) - rows.n_unique(keys + names)
         return recur and left <= 0.05 * repeats and 1 < rows.n_unique(names) <= sample.head_rows / 2 + most
 
-    choices = [each for each in combinations(labels, 1) if tells_apart(each)]
-    choices = choices or [each for each in combinations(labels, 2) if tells_apart(each)]
+    by_size = ([each for each in combinations(labels, size) if tells_apart(each)] for size in (1, 2, 3))
+    choices = next(filter(None, by_size), [])
     choices = [each for each in choices if sample.distinct(each) < len(sample.rows)]
     if not choices:
         return []

@@ -46,7 +46,7 @@ def usual_code(quality: pl.Series, heading: str, values: pl.Series) -> str | Non
 
 
 def may_be_quality(sample: Sample, at: int) -> bool:
-    return bool(_QUALITY_NAME.search(sample.keys[at])) or _has_opc_words(sample.cells[at])
+    return bool(_QUALITY_NAME.search(sample.keys[at])) or has_opc_words(sample.cells[at])
 
 
 def long_quality(sample: Sample, tag: int, value: int) -> list[Quality]:
@@ -68,7 +68,7 @@ def long_quality(sample: Sample, tag: int, value: int) -> list[Quality]:
 def wide_qualities(sample: Sample) -> tuple[list[Quality], dict[int, str]]:
     """The qualities, and the other columns of codes that only annotate a channel."""
     stated = sample.stated["quality"]
-    codes = stated or [at for at in sample.free if sample.is_code(at) or _has_opc_words(sample.cells[at])]
+    codes = stated or [at for at in sample.free if sample.is_code(at) or has_opc_words(sample.cells[at])]
     channels = [at for at in sample.wanted + sample.free if sample.is_numeric(at)]
     measured = [at for at in channels if at not in codes] or channels
     owners = _owners(sample, codes, measured if len(measured) > 1 else channels)
@@ -78,7 +78,7 @@ def wide_qualities(sample: Sample) -> tuple[list[Quality], dict[int, str]]:
         judged = measured if owner is None else [owner]
         cells, named = sample.cells[at], bool(_QUALITY_NAME.search(added))
         varies, text = cells.n_unique() > 1, not sample.is_numeric(at)
-        known = _has_opc_words(cells) or (_has_opc_codes(sample, at) and (named or varies or owner is not None))
+        known = has_opc_words(cells) or (_has_opc_codes(sample, at) and (named or varies or owner is not None))
         stand_ins = varies and _marks_stand_ins(sample, at, judged)
         likely = named and (owner is not None or stand_ins or (text and cells.str.contains(_GOOD).any()))
         if stated or (stated is None and (known or likely)):
@@ -127,10 +127,10 @@ def _codes(quality: pl.Series) -> pl.Series:
     return tidy(quality).str.normalize("NFKC").str.to_lowercase()
 
 
-def _has_opc_words(cells: pl.Series) -> bool:
-    """`true` and `normal` will not do, as they may describe the machine."""
-    words = cells.drop_nulls().str.contains(r"(?i)^(good|bad|uncertain)")
-    return bool(2 * words.sum() > len(words))
+def has_opc_words(cells: pl.Series) -> bool:
+    """`true` and `normal` will not do, as they may describe the machine. Nor will Goodwood, or Bad Homburg."""
+    words = cells.drop_nulls().str.contains(r"^(?i:good|bad|uncertain)($|[^a-z])")
+    return bool(2 * words.sum() > len(words) and cells.str.contains(r"(?i)^(good|bad$|bad_)").any())
 
 
 def _has_opc_codes(sample: Sample, at: int) -> bool:

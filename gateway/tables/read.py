@@ -121,10 +121,15 @@ class Table:
         for name, values in zip(self.channels, readings.values.T, strict=True):
             if (number := stray_number(values)) is not None:
                 strays[f"{number:.10g}"].append(name)
-        return [
+        doubts = [
             f"{number} recurs in {listed(names)}, far from all else. If it stands for no value, set --missing {number}."
             for number, names in strays.items()
         ]
+        groups = group_by_device(readings.device)
+        shared = np.count_nonzero(groups.steps(readings.time[groups.order]) == 0)
+        if 5 * shared > len(readings) and self._settings.device_column is None:
+            doubts.append(f"{shared:,} rows repeat a time. If they are of other machines, set --device-column.")
+        return doubts
 
     def _headings(self, columns: Sequence[int]) -> str:
         return listed(self._rows.names[at] or f"column {at + 1}" for at in columns)

@@ -183,6 +183,7 @@ class Rows:
             return None
         # A zone may stand among the titles, or in a row of units.
         above = [line for row in self._source.titles if re.search("(?i)zone", line := " ".join(row))]
+        above = [] if self._settings.zone else above  # a title's offset is often that of winter only
         above += [cell for cell in sample.cells[date[0]].head(1) if cell and not is_dated(cell)]
         if (timed := sample.cells[date[0]].str.contains(r"\d").fill_null(False)).any():
             sample.keep(timed)

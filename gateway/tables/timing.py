@@ -9,7 +9,7 @@ import polars as pl
 
 from gateway.errors import UserError
 from gateway.records import SECOND
-from gateway.tables.dates import CLOCK, is_compact, is_dated, zone_in
+from gateway.tables.dates import CLOCK, ZONE_NAME, is_compact, is_dated, zone_in
 from gateway.tables.numbers import tidy
 from gateway.tables.sample import Sample
 from gateway.tables.times import SERIAL_DAYS, TimeColumn
@@ -21,16 +21,18 @@ TIME_NAMES = (
 )
 # A count from the epoch is known by its size: ten digits from 2001 on, or more for fractions.
 _EPOCH = re.compile(r"[12]\d{9}(\d{3}){0,3}(\.\d+)?")
-_ZONE = re.compile(r"[A-Z]{1,2}[SDE]T|UTC|GMT|(UTC|GMT)?[-+]\d\d:\d\d")
+_ZONE = re.compile(r"[A-Z]{1,2}[SDE]T|UTC|GMT|(UTC|GMT)?[-+]\d\d:\d\d|" + ZONE_NAME.pattern)
 _FEWEST_ROWS = 10  # in one day, hour or minute, to show that a column counts its parts
+# A database or a spreadsheet gives a bare time of day the first date that it knows.
+_NO_DATE = r"^(1899-12-3[01]|1900-01-01|12/30/1899|30[./]12[./]1899)[T ]"
 _MIDNIGHT = r"[T ](00?:00|12:00(:00)? AM).*"
 _DAY, _HOUR, _MINUTE = 86_400 * SECOND, 3600 * SECOND, 60 * SECOND
-# For times that are whole days, hours and so on: the next finer unit, and the headings that say a column counts it.
+# For times that are whole days, hours and so on: the units that may count their parts, and headings that say so.
 _FINER = {
-    _DAY: (_HOUR, r"h|hh|hr|hours?|hhmm(ss)?|time"),
-    _HOUR: (_MINUTE, r"mm|mi|min|minut.*"),
-    _MINUTE: (SECOND, r"ss|sec|se[ckg][ou]nd.*"),
-    SECOND: (1000, r"ms|msec|milli.*"),
+    _DAY: ((_HOUR, _MINUTE, SECOND), r"h|hh|hr|hours?|hhmm(ss)?|time|seconds"),
+    _HOUR: ((_MINUTE,), r"mm|mi|min|minut.*"),
+    _MINUTE: ((SECOND,), r"ss|sec|se[ckg][ou]nd.*"),
+    SECOND: ((1000, 1, 0.001), r"ms|msec|millis.*|millitm"),
 }
 
 _Part = Callable[[pl.Series], pl.Series]  # from a column's numbers to microseconds
@@ -57,7 +59,9 @@ class RowTimes:
         self._parts: dict[int, _Part] = {}
         self._two_digit_year = len(date) > 1 and _is_year(sample, date[0]) and _within(sample.numbers(date[0]), 0, 99)
         self._text = _clock_and_words(sample, date, self._spare())
-        named = [*(sample.names[at] for at in self.columns), *above, *re.findall(r"\w+/[A-Z]\S+", self._last(head))]
+        named = [*(sample.names[at] for at in self.columns), *above]
+        in_cells = tidy(self._stamps(head)).str.extract(ZONE_NAME.pattern, 0).drop_nulls().unique()
+        named += in_cells.to_list() if len(in_cells) == 1 else []
         self._zone = next(filter(None, (zone_in(text, zone) for text in named)), None)
 
         def everything() -> Iterator[pl.Series]:
@@ -103,9 +107,10 @@ class RowTimes:
             stamps = pl.select(pl.concat_str(first, *rest, separator="/")).to_series()
         if not self._text:
             return stamps
-        if self._sample.looks(self._text[0], CLOCK.fullmatch):
+        if _is_clock(self._sample, self._text[0]):
             stamps = tidy(stamps).str.replace(_MIDNIGHT, "")
-        return pl.select(pl.concat_str(stamps, *(tidy(cells[str(at)]) for at in self._text), separator=" ")).to_series()
+        texts = (tidy(cells[str(at)]).str.replace(_NO_DATE, "") for at in self._text)
+        return pl.select(pl.concat_str(stamps, *texts, separator=" ")).to_series()
 
     def _last(self, head: pl.DataFrame) -> str:
         return "".join(tidy(self._stamps(head)).drop_nulls().tail(1))
@@ -117,7 +122,7 @@ class RowTimes:
         """Takes columns of numbers as the hour, the minute and so on, by their headings or by how they run."""
         sample = self._sample
         clocked = bool(self._text) or ":" in self._last(head)
-        for coarse, (fine, name) in _FINER.items():
+        for coarse, (units, name) in _FINER.items():
             spare = [at for at in self._spare() if sample.is_numeric(at)]
             named = [at for at in spare if re.fullmatch(name, sample.keys[at])]
             after = spare if self._stated else [at for at in spare if at == max(self.columns) + 1]
@@ -126,7 +131,7 @@ class RowTimes:
             times, at = self.written(head)[0], (named or after)[0]
             if (times % coarse != 0).any():
                 continue
-            if not (part := _part(sample.cells[at].filter(times.is_not_null()), coarse, fine)):
+            if not (part := _part(sample.cells[at].filter(times.is_not_null()), coarse, units)):
                 continue
             added = part(_numbers(sample.cells[at]))
             repeats = times.n_unique() < len(times)
@@ -155,12 +160,12 @@ def find_date(sample: Sample) -> list[int]:
             "or with one value a row: time, tag, value."
         )
     # 08.10.00 could be a date, but not beside a surer one, or after another like it.
-    dated = [at for at in dated if not sample.looks(at, CLOCK.fullmatch)] or dated[:1]
+    dated = [at for at in dated if not _is_clock(sample, at)] or dated[:1]
     clocked = [at for at in dated if _has_clock(sample, at)]
     compact = [at for at in sample.free if is_compact(sample.cells[at]) and _is_ordered(sample.numbers(at))]
-    clocks = [at for at in sample.free if sample.looks(at, CLOCK.fullmatch) and at not in dated]
+    clocks = [at for at in sample.free if _is_clock(sample, at) and at not in dated]
     named = sample.named(TIME_NAMES, dated + epochs + compact)
-    finest = max(clocked or dated, key=lambda at: sample.cells[at].n_unique(), default=None)
+    finest = max(clocked or dated, key=lambda at: (sample.distinct([at]), "utc" in sample.keys[at]), default=None)
     if named is not None and (named not in dated or named in clocked or clocks or not clocked):
         return [named]
     if finest is not None:
@@ -168,12 +173,17 @@ def find_date(sample: Sample) -> list[int]:
     timely = [at for at in epochs if sample.keys[at] in ("", "t") or "time" in sample.keys[at]]
     if found := timely[:1] or _split_date(sample, sample.free):
         return found
-    named = sample.named(TIME_NAMES, [at for at in sample.free if at not in clocks])
+    serials = [at for at in sample.free if sample.keys[at] in TIME_NAMES and _within(sample.numbers(at), *SERIAL_DAYS)]
+    named = sample.named(TIME_NAMES, serials or [at for at in sample.free if at not in clocks])
     if named is not None:
         return [named]
     # A first column needs no heading if it advances, and has the size of a time.
     serial = 0 in sample.free and not sample.is_label(0) and _within(sample.numbers(0), *SERIAL_DAYS)
     return [0] if (serial or 0 in epochs + compact) and _is_ordered(sample.numbers(0)) else []
+
+
+def _is_clock(sample: Sample, at: int) -> bool:
+    return sample.looks(at, lambda cell: CLOCK.fullmatch(re.sub(_NO_DATE, "", cell)))
 
 
 def _has_clock(sample: Sample, at: int) -> bool:
@@ -185,7 +195,7 @@ def _clock_and_words(sample: Sample, date: list[int], spare: list[int]) -> list[
     columns = []
     dated = len(date) > 1 or sample.looks(date[0], is_dated) or is_compact(sample.cells[date[0]])
     if dated and not _has_clock(sample, date[0]):
-        columns = [at for at in spare if sample.looks(at, CLOCK.fullmatch)][:1]
+        columns = [at for at in spare if _is_clock(sample, at)][:1]
     for at in spare if dated else ():
         follows = at == max(date + columns) + 1
         half = follows and sample.cells[at].str.contains("(?i)^[AP]M$").all()
@@ -225,17 +235,20 @@ def _split_date(sample: Sample, among: list[int]) -> list[int]:
     return []
 
 
-def _part(cells: pl.Series, coarse: int, fine: int) -> _Part | None:
-    """How a column's numbers count `fine` units within a `coarse` one, if they can."""
+def _part(cells: pl.Series, coarse: int, units: Sequence[float]) -> _Part | None:
+    """How a column's numbers count the parts of a `coarse` unit, if they can."""
     numbers = _numbers(cells)
     if coarse == _DAY:
+        if (numbers % 1 != 0).any() and _within(numbers, 0, 1) and cells.str.contains(r"[.,]\d{3}").any():
+            return lambda values: (values * 86_400).round(3) * SECOND  # a spreadsheet's share of the day
         # A clock written as a number: 08.30, 0830 or 083000. Each is scaled to the last of these.
         for form, scale in ((r"^\d\d?[.,][0-5]\d$", 10_000), (r"^\d{1,4}$", 100), (r"^\d{1,6}$", 1)):
             digits = (numbers * scale).round()
             fits = _within(digits, 0, 240_000) and _within(digits % 10_000, 0, 5959) and _within(digits % 100, 0, 59)
             if fits and cells.str.contains(form).all() and cells.str.contains(r"\S{3}").any():
                 return lambda values: _packed((values * scale).round())
-    return (lambda values: values * fine) if _within(numbers, 0, coarse / fine) else None
+    unit = next((each for each in units if _within(numbers, 0, coarse / each)), None)
+    return None if unit is None else lambda values: values * unit
 
 
 def _packed(digits: pl.Series) -> pl.Series:
@@ -250,7 +263,7 @@ def _runs_evenly(times: pl.Series, added: pl.Series) -> bool:
     if not len(inner) or not _is_ordered(rows["fine"]):
         return False
     if not len(across):
-        return len(rows) >= _FEWEST_ROWS
+        return len(rows) >= _FEWEST_ROWS and len(inner) < 60  # more may be the first round of a large fleet
     return bool(np.median(across) <= 1.5 * np.median(inner))
 
 

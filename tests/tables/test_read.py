@@ -129,6 +129,8 @@ def test_the_longest_sheet_of_a_workbook_is_read_unless_another_is_named(read, t
         ("2026. 3. 10. 오후 1:00:00", {}, "2026-03-10T13:00:00Z"),
         ("10 มี.ค. 2026 08:00", {}, "2026-03-10T08:00:00Z"),
         ("Tue Mar 10 08:00:00 PST 2026", {"timezone": "Asia/Manila"}, "2026-03-10T00:00:00Z"),
+        ("2026年3月10日08時", {}, "2026-03-10T08:00:00Z"),
+        ("2026031008", {}, "2026-03-10T08:00:00Z"),
         ("March 10, 2026", {}, "2026-03-10T00:00:00Z"),
         ("20260310080000", {}, "2026-03-10T08:00:00Z"),
         ("1773129600.5", {"timezone": "+01:00"}, "2026-03-10T08:00:00.500000Z"),
@@ -333,3 +335,25 @@ def test_a_field_in_a_table_of_changes_is_held(tmp_path):
         "time,a,b,c,run\n" + "".join(f"{1773129600 + 30 * n},{x}\n" for n, x in enumerate(rows))
     )
     assert Table(tmp_path / "a", Settings(), (), ["run"]).whole().fields["run"].tolist() == [1, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("Date,Time", "2026-03-10,1899-12-30 08:0{}:00"),
+        ("Date,Seconds", "2026-03-10,288{}0"),
+        ("Time (Etc/GMT+5)", "2026-03-10 03:0{}"),
+        ("Time +0100", "2026-03-10 09:0{}"),
+        ("time,timezone", "2026-03-10 09:0{},Europe/Berlin"),
+        ("Local,UTC", "2026-03-10 10:0{0},2026-03-10 08:0{0}"),
+    ],
+)
+def test_a_time_is_put_together_from_its_columns_and_their_headings(read, heading, cells):
+    table, readings = read(f"{heading},a,b\n" + "".join(f"{cells.format(n)},1.5,2.5\n" for n in range(3)))
+    assert (table.channels, readings.time[0], len(set(readings.time))) == (["a", "b"], START, 3)
+
+
+@pytest.mark.parametrize("names", [["Goodwood", "Bad Homburg"], list(map(str, range(3000)))], ids=["towns", "many"])
+def test_devices_are_not_taken_for_qualities_or_for_parts_of_a_second(read, names):
+    rows = [f"{1773129600 + 600 * n},{name},{n % 3}.5,2.5\n" for n in range(4) for name in names]
+    assert read("time,where,a,b\n" + "".join(rows))[1].names == names
