@@ -65,6 +65,7 @@ def advice_for(setup):
 
 def test_the_backtest_agrees_with_score_and_counts_only_the_time_watched(model, array, monkeypatch):
     monkeypatch.setattr("gateway.offline.report.recording._CHUNK_CELLS", 16 * 333)
+    monkeypatch.setattr("gateway.offline.report.recording._MAPPED", 20_000)
     values = array.sample(2 * 1442)
     values[600:900:2, 4] += 4
     values[2001::2, 7] += 4
@@ -115,6 +116,15 @@ def test_one_bad_device_among_thirty_is_named(model, array):
     fleet, device, *_ = points_of(setup_of(model, later(values, 30, every=600)), faults=False)
     assert (fleet.tone, device.tone) == ("good", "bad")
     assert "sim07 (1 alarm, in alarm 92% of the time)" in device.text
+
+
+def test_many_short_alarms_count_against_a_model_and_a_single_one_does_not(model, array):
+    values, tones = array.sample(4000), []
+    for starts in ([500], range(500, 4000, 400)):
+        for start in starts:
+            values[start : start + 15, start // 400] += 4
+        tones.append(points_of(setup_of(model, later(values)), faults=False)[0].tone)
+    assert tones == ["good", "bad"]
 
 
 def test_a_known_incident_turns_an_alarm_into_a_catch_as_the_verdict_says(model, array):

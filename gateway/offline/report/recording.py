@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gateway.records import Bools, Floats, Ints, Readings
 
 _CHUNK_CELLS = 1 << 19
+_MAPPED = 32 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,14 @@ class Recording:
 
     def read(self) -> Readings:
         """All of it, so `take` some first."""
-        # The file is mapped afresh each time, since what has been read stays in memory for as long as its map.
-        records = np.memmap(self.file, self.layout, "r").view(np.ndarray).take(self.rows)
+        # What has been read stays in memory for as long as its map, so the file is mapped one part at a time.
+        records, size = np.empty(len(self), self.layout), _MAPPED // self.layout.itemsize
+        parts, rows = np.divmod(self.rows.astype(np.int64), size)
+        for part in np.flatnonzero(np.bincount(parts)).tolist():
+            own = np.flatnonzero(parts == part)
+            offset, count = part * size * self.layout.itemsize, int(rows[own].max()) + 1
+            mapped = np.memmap(self.file, self.layout, "r", offset, count)
+            records.put(own, mapped.view(np.ndarray).take(rows[own]))
         time, values, held = (np.ascontiguousarray(records[name]) for name in ("time", "values", "held"))
         return Readings(self.names, records["device"].astype(np.int64), time, values, held if held.any() else None)
 

@@ -95,9 +95,9 @@ def alarm_rate(test: Backtest, timed: bool, device: int | slice = slice(None)) -
 
 def alarms_tone(test: Backtest, timed: bool, device: int | slice = slice(None)) -> Tone:
     share = float(np.sum(test.in_alarm[device])) / max(float(np.sum(test.readings[device])), 1)
-    by_rate = _tone(alarm_rate(test, timed, device)[0], _ALARMS)
-    if np.sum(test.counts[device]) < 3 and by_rate == "bad":  # so few say little about a rate
-        by_rate = "warn"
+    # A count of rare events varies by its square root, so that much is put down to chance.
+    count = max(int(np.sum(test.counts[device])), 1)
+    by_rate = _tone(alarm_rate(test, timed, device)[0] * (1 - count**-0.5), _ALARMS)
     return max(by_rate, _tone(share, _IN_ALARM), key=TONES.index)
 
 
