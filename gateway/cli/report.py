@@ -13,7 +13,6 @@ from gateway.offline.report.document import make_report
 from gateway.settings import Settings
 from gateway.store.files import replacing
 from gateway.store.registry import Registry
-from gateway.tables.read import Table
 from gateway.tables.write import check_target
 
 
@@ -33,10 +32,9 @@ def command(
     check_target(out, [data])
     model = Registry(settings.models).load(settings.model)
     settings = settings.of_model(model.name)
-    table = Table(data, settings, model.channels)
     # Beside the report, since a small machine may keep its temporary folder in memory.
     with replacing(out) as file, TemporaryFile(dir=out.parent) as scratch:
-        report = make_report(table, model, settings, incident or [], scratch)
+        report = make_report(data, model, settings, incident or [], scratch)
         file.write(report.html.encode())
 
     verdict, lines = report.verdict, [report.verdict.headline.text]

@@ -11,11 +11,11 @@ import pytest
 from playwright.sync_api import expect
 
 from gateway.detect.adaptive.calibration import smallest_faults
-from gateway.detect.settings import DetectionSettings
+from gateway.detect.settings import DetectionSettings, Rule
 from gateway.durations import DAY
 from gateway.engine.generations import baseline_of
 from gateway.errors import UserError
-from gateway.offline.pump import CHANNELS, SlowFault
+from gateway.offline.pump import SlowFault
 from gateway.offline.report.advice import alarm_advice
 from gateway.offline.report.backtest import Episode, Setup, backtest
 from gateway.offline.report.evidence import MOST_CHARTS, charted, gather
@@ -60,7 +60,7 @@ def points_of(setup, faults=True):
 
 def advice_for(setup):
     test = backtest(setup)
-    return list(alarm_advice(setup, test, inject(setup, test, ["drift"]), "later.csv", CALENDAR))
+    return list(alarm_advice(setup, test, inject(setup, test, ["drift"]), ["later.csv"], CALENDAR))
 
 
 def test_the_backtest_agrees_with_score_and_counts_only_the_time_watched(model, array, monkeypatch):
@@ -235,9 +235,21 @@ def test_the_chart_of_a_warming_bearing_begins_inside_the_band_and_ends_far_outs
     setup = setup_of(pump_model(), spaced(values, 60))
     (chart,) = gather(setup, backtest(setup))
     outside = (chart.measured - chart.expected) / chart.half_width
-    assert (CHANNELS[chart.column], chart.alarm.worse > chart.alarm.start) == ("inboard_bearing", True)
+    assert (chart.name, chart.alarm.worse > chart.alarm.start) == ("inboard_bearing", True)
     assert np.abs(outside[chart.time < START / SECOND + 2 * DAY]).max() < 1
     assert outside[-50:].max() > 4
+
+
+def test_a_flag_can_gate_the_readings_and_a_rule_has_its_alarm_and_chart(model, array):
+    values, rows = array.sample(600), np.arange(600)
+    values[100:200] = -99
+    fields = {"on": 1.0 * (rows // 100 != 1), "oil": np.where(rows // 100 == 4, 90.0, 50.0)}
+    recording, settings = recording_of(replace(later(values), fields=fields)), DetectionSettings(running="on == true")
+    setup = Setup(model, settings, recording, rules=[Rule(when="oil > 70")])
+    test = backtest(setup)
+    (chart,) = gather(setup, test)
+    assert (test.stopped, chart.alarm.kind, chart.name) == (101, "rule", "oil")
+    assert (chart.least.min(), chart.most.max()) == (50, 90)
 
 
 def test_a_noisy_device_does_not_take_the_charts_of_the_others():

@@ -75,8 +75,10 @@ class _Result:
         return False, f"{', '.join(figures)}: {'it sees less' if blinder else 'too noisy' if keener else 'little gain'}"
 
 
-def alarm_advice(setup: Setup, test: Backtest, trials: Trials, source: str, calendar: Calendar) -> Iterator[Advice]:
-    """`source` is the table's path."""
+def alarm_advice(
+    setup: Setup, test: Backtest, trials: Trials, source: list[str], calendar: Calendar
+) -> Iterator[Advice]:
+    """`source` is the table's path, and the flags with which it was read."""
     now, settings = _Result(setup, test, trials), setup.settings
     blind = bool(trials.weak) or now.caught < len(setup.incidents)
 
@@ -97,7 +99,7 @@ def alarm_advice(setup: Setup, test: Backtest, trials: Trials, source: str, cale
         yield from _refit(setup, source, calendar)
 
 
-def _refit(setup: Setup, source: str, calendar: Calendar) -> Iterator[Advice]:
+def _refit(setup: Setup, source: list[str], calendar: Calendar) -> Iterator[Advice]:
     """Fits on the first half of the recording, and compares both models on the second."""
     model, recording = setup.model, setup.recording
     middle, most = len(recording) // 2, _REFIT_CELLS // len(model.channels)
@@ -108,7 +110,7 @@ def _refit(setup: Setup, source: str, calendar: Calendar) -> Iterator[Advice]:
     # `fit` leaves a period out for all devices.
     faults = [replace(each, devices=each.devices | True) for each in setup.incidents if each.start < until]
     readings, (running, settle) = recording.take(slice(start, end)).read(), running_condition(model, setup.settings)
-    training = Training(readings.take(~during(faults, readings)), model.channels, source, True, running, settle)
+    training = Training(readings.take(~during(faults, readings)), model.channels, source[0], True, running, settle)
     later = [each for each in setup.incidents if each.end > until]
     rest, scale = replace(setup, recording=recording.take(slice(end, None)), incidents=later), model.fitted_on.scale
     try:
@@ -116,7 +118,7 @@ def _refit(setup: Setup, source: str, calendar: Calendar) -> Iterator[Advice]:
         helps, figures = _Result(replace(rest, model=refitted)).against(_Result(rest))
     except UserError:  # too little is left to fit or to test, so there is nothing to advise
         return
-    command = ["pca-gateway", "fit", source, "--name", model.name, "--channels", join_list(model.channels)]
+    command = ["pca-gateway", "fit", *source, "--name", model.name, "--channels", join_list(model.channels)]
     command += ["--since", calendar.flag(since), "--until", calendar.flag(until)]
     for each in faults:
         command += ["--without", f"{calendar.flag(each.start)}..{calendar.flag(each.end + SECOND - 1)}"]

@@ -9,7 +9,7 @@ import numpy as np
 from gateway.detect.alarms import Event
 from gateway.detect.findings import Kind, Statistic
 from gateway.detect.monitor import Change
-from gateway.detect.settings import DetectionSettings
+from gateway.detect.settings import DetectionSettings, Rule
 from gateway.engine.runtime import Outcome, Runtime
 from gateway.errors import UserError
 from gateway.model import Model
@@ -32,9 +32,10 @@ class Setup:
     timed: bool = True
     incidents: Sequence[Incident] = ()
     units: Mapping[str, str] = field(default_factory=dict)
+    rules: Sequence[Rule] = ()
 
     def runtime(self) -> Runtime:
-        return Runtime(self.model, self.settings, self.units)
+        return Runtime(self.model, self.settings, self.units, self.rules)
 
     def replay(self, runtime: Runtime, label: str) -> Iterator[Outcome]:
         done = 0

@@ -43,9 +43,10 @@ def chart_data(
 
 
 def _alarm(evidence: Evidence, setup: Setup, shift: int) -> dict[str, Any]:
-    alarm, name = evidence.alarm, setup.model.channels[evidence.column]
+    alarm, name = evidence.alarm, evidence.name
     # Digits go by what must be seen, since a small fault can sit on a large value.
-    detail = np.nanmin([*evidence.half_width, setup.model.pca.residual_sd[evidence.column]])
+    swing = np.fmax.reduce(evidence.most) - np.fmin.reduce(evidence.least)
+    detail = float(np.fmin.reduce(evidence.half_width, initial=swing / 30 if swing > 0 else 1e-4))
     arrays = ("measured", "least", "most", "expected", "half_width")
     return {
         "name": name,

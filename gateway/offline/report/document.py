@@ -10,6 +10,7 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from gateway.durations import span
+from gateway.engine.runtime import Runtime
 from gateway.errors import UserError
 from gateway.fitting import MIN_ROWS
 from gateway.model import Model
@@ -26,9 +27,11 @@ from gateway.offline.report.trials import NOISE, STEP, WEAK, inject
 from gateway.offline.report.uplink import encoder_of, framed_cost, plain_costs
 from gateway.offline.report.verdict import Verdict, alarm_points, alarm_rate, byte_points, ranked_devices, worst
 from gateway.settings import Settings
+from gateway.table_settings import TableSettings
 from gateway.tables.read import Table
 from gateway.units import units_of
 from gateway.web.assets import chart_script, chart_style
+from gateway.wire.payloads.settings import ReadingSettings
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,12 @@ class Report:
     advice: list[Advice]
 
 
-def make_report(table: Table, model: Model, settings: Settings, incidents: Sequence[str], scratch: IO[bytes]) -> Report:
+def make_report(data: Path, model: Model, settings: Settings, incidents: Sequence[str], scratch: IO[bytes]) -> Report:
     """`scratch` is an empty file that will hold the readings."""
+    fields = Runtime(model, settings.detection, rules=settings.rule).fields
+    table = Table(data, settings, model.channels, fields)
     encoder, timed = encoder_of(model, settings), table.timed
-    whole = Recording.write(scratch, table.chunks() if table.streams else [table.whole()], len(model.channels))
+    whole = Recording.write(scratch, table.chunks() if table.streams else [table.whole()], len(model.channels), fields)
     if len(whole) < MIN_ROWS:
         raise UserError(
             f"{table.path} has {len(whole)} readings. Give a report {MIN_ROWS} or more; thousands are best."
@@ -50,7 +55,7 @@ def make_report(table: Table, model: Model, settings: Settings, incidents: Seque
     del whole
     recording = later.recording
     known = parse_incidents(incidents, recording, timed, settings)
-    setup = Setup(model, settings.detection, recording, timed, known, settings.unit)
+    setup = Setup(model, settings.detection, recording, timed, known, settings.unit, settings.rule)
 
     overview = Overview(setup)
     test = backtest(setup, overview.add)
@@ -62,7 +67,7 @@ def make_report(table: Table, model: Model, settings: Settings, incidents: Seque
         byte_points(model.channels, framed, as_json, as_floats, timed),
     )
     advice = [
-        *alarm_advice(setup, test, trials, str(table.path), calendar),
+        *alarm_advice(setup, test, trials, [str(data), *_table_flags(settings)], calendar),
         *byte_advice(setup, settings, test, framed, as_floats),
     ]
     template = _environment(calendar).get_template("report.html")
@@ -91,6 +96,16 @@ def make_report(table: Table, model: Model, settings: Settings, incidents: Seque
         charts=chart_data(setup, test, overview, evidence, calendar),
     )
     return Report(html, verdict, advice)
+
+
+def _table_flags(settings: Settings) -> list[str]:
+    """Those that `fit` needs to read the table as it was read here."""
+    names = {*ReadingSettings.model_fields, *TableSettings.model_fields, "max_devices"}
+    return [
+        f"--{name.replace('_', '-')}={each}"
+        for name, value in settings.model_dump(include=names, exclude_defaults=True).items()
+        for each in (value if isinstance(value, list) else [value])
+    ]
 
 
 def _environment(calendar: phrases.Calendar) -> Environment:

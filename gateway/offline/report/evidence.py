@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gateway.detect.findings import Judged
+from gateway.fields import numbers_only
 from gateway.offline.report.backtest import Backtest, Episode, Setup
-from gateway.records import SECOND, Floats, Ints
+from gateway.records import SECOND, Floats, Readings
 
 MOST_CHARTS = 200
 _POINTS, _FEWEST_POINTS, _ALL_POINTS = 360, 120, 12_000  # in one chart, and in all as far as that allows
@@ -18,7 +20,7 @@ class Evidence:
     """Each array is (points,), with NaN for none. A point is the mean of the readings in a stretch of time."""
 
     alarm: Episode
-    column: int
+    name: str  # of the channel, or of the field that a rule tests
     time: Floats  # seconds
     width: float  # of a stretch, or else between readings
     measured: Floats
@@ -59,15 +61,12 @@ def gather(setup: Setup, test: Backtest) -> list[Evidence]:
     for outcome in replace(setup, recording=recording.take(needed)).replay(runtime, "Charting alarms"):
         readings, judged = outcome.readings, runtime.monitor.methods.take_judged()
         for device, own in of_device.items():
-            mine, blocks = (
-                readings.take(readings.device == device),
-                [x.take(x.readings.device == device) for x in judged],
-            )
+            mine = readings.take(readings.device == device)
+            blocks = [each.take(each.readings.device == device) for each in judged]
             for chart in own:
-                chart.add_readings(mine.time, mine.values[:, chart.column])
+                chart.add_readings(mine)
                 for each in blocks:
-                    residual = each.readings.values[:, chart.column] - each.band.expected[:, chart.column]
-                    chart.add_blocks(each.readings.time, residual, each.band.half_width[:, chart.column])
+                    chart.add_blocks(each)
     return [chart.evidence() for chart in charts]
 
 
@@ -75,7 +74,8 @@ class _Chart:
     def __init__(
         self, alarm: Episode, channels: list[str], interval: float, first: int, last: int, points: int
     ) -> None:
-        self.alarm, self.column = alarm, channels.index(alarm.channel) if alarm.channel in channels else 0
+        self.alarm, self._name = alarm, alarm.channel or channels[0]
+        self._column = channels.index(self._name) if self._name in channels else None
         cleared = last if alarm.end is None else alarm.end
         around = max(round(_AROUND * interval * SECOND), (cleared - alarm.start) // 3)
         averaged = (alarm.statistic and alarm.statistic.seconds) or 0  # the fault may have begun that long before
@@ -87,7 +87,12 @@ class _Chart:
         )
         self._least, self._most = np.full((2, points), np.nan)
 
-    def add_readings(self, time: Ints, values: Floats) -> None:
+    def add_readings(self, readings: Readings) -> None:
+        time = readings.time
+        if self._column is None:
+            values = numbers_only(readings.field_values(self._name))
+        else:
+            values = readings.values[:, self._column]
         inside = (time >= self.start) & (time <= self.end)
         since, values = time[inside] - self.start, values[inside]
         at = since // self._width
@@ -98,7 +103,11 @@ class _Chart:
         np.fmin.at(self._least, at, values)
         np.fmax.at(self._most, at, values)
 
-    def add_blocks(self, time: Ints, residual: Floats, half_width: Floats) -> None:
+    def add_blocks(self, judged: Judged) -> None:
+        if self._column is None:
+            return
+        time, half_width = judged.readings.time, judged.band.half_width[:, self._column]
+        residual = judged.readings.values[:, self._column] - judged.band.expected[:, self._column]
         inside = (time >= self.start) & (time <= self.end) & ~np.isnan(residual)
         # A block counts for less where its band is wide, as at a start. It does so for the detector too.
         at, weight = (time[inside] - self.start) // self._width, half_width[inside] ** -2.0
@@ -117,5 +126,5 @@ class _Chart:
         half_width = np.sqrt(ratio(self._blocks, self._weight))
         width = max(self._width / SECOND, self._interval)
         return Evidence(
-            self.alarm, self.column, time, width, measured, self._least[heard], self._most[heard], expected, half_width
+            self.alarm, self._name, time, width, measured, self._least[heard], self._most[heard], expected, half_width
         )

@@ -22,15 +22,17 @@ class Recording:
     rows: NDArray[np.uint32]  # of the file: which of them belong to it, and in what order
 
     @classmethod
-    def write(cls, file: IO[bytes], parts: Iterable[Readings], width: int) -> Self:
-        fields = [("device", "i4"), ("time", "i8"), ("values", "f8", (width,)), ("held", "?", (width,))]
-        layout, count, step = np.dtype(fields), 0, _CHUNK_CELLS // width
+    def write(cls, file: IO[bytes], parts: Iterable[Readings], width: int, fields: Sequence[str] = ()) -> Self:
+        columns = [("device", "i4"), ("time", "i8"), ("values", "f8", (width,)), ("held", "?", (width,))]
+        layout, count = np.dtype([*columns, *((f"fields.{name}", "f8") for name in fields)]), 0
+        step = _CHUNK_CELLS // width
         names: Sequence[str] = ()
         for part in parts:
             names, count = part.names, count + len(part)
             for start in range(0, len(part), step):
                 some = part.take(slice(start, start + step))
                 records = np.zeros(len(some), layout)
+                some = replace(some, fields={name: some.field_values(name) for name in fields})
                 for name, array in some.arrays().items():
                     records[name] = array
                 file.write(records.data)
@@ -53,8 +55,10 @@ class Recording:
             offset, count = part * size * self.layout.itemsize, int(rows[own].max()) + 1
             mapped = np.memmap(self.file, self.layout, "r", offset, count)
             records.put(own, mapped.view(np.ndarray).take(rows[own]))
-        time, values, held = (np.ascontiguousarray(records[name]) for name in ("time", "values", "held"))
-        return Readings(self.names, records["device"].astype(np.int64), time, values, held if held.any() else None)
+        arrays = {name: np.ascontiguousarray(records[name]) for name in self.layout.names or ()}
+        if not arrays["held"].any():
+            del arrays["held"]
+        return Readings.of_arrays(arrays, self.names)
 
     def chunks(self) -> Iterator[Readings]:
         step = _CHUNK_CELLS // self.layout["values"].shape[0]
