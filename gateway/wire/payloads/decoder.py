@@ -174,7 +174,8 @@ class Decoder:
         binding = self._binding
         try:
             if not self._joined:
-                return (), (), binding.row(fields or {}) + binding.extra_row(fields)
+                row = binding.row(fields or {})
+                return (), (), row + binding.extra_row(fields) if binding.extras else row
             columns, values = binding.cells(fields)
         except BadMessageError as error:
             if error.reason != "channels" or not (extra := binding.extra_cells(fields))[0]:

@@ -10,7 +10,7 @@ from gateway.wire.payloads.positional import BINARY, binary_parser, parse_number
 from gateway.wire.payloads.senml import parse_senml
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.payloads.sparkplug import SparkplugParser
-from gateway.wire.payloads.times import AmbiguousTime, RepeatedHour, is_unset
+from gateway.wire.payloads.times import SURELY_SET, AmbiguousTime, RepeatedHour, is_unset
 from gateway.wire.topics import TopicCache
 
 _MOST_PARTS = 10_000
@@ -71,15 +71,17 @@ class MessageReader:
 
 def refuse_control(parts: list[NamedPart]) -> None:
     """Call once any deaths among the parts have been taken."""
-    if all(fields is None for *_, fields in parts):
-        raise BadMessageError("control", "a birth, a death or a command, with no values")
+    for _, _, fields in parts:
+        if fields is not None:
+            return
+    raise BadMessageError("control", "a birth, a death or a command, with no values")
 
 
 def time_of(time: int | None, arrival: int) -> int:
     """When a part was measured, as well as can be known."""
     if time is None or time < 0:
         return arrival + (time or 0)
-    return arrival if is_unset(time) else time
+    return arrival if time < SURELY_SET and is_unset(time) else time
 
 
 def _under(channel: str, fields: Fields) -> Fields:

@@ -41,7 +41,7 @@ def _resolve(pack: Any) -> dict[tuple[str, float], dict[str, Any]]:
         # A shortcut for a record with a new name, a number and at most a unit; it saves a seventh of the CPU time.
         if (
             fields is not None
-            and type(value := record.get("v")) in (float, int)
+            and (type(value := record.get("v")) is float or type(value) is int)
             and (name := record.get("n"))
             and name not in fields
             and (len(record) == 2 or (len(record) == 3 and "u" in record))
@@ -73,8 +73,9 @@ def _resolve(pack: Any) -> dict[tuple[str, float], dict[str, Any]]:
 
 def _refuse_unknown(record: Any) -> None:
     """The RFC forbids using a pack of a later version, or one with an unknown label that ends in an underscore."""
-    if labels := [label for label in record if label.endswith("_")]:
-        raise BadMessageError("senml", f"the label {labels[0]!r:.60} must be understood, and is not")
+    for label in record:
+        if label[-1:] == "_":
+            raise BadMessageError("senml", f"the label {label!r:.60} must be understood, and is not")
     if record.get("bver", _VERSION) > _VERSION:
         raise BadMessageError("senml", f"the pack is of version {record['bver']!r:.20}; {_VERSION} is the last known")
 
