@@ -121,6 +121,15 @@ class Join:
         for index, time, columns, values in updates:
             self._changed.add(index)
             device = self._devices[index]
+            if time == device.time and len(columns) == 1 and index in self._open and not interval:
+                # One more value of the scan in progress, which says nothing new about the device's rhythm.
+                column, fresh = columns[0], device.fresh
+                if column < channels and not fresh[column]:
+                    device.values[column], device.times[column], fresh[column] = values[0], time, 1
+                    device.scans, device.ticked = 1, -1
+                    if 0 not in fresh:
+                        self._close(index)
+                    continue
             if not columns:  # it has died
                 self._close(index)
                 self._devices[index] = _Device(self._width, self._fields)

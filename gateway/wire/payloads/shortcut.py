@@ -8,6 +8,8 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+from pydantic_core import from_json
+
 from gateway.errors import BadMessageError
 from gateway.wire.payloads.binding import PICK_ERRORS, Binding
 from gateway.wire.payloads.documents import load_json, plain_fields
@@ -41,18 +43,21 @@ def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Sho
         except (BadMessageError, *PICK_ERRORS):
             return None
 
+    last_stamp, last_time = None, None  # the sensors of one scan mostly share theirs
+
     def lone_number(payload: bytes) -> tuple[int | None, float] | None:
+        nonlocal last_stamp, last_time
         try:
-            if not payload.startswith(b"{"):
+            if payload[:1] != b"{":
                 return None, float(payload)
-            document = load_json(payload)
+            document = from_json(payload)
             value, stamp = find_value(document), find_time(document)
-            if type(value) is not float and type(value) is not int:
-                return None
-            if stamp is None:
-                return None, float(value)
-            time = parse_time(stamp, zone)
-            return (time, float(value)) if type(time) is int and time >= SURELY_SET else None
+            if stamp != last_stamp:
+                time = None if stamp is None else parse_time(stamp, zone)
+                if time is not None and (type(time) is AmbiguousTime or time < SURELY_SET):
+                    return None
+                last_stamp, last_time = stamp, time
+            return (last_time, float(value)) if type(value) is float or type(value) is int else None
         except (BadMessageError, ValueError, OverflowError):
             return None
 

@@ -21,7 +21,9 @@ def value_finder(mapping: Mapping) -> Find:
     """Gives a record's value. A record may also be a bare value."""
     if mapping.value in opcua.VALUE_PATHS:
         return opcua.data_value
-    find = finder(mapping.value or "value")
+    find = finder(key := mapping.value or "value")
+    if "." not in key:
+        return lambda record: record.get(key) if type(record) is dict else record
     return lambda record: find(record) if type(record) is dict else record
 
 
