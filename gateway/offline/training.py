@@ -21,6 +21,7 @@ from gateway.provisional import is_provisional
 from gateway.records import EPOCH, Bools, Ints, Readings, rfc3339
 from gateway.settings import Settings
 from gateway.store.history import model_in, read_history
+from gateway.store.incidents import without_incidents
 from gateway.tables.read import Table
 
 
@@ -99,7 +100,14 @@ def _span(times: Ints) -> str:
 def _history(folder: Path, name: str, chosen: list[str]) -> tuple[Readings, list[str], list[str]]:
     """The readings, their channels, and notes."""
     readings, channels = read_history(folder, name)
+    readings, alarms = without_incidents(readings, channels, folder)
+    if not len(readings):
+        raise UserError(
+            "All of the history is from alarms. If it was normal, accept them with `rebaseline`."
+        )
     notes = [] if chosen else _also_recorded(readings, channels)
+    if alarms:
+        notes.append(f"Left out the periods of alarms that nobody has accepted as normal: {alarms:,}.")
     if not chosen and is_provisional(model_in(folder, name)[0]):
         chosen = fit_for_a_model(readings, channels)
     if not chosen:
