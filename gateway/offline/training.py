@@ -102,9 +102,7 @@ def _history(folder: Path, name: str, chosen: list[str]) -> tuple[Readings, list
     readings, channels = read_history(folder, name)
     readings, alarms = without_incidents(readings, channels, folder)
     if not len(readings):
-        raise UserError(
-            "All of the history is from alarms. If it was normal, accept them with `rebaseline`."
-        )
+        raise UserError("All of the history is from alarms. If it was normal, accept them with `rebaseline`.")
     notes = [] if chosen else _also_recorded(readings, channels)
     if alarms:
         notes.append(f"Left out the periods of alarms that nobody has accepted as normal: {alarms:,}.")

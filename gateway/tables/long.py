@@ -94,4 +94,4 @@ def spellings(rows: pl.DataFrame) -> dict[str, str]:
 
 
 def is_counter(rows: pl.DataFrame) -> bool:
-    return only_rises(rows["device"].to_numpy(), rows["value"].to_numpy(), np.argsort(rows["time"].to_numpy()))
+    return only_rises(rows["device"].to_numpy(), usable(rows["value"].to_numpy()), np.argsort(rows["time"].to_numpy()))
