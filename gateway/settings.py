@@ -18,7 +18,6 @@ from gateway.model import NAME_PATTERN
 from gateway.names import split_list
 from gateway.notify_settings import NotifySettings
 from gateway.table_settings import TableSettings
-from gateway.wire.frames.bounds import DEFAULT_BOUND_SD
 from gateway.wire.frames.codec import Encoding
 from gateway.wire.payloads.settings import PayloadSettings
 
@@ -94,8 +93,11 @@ class Settings(NotifySettings, DetectionSettings, TableSettings, PayloadSettings
     bound: dict[str, NonNegativeFloat] = Field(
         {}, description="CHANNEL=ERROR: the most that its reconstructed value may be off, in its own units."
     )
-    bound_sd: float = Field(
-        DEFAULT_BOUND_SD, ge=0, le=1e6, description="The other channels' bound, in residual standard deviations."
+    bound_sd: float | None = Field(
+        None,
+        ge=0,
+        le=1e6,
+        description="The other channels' bound, in residual standard deviations. Unset, it follows their noise.",
     )
     flush: float | None = Field(
         None,

@@ -101,7 +101,7 @@ class Learning:
         registry, name = Registry(settings.models), provisional_name(self._plan.name)
         seen = {channel: list(runtime.census.latest.get(channel, ())) for channel in channels}
         # Only packed frames carry what the scores leave out.
-        scores = 1 if settings.encoding == "packed" else len(channels) - 1
+        scores = 1 if settings.encoding == "packed" else len(channels)
         registry.add(model := provisional_model(name, registry.next_version(name), seen, scores, wall_time()))
         return model
 
