@@ -74,7 +74,7 @@ def writes(folder):
 
     for devices in (10, 100, 1000, 10_000):
         (own := folder / str(devices)).mkdir()
-        before, seconds = written(), 6 * HOUR
+        before, seconds = written(), 4 * HOUR
         record(own, devices, devices / 200, seconds, 10)
         print(f"{devices} devices, 200 readings a second: {(written() - before) * DAY / seconds / 1e9:.2f} GB a day")
 

@@ -16,7 +16,7 @@ from gateway.web.query import Query
 Fault = list[Alarm]  # oldest first
 Row = dict[str, object]
 
-_FLOOD = 5  # like faults that become one row
+_FLOOD, _ADVICE_FLOOD = 5, 3  # like faults, and advisories of one kind, that become one row
 _BURST = 3600 * SECOND  # in which past faults must have begun to be one flood
 _NEWEST = 3000  # alarms of the log that the first, unfiltered list looks at
 _SEVERITIES = ("critical", "warning", "advisory")
@@ -26,6 +26,7 @@ _PLAINLY = {
     "silent": "it {be} sending nothing",
     "noise": "{subject} {be} much noisier than usual",
     "drift": "{subject} {be} far outside its range in training",
+    "novel": "it {be} running in a new way, in which small faults can go unseen",
     "residual": "the readings' misfit, Q, {be} over its limit",
     "distance": "the distance from usual running, T², {be} over its limit",
 }
@@ -95,17 +96,17 @@ def fault_detail(fault: Fault, board: Board) -> Row:
 def _headline(alarm: Alarm, size_now: str | None) -> str:
     """A bias is given as a difference, so that nobody has to subtract. No old value passes for the present."""
     event, subject = alarm.raised, _subject(alarm)
-    if event.kind in ("bias", "noise") and len(event.channels) > 1:
-        subject = f"{subject} (or {', '.join(each.name for each in event.channels[1:])} is wrong)"
+    others = " or ".join(each.name for each in event.channels[1:]) if event.kind in ("bias", "noise") else ""
+    doubt = f", unless {others} is wrong" if others else ""
     if size_now and subject:
-        return f"{subject} is {size_now}"
+        return f"{subject} is {size_now}{doubt}"
     if event.kind in ("bias", "spike") and event.channels:
-        channel = event.channels[0]
+        channel, when = event.channels[0], "for a moment" if event.kind == "spike" else "when the alarm was raised"
         if channel.observed is not None and channel.expected is not None:
             size = wording.sized(Size(channel.observed - channel.expected, None), channel.unit)
-            return f"{subject} was {size} {'for a moment' if event.kind == 'spike' else 'when the alarm was raised'}"
+            return f"{subject} was {size} {when}{doubt}"
     if event.kind in _PLAINLY:
-        return _PLAINLY[event.kind].format(subject=subject, be="was" if alarm.cleared else "is")
+        return _PLAINLY[event.kind].format(subject=subject, be="was" if alarm.cleared else "is") + doubt
     return event.message.removeprefix(f"{event.device}: ").removesuffix(".")
 
 
@@ -136,10 +137,12 @@ def _floods(faults: Iterable[Fault], query: Query, also: Callable[[Fault], Hasha
         event = fault[-1].raised
         # Rules have one kind, and may say anything.
         rule = fault[0].slot if event.kind == "rule" else None
-        group = alike.setdefault((event.kind, rule, event.severity, _subject(fault[-1]), also(fault)), [])
+        advisory = event.severity == "advisory"
+        details = None if advisory else (_subject(fault[-1]), also(fault))
+        group = alike.setdefault((event.kind, rule, event.severity, details), [])
         group.append(fault)
-        placed.append((fault, group))
-    groups = [(fault, group if len(group) >= _FLOOD and not query.kind else [fault]) for fault, group in placed]
+        placed.append((fault, group, _ADVICE_FLOOD if advisory else _FLOOD))
+    groups = [(fault, group if len(group) >= many and not query.kind else [fault]) for fault, group, many in placed]
     return [group for fault, group in groups if fault is group[0]]
 
 
@@ -147,5 +150,6 @@ def _rows(groups: list[list[Fault]], board: Board, query: Query) -> Row:
     rows = []
     for group in groups[: query.rows]:
         devices = len({fault[0].raised.device for fault in group})
-        rows.append(fault_row(group[0], board) | {"count": len(group), "devices": devices})
+        mixed = {"channel": None} if len({_subject(fault[-1]) for fault in group}) > 1 else {}
+        rows.append(fault_row(group[0], board) | {"count": len(group), "devices": devices} | mixed)
     return {"rows": rows, "more": len(groups) > query.rows}

@@ -35,7 +35,9 @@ def live_document(stats: Stats, health: Health, settings: Settings, query: Query
 def _gateway(stats: Stats, health: Health, settings: Settings) -> dict[str, object]:
     brokers, history = list(stats.brokers.values()), stats.board.history
     condition, message = health.verdict
-    if condition == "waiting" and not stats.messages and time.monotonic() - stats.started > _PATIENCE:
+    # Devices that are known may only be slow, until they are found silent.
+    overdue = stats.devices["silent"] == sum(stats.devices.values())
+    if condition == "waiting" and overdue and not stats.messages and time.monotonic() - stats.started > _PATIENCE:
         message += f" Nothing has arrived. {NO_MESSAGES} `pca-gateway inspect` shows what the broker carries."
     problems = [
         *(each.problem for each in stats.models),

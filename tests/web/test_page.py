@@ -257,6 +257,8 @@ def test_while_nothing_is_scored_nothing_is_green_and_the_page_says_why(page, fl
     expect(page.locator("[data-tone=good]")).to_have_count(0)
     expect(page.locator("#census")).not_to_contain_text("normal")
 
+    for name in fleet.names:
+        fleet.board.show(name, None)
     health.condition, health.message, stats.started = "waiting", "Waiting for readings on a/+.", stats.started - 60
     expect(notices).to_contain_text("Check --topic")
 

@@ -24,7 +24,7 @@ def time_of(event: Event) -> int:
 def period(history: History, fault: Sequence[Alarm]) -> tuple[int, int]:
     """From before the fault's first alarm until after its clear, or until now. The end may be still to come."""
     event, cleared = fault[0].raised, fault[0].cleared
-    if kept := _kept_period(history, event):
+    if kept := kept_period(history, event):
         return kept
     raised, newest = time_of(event), history.newest(event.device)
     ended = max(raised, time_of(cleared) if cleared else newest or raised)
@@ -69,7 +69,7 @@ def read(history: History, event: Event, channel: str, begin: int, end: int, mos
 def keep(history: History, fault: Sequence[Alarm], now: int | None) -> bool:
     """Copies a cleared fault's evidence once it is complete, or with no `now` as it is. Returns whether it did."""
     event = fault[0].raised
-    if _kept_period(history, event) or (newest := history.newest(event.device)) is None:
+    if (newest := history.newest(event.device)) is None:
         return False
     begin, end = period(history, fault)
     if now is not None and newest < end and now < (fault[0].ended or 0) + _WAIT:
@@ -80,7 +80,7 @@ def keep(history: History, fault: Sequence[Alarm], now: int | None) -> bool:
     return any(found.values()) and history.change(partial(_write, event.fault, begin, end, found))
 
 
-def _kept_period(history: History, event: Event) -> tuple[int, int] | None:
+def kept_period(history: History, event: Event) -> tuple[int, int] | None:
     return history.stored(lambda archive: archive.evidence_period(event.fault))
 
 

@@ -6,12 +6,12 @@ Anything more comes out of an allowance: the readings around an alarm, and a bac
 
 import logging
 import math
+import random
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 
 from gateway.clock import wall_time
@@ -90,9 +90,11 @@ class HistoryWriter:
         return []
 
     def _keep_evidence(self, faults: list[list[Alarm]], now: int | None) -> None:
-        copied = (fault for fault in reversed(faults) if evidence.keep(self._history, fault, now))
-        count = len(list(islice(copied, _MOST_COPIES)))
-        self._spend(count * _COMMIT_CELLS)
+        lacking = [fault for fault in faults if not evidence.kept_period(self._history, fault[0].raised)]
+        # By chance, so that in a flood those that are not ready hold up no others.
+        for fault in random.sample(lacking, min(len(lacking), _MOST_COPIES)):
+            if evidence.keep(self._history, fault, now):
+                self._spend(_COMMIT_CELLS)
 
 
 def _overhead(devices: int) -> int:

@@ -17,9 +17,10 @@ export function toneOf({ cleared, state, severity }) {
 }
 
 // Such as "critical · 4 Jan 2027, 14:05:09 · lasted 3 h · back to normal · not acknowledged".
-export function story({ severity, raised, cleared, reason, state }) {
+export function story({ kind, severity, raised, cleared, reason, state }) {
+  const ending = kind === "silent" && reason !== "recovered" ? "no longer watched" : (ENDINGS[reason] ?? reason);
   const when = cleared
-    ? joined(clockTime(raised), `lasted ${duration(cleared - raised)}`, ENDINGS[reason] ?? reason)
+    ? joined(clockTime(raised), `lasted ${duration(cleared - raised)}`, ending)
     : `active since ${clockTime(raised)}`;
   return joined(severity !== "warning" && severity, when, severity !== "advisory" && STATES[state]);
 }
@@ -30,7 +31,7 @@ function showFaults(parent, rows, open) {
     node.href = flood ? link({ kind: row.kind, on: row.channel }) : link({ ...NO_CHART, alarm: row.id });
     node.dataset.tone = toneOf(row);
     node.ariaCurrent = !flood && row.id === open;
-    const many = `${counted(row.count, "alarm")} on ${counted(row.devices, "device")}: ${kind.toLowerCase()}`;
+    const many = `${count(row.count)} ${row.severity === "advisory" ? "advisories" : "alarms"} on ${counted(row.devices, "device")}: ${kind.toLowerCase()}`;
     say($(".message", node), flood ? `${many}${row.channel ? `, ${row.channel}` : ""}` : `${row.device}: ${row.headline}.`);
     say($(".note", node), flood ? `such as ${row.device} · ${story(row)}` : story(row));
   });
