@@ -63,9 +63,7 @@ def months(folder):
                 page.goto(f"{web.url}/#device={device}&channel=ch05&last={days * DAY}", wait_until="commit")
                 page.wait_for_function("() => document.querySelector('#difference')?.chart?.status === 1")
                 taken.append(time.perf_counter() - began)
-            print(
-                f"  {days} days, from the link to the drawn page: median {np.median(taken):.2f} s, {max(taken):.2f} at most"
-            )
+            print(f"  {days} days, from link to drawn page: median {np.median(taken):.2f} s, at most {max(taken):.2f}")
 
 
 def writes(folder):

@@ -62,6 +62,7 @@ def chart_document(board: Board, history: History, settings: Settings, query: Qu
         "range": [begin / SECOND, end / SECOND],
         "newest": None if newest is None else newest / SECOND,
         "spans": [_span(each) for each in ([fault] if fault else _faults_on(settings, name, channel, begin, end))],
+        "rules": _limits(fault, channel),
         "values": _series(read(channel)),
         "ratios": [_series(read(each)) for each in (Q, T2)] if query.ratios else None,
     }
@@ -92,6 +93,12 @@ def _faults_on(settings: Settings, name: str, channel: str, begin: int, end: int
         return event.device == name and named and evidence.time_of(event) <= end
 
     return by_fault(filter(concerns, query_alarms(settings.state, device=name, since=begin)))[-_MOST_SPANS:]
+
+
+def _limits(fault: Fault, channel: str) -> list[float]:
+    """That of a rule, if it is on this channel itself."""
+    rules = (alarm.raised.statistic for alarm in fault if alarm.raised.kind == "rule")
+    return [each.limit for each in rules if each and each.name == channel]
 
 
 def _span(fault: Fault) -> dict[str, object]:

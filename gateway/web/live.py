@@ -52,6 +52,7 @@ def _gateway(stats: Stats, health: Health, settings: Settings) -> dict[str, obje
         "models": [model.ref for model in stats.board.models()],
         "stale": [each.name for each in stats.models if each.stale],
         "learning": [_learning(each, stats.time_left(each)) for each in stats.models if each.learning],
+        "notices": health.notices,
         "problems": [problem for problem in problems if problem],
         "condition": condition,
         "message": message,

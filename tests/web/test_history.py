@@ -2,7 +2,6 @@
 
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.detect.alarms import Channel
+from gateway.detect.findings import Statistic
 from gateway.durations import DAY, HOUR
 from gateway.records import SECOND, Readings, rfc3339
 from gateway.settings import Settings
@@ -253,10 +254,11 @@ def test_a_writer_that_fails_or_stalls_holds_up_nobody(fed, array, monkeypatch):
     assert "ZeroDivisionError" in history.problem
 
 
-def test_a_rule_on_a_channel_that_nothing_is_expected_of_opens(fed, array):
+def test_a_rule_shows_its_limit_and_may_name_a_field_that_the_model_lacks(fed, array):
     fed.commit(array.sample(20))
-    channel = replace(fed.alarm("sim02").channels[0], name="not modelled", expected=None)
-    raised = fed.alarm("sim01", "rule", channels=(channel,), message="sim01: Too hot.")
+    channels, limit = (Channel("ch02", 71, None), Channel("running", 1, None)), Statistic("ch02", 71, 70)
+    raised = fed.alarm("sim01", "rule", channels=channels, statistic=limit, message="sim01: Too hot.")
     fed.save_log()
-    view = chart(fed, alarm=raised.id)
-    assert (view["alarm"]["headline"], view["channels"][-1]) == ("Too hot", "not modelled")
+    view, other = chart(fed, alarm=raised.id), chart(fed, alarm=raised.id, channel="running")
+    assert (view["alarm"]["headline"], view["channel"], view["rules"]) == ("Too hot", "ch02", [70])
+    assert (other["values"]["x"], other["rules"]) == ([], [])

@@ -267,6 +267,8 @@ def test_while_nothing_is_scored_nothing_is_green_and_the_page_says_why(page, fl
         stats.count_scored(None, None)
     fleet.now += 600
     health.condition, stats.messages, stats.rejected["value"], stats.last_rejection = "learning", 240, 40, "'a/b': 1,5"
+    health.notices = ["There is a new sensor."]
+    expect(notices).to_contain_text("There is a new sensor.")
     expect(notices).to_contain_text("fan: 200 of 2,000 readings. About 3 hours left.")
     expect(notices).to_contain_text("Rejected: 40 of 240 messages, such as 'a/b': 1,5")
     assert not page.errors

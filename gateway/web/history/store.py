@@ -36,7 +36,7 @@ class History:
         self.missed = 0  # readings that found the queue full
         self.news = threading.Event()  # for the writer
         self.alarmed: deque[str] = deque(maxlen=10_000)  # devices whose alarms have changed
-        self.forgotten: deque[str] = deque()
+        self.forgotten: deque[str] = deque(maxlen=1_000_000)  # devices whose past is yet to be deleted
         self._queue: deque[Commit] = deque()
         self._queued = self._taken = 0  # cells ever; each is changed by one side only
         self._lock = threading.RLock()

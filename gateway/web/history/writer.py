@@ -31,7 +31,7 @@ _REFILL, _MOST_CELLS = 40, 4_000_000  # the allowance: cells a second, and how m
 _FOR_ALARMS = _MOST_CELLS // 10  # the part of the allowance that nothing else may spend
 _COMMIT_CELLS, _DEVICE_CELLS = 3000, 60  # what a commit, and each device in it, cost besides their points
 _INTERVAL = 30  # seconds between saves for one device; for more, times the square root of their number
-_SOONEST = 2  # seconds between saves
+_SOONEST, _FORGET_EVERY = 2, 10  # seconds between saves, and between deletions should names churn
 _MOST_ALARMS, _MOST_COPIES = 2000, 100  # looked at, and given their evidence, at one save
 
 
@@ -40,14 +40,16 @@ class HistoryWriter:
         self._history = history
         self._allowance: float = _MOST_CELLS
         self._stepped_at = self._saved_at = self._hurried_at = now
-        self._forgotten: set[str] = set()
+        self._forget_at = now
 
     def step(self, now: float) -> None:
         """Does what is due. `now` is by the monotonic clock."""
         history = self._history
         self._allowance = min(self._allowance + (now - self._stepped_at) * _REFILL, _MOST_CELLS)
         self._stepped_at = now
-        self._forget()
+        if history.forgotten and now >= self._forget_at:
+            self._forget_at = now + _FORGET_EVERY
+            self._forget()
         with history.buffers() as buffers:
             interval = _INTERVAL * math.sqrt(max(sum(len(each.names) for each in buffers), 1))
             span = max((each.span / SECOND for each in buffers), default=0)
@@ -78,10 +80,8 @@ class HistoryWriter:
         """An alarm stays in the log when its device is forgotten, so its evidence is copied first."""
         if names := set(_emptied(self._history.forgotten)):
             self._keep_evidence([fault for fault in self._cleared() if fault[0].raised.device in names], None)
-        if names or (self._forgotten and not self._history.problem):
-            self._forgotten |= names
-            if self._history.forget(self._forgotten):
-                self._forgotten = set()
+            if not self._history.forget(names):
+                self._history.forgotten.extend(names)
 
     def _cleared(self, ended_after: int | None = None) -> list[list[Alarm]]:
         with suppress(UserError):  # the service looks after its own log

@@ -60,7 +60,7 @@ function open(view, live, chosenAction) {
 
 export function showActions(view, live) {
   if (!view || view.missing) return;
-  const { alarm, condition, shelves } = view, current = condition && !alarm?.cleared;
+  const { alarm, condition, shelves } = view, current = condition && view.model.includes("@") && !alarm?.cleared;
   const offered = {
     ack: alarm?.state.endsWith("unacknowledged"),
     shelve: condition,

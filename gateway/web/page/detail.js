@@ -58,10 +58,10 @@ function showTimes(view) {
 }
 
 function showCharts(view) {
-  const { values, channel, unit, spans, range, ratios } = view;
+  const { values, channel, unit, spans, range, rules, ratios } = view;
   const onZoom = (times) => location.assign(linkFrom(view, times ? between(times) : NO_TIME));
   const shared = { spans, range, onZoom, sync: "detail" };
-  plotChannel($("#values"), { ...shared, ...values, name: channel, unit, height: 240 });
+  plotChannel($("#values"), { ...shared, ...values, name: channel, unit, rules, height: 240 });
   const expects = values.expected?.some((value) => value !== null);
   $("#beside-expected").hidden = !expects;
   if (expects) {

@@ -44,6 +44,7 @@ function noticesOf(gateway, first) {
     rejecting && [`Rejected: ${count(rejected)} of ${counted(messages, "message")}, such as ${gateway.last_rejection}`, "warn"],
     gateway.refusals > first.refusals && ["The broker refuses the gateway's messages. The log says why.", "bad"],
     ...gateway.problems.map((text) => text !== gateway.message && [text, "warn"]),
+    ...gateway.notices.map((text) => [text, "info"]),
     ...gateway.stale.map((name) => [`The model ${name} has gone stale. For a candidate, see: pca-gateway status`, "info"]),
     losses.length && [`Lost so far. ${losses.join("; ").replace(/^./, (letter) => letter.toUpperCase())}.`, "idle"],
   ].filter(Boolean);
