@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from gateway.detect.alarms import MOST_SHELVES, WAITING, Action, AlarmLog
 from gateway.detect.listing import shelf_scope
-from gateway.engine.runtime import EVERY_CHANNEL, FORGET, Runtime, Stage
+from gateway.engine.pending import EVERY_CHANNEL, FORGET
+from gateway.engine.runtime import Runtime, Stage
 from gateway.errors import UserError
 from gateway.live.checkup import Checkup
 from gateway.live.runtimes import Runtimes
@@ -101,7 +102,7 @@ class Maintenance:
         # All are checked before any is changed.
         orders = [(runtime, device, _order(request, name, runtime)) for name, (runtime, device) in found.items()]
         for runtime, device, order in orders:
-            runtime.orders.append((device, order))
+            runtime.pending.orders.append((device, order))
         for name in found:
             self._alarms.note(name, action)
         whole = "forgotten" if request.action == "forget" else "a new baseline is being learned from the next readings"

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 
 from gateway.clock import wall_time
+from gateway.engine.replay import replay, restore, resume
 from gateway.engine.runtime import Runtime
 from gateway.records import part
 from gateway.store.database import DamagedStateError, translated
@@ -22,18 +23,18 @@ def recover(state: StateFolder, blank: Callable[[str, int], Runtime]) -> dict[st
             raise DamagedStateError("the snapshot is missing")
         for name, key, lineage, _ in unpack_listings(snapshot) if snapshot else []:
             runtime = runtimes[name] = blank(name, key)
-            runtime.recover(lineage, part(snapshot or {}, entry_key(key)))
+            restore(runtime, lineage, part(snapshot or {}, entry_key(key)))
             runtime.framer.framed = framed.get(key, 0) if lineage else 0
             if runtime.framer.waiting > 0:
                 raise DamagedStateError("the database is older than the snapshot")
         for entry in journal.read_entries():
             for runtime in runtimes.values():
                 if own := part(entry, entry_key(runtime.key)):
-                    runtime.replay(own)
+                    replay(runtime, own)
     for runtime in runtimes.values():
         if runtime.framer.waiting < 0:
             raise DamagedStateError("the snapshot is older than the database")
-        runtime.resume(state.alarms, wall_time())
+        resume(runtime, state.alarms, wall_time())
     return runtimes
 
 

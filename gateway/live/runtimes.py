@@ -6,7 +6,9 @@ import secrets
 from gateway.clock import wall_time
 from gateway.engine.framing import Framer
 from gateway.engine.ingest import Batch
-from gateway.engine.runtime import FORGET, Runtime, Stage
+from gateway.engine.pending import FORGET
+from gateway.engine.replay import dump_of, entry_of, resume
+from gateway.engine.runtime import Runtime, Stage
 from gateway.live.manager import ModelManager, keep_models
 from gateway.live.plan import Plan, encoder_for
 from gateway.live.recovery import recover, was_set_back
@@ -97,7 +99,9 @@ class Runtimes(dict[str, Runtime]):
         """Adds a journal entry to the next commit."""
         entries = {}
         for runtime in self.values():
-            entries[entry_key(runtime.key)], scored = runtime.settle(wall_time())
+            runtime.end_rounds()
+            settled = runtime.settle(wall_time())
+            entries[entry_key(runtime.key)], scored = entry_of(runtime, settled), settled.scored
             self._stats.count_scored(runtime.model if runtime.stage is Stage.SCORING else None, scored)
             self._stats.board.follow(runtime, scored)
             self._state.notes.losses.learning_full += runtime.backlog.dropped
@@ -136,7 +140,7 @@ class Runtimes(dict[str, Runtime]):
         for name, manager in self.managers.items():
             if name not in self:
                 self[name] = self._blank(name, secrets.randbits(32))
-                self[name].resume(self._state.alarms, wall_time())
+                resume(self[name], self._state.alarms, wall_time())
             if self[name].monitor.forgotten:
                 self._depart(self[name].drop_forgotten())
             if self._new_streams:
@@ -145,7 +149,7 @@ class Runtimes(dict[str, Runtime]):
         self._adopt_orphans()
         self._publish_models()
         listings = [Listing(name, each.key, each.lineage, each.channels) for name, each in self.items()]
-        arrays = nest(**{entry_key(each.key): each.dump() for each in self.values()})
+        arrays = nest(**{entry_key(each.key): dump_of(each) for each in self.values()})
         with translated():
             self._state.journal.write_snapshot(arrays | pack_listings(listings))
         self._new_streams = self._state.receipt.backup = False
@@ -192,7 +196,7 @@ class Runtimes(dict[str, Runtime]):
                 "takes the device from the right level.",
                 *(len(names), printable(listed(names))),
             )
-            runtime.orders += [(device, FORGET) for device in strays]
+            runtime.pending.orders += [(device, FORGET) for device in strays]
 
     def _depart(self, names: list[str]) -> None:
         notes = self._state.notes

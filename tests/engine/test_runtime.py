@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from gateway.detect.adaptive.method import Adaptive
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.deduplicator import PACKET_IDS, REMEMBERED, Deduplicator
-from gateway.engine.runtime import FORGET, Runtime
+from gateway.engine.pending import FORGET
+from gateway.engine.replay import dump_of, entry_of, replay, restore, resume
+from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorArray
 from gateway.records import Readings
 from gateway.wire.frames.codec import FrameEncoder
@@ -35,7 +37,8 @@ class Stream:
     def feed(self, messages, flags=0, route=0):
         """Returns the journal's entry. The events that came of the messages are left in `events`."""
         self.reasons = [each.reason for each in self.runtime.receive([(route, batch(messages, flags), START)])]
-        entry, log = self.runtime.settle(START)[0], self.runtime.monitor.log
+        self.runtime.end_rounds()
+        entry, log = entry_of(self.runtime, self.runtime.settle(START)), self.runtime.monitor.log
         self.events, log.news = [alarm.cleared or alarm.raised for alarm in log.news], []
         return entry
 
@@ -167,14 +170,14 @@ def test_forgetting_devices_changes_nothing_for_the_others(model, array):
     plain, crowded = Stream(model), Stream(model)
     crowded.feed([reading(NOW, device="a"), messages[0], reading(NOW, device="b"), *messages[1:1700]])
     plain.feed(messages[:1700])
-    crowded.runtime.orders += [(0, FORGET), (2, FORGET)]
+    crowded.runtime.pending.orders += [(0, FORGET), (2, FORGET)]
     crowded.feed([])
     crowded.frames()
     assert crowded.runtime.drop_forgotten() == ["a", "b"]
-    restored, dump = Stream(None), copy.deepcopy(crowded.runtime.dump())
-    restored.runtime.recover(crowded.runtime.lineage, dump)
-    restored.runtime.replay(crowded.feed([reading(NOW, device="c"), *messages[1700:1750]]))
-    restored.runtime.resume(copy.deepcopy(crowded.runtime.monitor.log), START)
+    restored, dump = Stream(None), copy.deepcopy(dump_of(crowded.runtime))
+    restore(restored.runtime, crowded.runtime.lineage, dump)
+    replay(restored.runtime, crowded.feed([reading(NOW, device="c"), *messages[1700:1750]]))
+    resume(restored.runtime, copy.deepcopy(crowded.runtime.monitor.log), START)
     plain.feed(messages[1700:1750])
     for stream in (plain, crowded, restored):
         stream.feed(messages[1750:])
@@ -208,15 +211,15 @@ def test_a_dump_and_the_journal_restore_the_runtime(model, cuts, dump_after):
         if number <= dump_after + 1 < len(parts) - 1 or number <= dump_after:
             live.frames()
         if number == dump_after:
-            dump, journal = copy.deepcopy(live.runtime.dump()), []
+            dump, journal = copy.deepcopy(dump_of(live.runtime)), []
 
     restored = Stream(None)
-    restored.runtime.recover(live.runtime.lineage, dump)
+    restore(restored.runtime, live.runtime.lineage, dump)
     restored.runtime.framer.framed = live.runtime.framer.framed
     for entry in filter(None, journal):
-        restored.runtime.replay(entry)
+        replay(restored.runtime, entry)
     rest = messages[cuts[0] :]  # beginning with repeats
-    restored.runtime.resume(copy.deepcopy(live.runtime.monitor.log), START)
+    resume(restored.runtime, copy.deepcopy(live.runtime.monitor.log), START)
     for stream in (live, restored):
         stream.feed(rest)
     assert live.events == restored.events != []

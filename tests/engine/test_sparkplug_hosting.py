@@ -26,6 +26,7 @@ class Plant:
     def is_silent_after(self, seconds):
         for _ in range(seconds):
             self.runtime.clock += 1
+            self.runtime.end_rounds()
             self.runtime.settle(START)
         return self.runtime.monitor.condition(0) == "silent"
 
@@ -50,4 +51,5 @@ def test_messages_with_no_reading_are_counted_once_while_learning_and_leave_no_g
     plant.runtime.settle(START)
     plant.runtime.switch(model, DetectionSettings(), START)
     assert plant.runtime.catch_up() == []
-    assert len(plant.runtime.settle(START)[1].readings) == 2
+    plant.runtime.end_rounds()
+    assert len(plant.runtime.settle(START).scored.readings) == 2

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gateway.engine.replay import entry_of, replay
 from gateway.engine.runtime import Runtime
 from gateway.live.manager import ModelManager
 from gateway.live.plan import plans_of
@@ -65,6 +66,6 @@ def test_what_a_full_backlog_dropped_is_not_counted_again_in_a_replay(monkeypatc
     first, second = (Runtime(None, Settings().detection, devices=DeviceRegistry(10)) for _ in range(2))
     first.open([Settings()])
     first.receive([(0, batch([("sensors/p7/readings", "[1, 2, 3]")] * 20), START)])
-    second.replay(first.settle(START)[0])
+    replay(second, entry_of(first, first.settle(START)))
     assert first.backlog.dropped
     assert (second.backlog.kept, second.backlog.dropped) == (first.backlog.kept, 0)

@@ -1,0 +1,100 @@
+"""A runtime's state as a dump and the journal entries after it, and back.
+
+With the two, the service recovers from a crash without writing every device's state at each commit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from gateway.detect.alarms import AlarmLog
+from gateway.detect.settings import Rule
+from gateway.engine.backlog import Backlog
+from gateway.engine.clocks import Clocks
+from gateway.engine.generations import generation_for, parse_label
+from gateway.engine.pending import Settled
+from gateway.engine.runtime import Runtime, Stage
+from gateway.engine.serials import Serials
+from gateway.records import Arrays, Readings, nest, pack_texts, part, unpack_texts
+
+_Rules = TypeAdapter(list[Rule])
+
+
+def dump_of(runtime: Runtime) -> Arrays:
+    """Call when everything is settled and framed."""
+    own = {
+        "names": pack_texts(runtime.devices.names),
+        "clock": np.array(runtime.clock),
+        "stream": np.array(runtime.framer.stream),
+        "scored": np.array(runtime.framer.scored),
+        "rules": np.frombuffer(_Rules.dump_json(runtime.monitor.rules.rules), np.uint8),
+        "recorded": pack_texts(runtime.recorded),
+        "unlabelled": pack_texts(runtime.unlabelled),
+    }
+    parts = nest(monitor=runtime.monitor.dump(), sample=runtime.sample.dump() if runtime.sample else {})
+    decoding = {} if runtime.stage is Stage.LISTENING else runtime.ingest.dump()
+    return own | parts | decoding | runtime.backlog.dump() | runtime.serials.dump()
+
+
+def entry_of(runtime: Runtime, settled: Settled) -> Arrays:
+    """All that `replay` needs to repeat what has just been settled. It is empty if nothing has happened."""
+    entry, pending = runtime.ingest.news() | runtime.backlog.news(), settled.pending
+    if readings := settled.readings:
+        entry |= replace(readings, device=runtime.serials.of(readings.device)).arrays()
+        entry["channels"] = pack_texts(runtime.channels)  # for the history, since a later model may have others
+    if pending.caught_up:
+        entry["caught_up"] = np.array(True)
+    if pending.heard:
+        entry["heard"] = np.array(pending.heard, np.float64)  # exact for times up to the year 2255
+    if pending.orders:
+        entry["orders"] = np.array(pending.orders)
+    if names := runtime.devices.names[pending.devices_before :]:
+        entry["names"] = pack_texts(names)
+    if entry or settled.changes:
+        entry["clocks"] = np.array([runtime.clock, settled.now], np.float64)
+    return entry
+
+
+def restore(runtime: Runtime, lineage: Sequence[str], dump: Arrays) -> None:
+    """Takes a blank runtime to the state of a dump. Then `replay` the entries after it, and `resume`."""
+    if "rules" in dump:
+        runtime.set_rules(_Rules.validate_json(dump["rules"].tobytes()), unpack_texts(dump["recorded"]), 0)
+    if lineage:
+        runtime.switch(*parse_label(lineage[-1]), 0)
+        runtime.monitor.methods.earlier = [generation_for(*parse_label(label)) for label in lineage[:-1]]
+        runtime.ingest.load(dump)
+        runtime.framer.scored = int(dump["scored"])
+    runtime.framer.stream, runtime.serials = int(dump.get("stream", runtime.key)), Serials.load(dump)
+    runtime.unlabelled = unpack_texts(dump["unlabelled"]) if "unlabelled" in dump else runtime.channels
+    runtime.devices.restore(unpack_texts(dump["names"]))
+    runtime.pending.devices_before, runtime.clock = len(runtime.devices.names), float(dump["clock"])
+    runtime.monitor.load(part(dump, "monitor"), runtime.devices.names)
+    runtime.backlog.load(dump)
+    if runtime.sample:
+        runtime.sample.load(part(dump, "sample"), runtime.devices.names)
+
+
+def replay(runtime: Runtime, entry: Arrays) -> None:
+    """Repeats a journal entry. Its alarms go to the monitor's own log, since the service's has them already."""
+    if "names" in entry:
+        runtime.devices.restore(unpack_texts(entry["names"]))
+    runtime.clock, now = entry["clocks"].tolist()
+    runtime.pending.orders = [(device, order) for device, order in entry.get("orders", np.zeros(0)).tolist()]
+    runtime.pending.heard = entry.get("heard", np.zeros(0)).tolist()
+    runtime.backlog = Backlog() if "caught_up" in entry else runtime.backlog
+    runtime.backlog.load(entry)
+    runtime.ingest.load(entry)
+    if "values" in entry:
+        readings = Readings.of_arrays(entry | {"device": runtime.serials.find(entry["device"])}, runtime.devices.names)
+        runtime.take([readings], fresh="caught_up" not in entry)
+        if "repeats.prints" in entry:
+            runtime.ingest.remember(readings)
+    runtime.settle(int(now))
+
+
+def resume(runtime: Runtime, log: AlarmLog, now: int) -> None:
+    """Goes live. Where a replay has come to other alarms than the log has, the log is right."""
+    runtime.monitor.align(log, now)
+    runtime.clocks, runtime.fed, runtime.errors = Clocks(), False, []  # the replay's were counted in their own run
