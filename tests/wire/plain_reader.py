@@ -192,13 +192,21 @@ def read_packed_2(body, codes, model, order, device):
     for skip, length, form, number in zip(skips, lengths, forms, accumulate(digits), strict=True):
         value = next(doubles) if form == -1 else None if form == 0 else decimal(number, 1, 1 - form)
         for place in range(cell + skip, cell := cell + skip + length + 1):
-            values[order[place % len(order)]][place // len(order)] = value
+            j, at = divmod(place, len(order))
+            if j < channels:
+                values[order[at]][j] = value
+            else:
+                values[order[at]] = [None] * channels
     assert not any(codes.unary)
     assert len(list(codes.low)) < 8
     return values
 
 
 def read_series(codes, count, is_first):
+    levels = {}
+    for _ in range(codes.code(0)):
+        s, more, lowest = codes.code(2), codes.code(2), signed(codes.code(2))
+        levels[s] = list(accumulate([lowest] + [gap + 1 for gap in codes.list(more)]))
     sizes, centred = zip(*(divmod(codes.code(0), 2) for _ in range(count)), strict=True)
     centres = map(signed, codes.list(sum(centred)))
     distances, weights = iter(codes.list(sum(sizes))), map(signed, codes.list(sum(sizes)))
@@ -219,7 +227,7 @@ def read_series(codes, count, is_first):
             start += move if first else 0
             sums.append(start if first else sums[-1] + move)
         series.append(sums)
-    return series
+    return [[levels[s][rank] for rank in each] if s in levels else each for s, each in enumerate(series)]
 
 
 def read_packed_1(body, model, order):

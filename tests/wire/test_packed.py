@@ -106,7 +106,7 @@ def test_slow_data_that_left_the_model_stays_small_and_still_has_scores(model, a
     assert np.array_equal(got.scores, model.pca.project(got.readings.values).scores)
 
 
-@pytest.mark.parametrize(("devices", "most"), [(1, 160), (250, 3200)])
+@pytest.mark.parametrize(("devices", "most"), [(1, 150), (250, 3200)])
 def test_parked_devices_go_without_scores_despite_leaps_between_them_or_to_a_sentinel(model, devices, most):
     values = np.tile(model.pca.mean + np.random.default_rng(0).normal(0, 9, (devices, 16)), (2500 // devices, 1))
     if devices == 1:
@@ -154,6 +154,13 @@ def test_a_reader_of_the_doc_gets_the_same_values(seed):
     # Without scores there is no sum of floats, so every bit agrees.
     tolerance = 1e-12 if parse(frame).numbers.k else 0
     np.testing.assert_allclose(np.array(plain["values"], float), got.readings.values, rtol=tolerance, atol=tolerance)
+
+
+def test_a_sentinel_that_comes_and_goes_costs_about_a_bit_a_reading(model):
+    values = np.tile(model.pca.mean.round(1), (1000, 1))
+    steady = len(round_trip(model, readings_of(values))[0])
+    values[np.random.default_rng(0).random(1000) < 0.5, 3] = -9999
+    assert len(round_trip(model, readings_of(values), bound_sd=5)[0]) < steady + 1000 * 2 / 8
 
 
 def test_a_channel_that_follows_others_costs_little():

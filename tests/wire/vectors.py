@@ -59,7 +59,10 @@ def examples(array):
     related[100:110, 0], related[150:160, 2] = 37.31, 1 / 3
     yield "no scores: terms, a centre, sparse blocks and values at rest", readings_of(related)
     yield "no scores: several devices", readings_of(related[:40], devices=9)
-    yield "no scores: deflated codes", readings_of(np.tile([[0.0, 1, 2, 3, 4], [1, 1, -9999, 3, 4]], (100, 1)))
+    yield (
+        "no scores: levels and deflated codes",
+        readings_of(np.tile([[0.0, 1, 2, 3, 4], [1, 1, -9999, 3, 4]], (100, 1))),
+    )
     odd = array.sample(5)
     odd[0, 1], odd[1], odd[2, 3], odd[4, 0] = np.nan, np.nan, 1e30, -1e15
     times = np.array([LAST_TIME, FIRST_TIME, -1, 0, 1_773_129_600_000_001])

@@ -17,10 +17,13 @@ _FIELDS = 4  # of a run: the places before it, its length less 1, its form and i
 
 
 def write_exact(codes: CodeWriter, exact: Floats | None) -> Floats:
-    """Writes a flat table of exact values, and returns those that must go as doubles."""
+    """Writes a table (channels, n) of exact values, and returns those that must go as doubles."""
     if exact is None:
         codes.add([0], 0)
         return np.zeros(0)
+    # A further row marks the readings that have no value at all, so that each channel need not repeat them.
+    empty = np.isnan(exact).all(axis=0)
+    exact = np.append(np.where(empty, NOT_EXACT, exact), np.where(empty, np.nan, NOT_EXACT))
     bits = exact.view(np.int64)  # so that NaN equals NaN
     edges = np.flatnonzero(np.concatenate([[True], bits[1:] != bits[:-1], [True]]))
     given = exact[edges[:-1]] != NOT_EXACT
@@ -37,8 +40,8 @@ def write_exact(codes: CodeWriter, exact: Floats | None) -> Floats:
     return doubles
 
 
-def read_exact(codes: CodeReader, doubles: Floats, size: int) -> Floats | None:
-    runs = codes.take_one(0)
+def read_exact(codes: CodeReader, doubles: Floats, channels: int, n: int) -> Floats | None:
+    runs, size = codes.take_one(0), (channels + 1) * n
     if not runs and not len(doubles):
         return None
     if not 0 < runs <= size:
@@ -53,4 +56,6 @@ def read_exact(codes: CodeReader, doubles: Floats, size: int) -> Floats | None:
     values[forms == _MISSING], values[forms == _DOUBLE] = np.nan, doubles
     pieces = np.full(2 * runs + 1, NOT_EXACT)
     pieces[1::2] = values
-    return pieces.repeat(np.append(spans, size - spans.sum()))
+    table = pieces.repeat(np.append(spans, size - spans.sum())).reshape(-1, n)
+    table[:, table[-1] != NOT_EXACT] = np.nan
+    return table[:-1]

@@ -12,6 +12,7 @@ from gateway.records import Bools, Floats, Ints
 from gateway.wire.frames.blocks import block_lengths, read_blocks, write_blocks
 from gateway.wire.frames.frame import damaged, within
 from gateway.wire.frames.integers import changes, estimated_bits, inverse, unzigzag, zigzag
+from gateway.wire.frames.levels import rank, read_levels, unrank, write_levels
 from gateway.wire.frames.rice import CodeReader, CodeWriter
 
 LARGEST = 2**40  # of a series' numbers; with the limit on weights, it keeps every sum within 64 bits
@@ -32,12 +33,13 @@ class Terms(NamedTuple):
         return total >> _WEIGHT_BITS
 
 
-def write_series(codes: CodeWriter, series: Ints, firsts: Ints, related: bool) -> None:
+def write_series(codes: CodeWriter, series: Ints, firsts: Ints, has_channels: bool) -> None:
     """`series` (s, n) is in device order, and `firsts` has the place of each device's first reading.
 
-    Only `related` series are searched for terms. Scores are unrelated by their nature.
+    It is overwritten. Levels and terms are looked for only among channels, since scores by their nature have neither.
     """
     count, n = series.shape
+    write_levels(codes, rank(series) if has_channels else {})
     moves = changes(series)
     # A device's first move is from another device's value, so it is larger than the rest, and is coded apart.
     moves[:, firsts] = changes(series[:, firsts])
@@ -45,12 +47,12 @@ def write_series(codes: CodeWriter, series: Ints, firsts: Ints, related: bool) -
     terms: dict[int, Terms] = {}
     if n >= _FEWEST:
         centres = (series.sum(axis=1) + n // 2) // n
-        levels = series - centres[:, None]
-        costs, level_costs = estimated_bits(moves), estimated_bits(levels) + _TERM_BITS
-        centred = level_costs < costs
-        moves[centred] = levels[centred]
-        if related:
-            moves, terms = _unpredicted(moves, firsts, np.minimum(costs, level_costs))
+        offsets = series - centres[:, None]
+        costs, offset_costs = estimated_bits(moves), estimated_bits(offsets) + _TERM_BITS
+        centred = offset_costs < costs
+        moves[centred] = offsets[centred]
+        if has_channels:
+            moves, terms = _unpredicted(moves, firsts, np.minimum(costs, offset_costs))
     sizes = np.array([len(terms[row].sources) if row in terms else 0 for row in range(count)])
     codes.add(2 * sizes + centred, 0)
     codes.add_list(zigzag(centres[centred]))
@@ -62,6 +64,7 @@ def write_series(codes: CodeWriter, series: Ints, firsts: Ints, related: bool) -
 
 
 def read_series(codes: CodeReader, count: int, firsts: Ints, n: int) -> Ints:
+    levels = read_levels(codes, count)
     sizes, centred = np.divmod(codes.take(count, 0), 2)
     centres = unzigzag(codes.take_list(int(np.count_nonzero(centred))))
     terms = _read_terms(codes, sizes)
@@ -75,6 +78,7 @@ def read_series(codes: CodeReader, count: int, firsts: Ints, n: int) -> Ints:
     series = moves if len(centres) == count else _summed(moves, firsts)
     if len(centres):
         series[centred == 1] = moves[centred == 1] + centres[:, None]
+    unrank(series, levels)
     if not within(series, -LARGEST, LARGEST):
         raise damaged("a number is out of range")
     return series

@@ -83,8 +83,8 @@ def write(header: Header, labels: Labels, numbers: Quantised) -> bytes:
     if numbers.exact is not None:
         exact = numbers.exact.take(order, axis=1)
         _carry_over(series[k:], (exact != NOT_EXACT)[numbers.roles != SCORED])
-    write_series(codes, series, _firsts(labels), related=len(series) > k + 1)
-    doubles = write_exact(codes, None if exact is None else exact.ravel())
+    write_series(codes, series, _firsts(labels), has_channels=len(series) > k)
+    doubles = write_exact(codes, exact)
     sizes = varint(len(numbers.roles)) + varint(k) + varint(len(doubles))
     body = [*write_labels(labels), sizes, *write_planes(doubles.view(np.int64), 8)]
     return seal(header, KIND, body, codes.written(), may_repeat=not k and header.count >= _LONG)
@@ -110,9 +110,8 @@ def read(body: Cursor, coded: Cursor, count: int) -> tuple[Labels, Quantised]:
     if k:
         steps = steps[np.maximum(np.arange(1 - k, own + 1), 0)]
     series = read_series(codes, k + own, _firsts(labels), count)
-    exact = read_exact(codes, doubles, channels * count)
+    exact = read_exact(codes, doubles, channels, count)
     codes.finish()
-    exact = None if exact is None else exact.reshape(channels, count)
     if len(labels.names) > 1:
         arrival = inverse(labels.by_device)
         series, exact = series.take(arrival, axis=1), None if exact is None else exact.take(arrival, axis=1)

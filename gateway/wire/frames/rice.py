@@ -94,7 +94,7 @@ class CodeReader:
         if not count:
             return np.zeros(0, np.int64)
         codes = slice(self._taken, self._taken + count)
-        if codes.stop > len(self._high):
+        if count < 0 or codes.stop > len(self._high):
             raise damaged("it ends too soon")
         widths = self._more[codes] + shift
         if widths.item(int(widths.argmax())) > _WIDEST:
