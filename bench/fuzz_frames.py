@@ -15,7 +15,7 @@ import numpy as np
 with atheris.instrument_imports(include=["gateway"]):
     from gateway.errors import BadMessageError
     from gateway.model import Model
-    from gateway.wire.frames.binary import Envelope
+    from gateway.wire.frames.binary import Envelope, seal
     from gateway.wire.frames.codec import decode, parse, split
 
 from tests.wire.vectors import VECTORS, resealed, unsealed
@@ -45,6 +45,9 @@ def seeds():
         yield unsealed(frame)
         if frame[0] in (0x18, 0x19):  # also inflated, so that changes reach the fields
             yield bytes([frame[0] - 8]) + frame[1:22] + Envelope(frame).body().rest()
+        elif frame[0] >> 4 == 2:
+            envelope = Envelope(frame)
+            yield seal(envelope.header, envelope.kind, [envelope.body().rest()], envelope.codes().rest())[:-4]
 
 
 def main():

@@ -13,9 +13,9 @@ from gateway.records import Floats
 
 # The bound where the scores leave nothing but noise. Gaussian noise passes five about once in two million values.
 RESIDUAL_SDS = 5.0
-DEFAULT_BOUND_SD = RESIDUAL_SDS
 # The scores are enough if they leave only noise in most channels, and explain this much of the median one.
-_MOST_CHANNELS, _WELL_EXPLAINED = 0.75, 0.98
+_MOST_CHANNELS, _WELL_EXPLAINED = 0.75, 0.95
+_NEAR_NOISE = 1.25  # a larger residual holds movement that more components would have caught
 _PARTLY_EXPLAINED = 0.25  # a channel with less would come back nearly flat
 
 # Otherwise a bound is this many times the channel's noise, but within these shares of its standard deviation.
@@ -32,7 +32,7 @@ def default_bounds(model: Model) -> Floats:
     noise, varies = Noise.of(model.baseline or {}, pca), pca.sd > 0
     bounds = np.maximum(_NOISE_SDS * noise.sd, noise.resolution / 2).clip(_FINEST * pca.sd, _COARSEST * pca.sd)
     analogue, explained = varies & ~noise.state, np.nan_to_num(pca.channel_explained)
-    only_noise = analogue & noise.white & (explained >= _PARTLY_EXPLAINED)
+    only_noise = analogue & noise.white & (pca.residual_sd <= _NEAR_NOISE * noise.sd) & (explained >= _PARTLY_EXPLAINED)
     if only_noise.sum() > _MOST_CHANNELS * analogue.sum() and np.median(explained[analogue]) >= _WELL_EXPLAINED:
         bounds[only_noise] = RESIDUAL_SDS * pca.residual_sd[only_noise]
     bounds[~varies] = np.where(pca.mean == 0, _OF_ZERO, _OF_A_CONSTANT * np.abs(pca.mean))[~varies]
