@@ -13,12 +13,16 @@ from gateway.wire.messages import REDELIVERED, Messages
 log = logging.getLogger(__name__)
 
 _BROKER_DROPS = topics.BROKER_DROPS.encode()
+_LOG_EVERY = 60  # seconds, unless the losses double sooner
 
 
 class BrokerLoss:
-    """Mosquitto counts the messages that it drops from full queues, but for all its clients together. It also gives
-    each one a packet id before it drops it. So those of ours show as a gap in the ids, and only what both the gap and
-    the count bear out is called a loss.
+    """Mosquitto gives each message a packet id before it drops it from a full queue, so a loss is a gap in the ids.
+
+    A gap between two messages of one MQTT 5 connection is proof enough. Any other may have a harmless cause: a broker
+    that went back to an older save, or two filters that match one message. It is called a loss only if Mosquitto's
+    count of drops bears it out. That count proves nothing alone, since it is for all its clients together, and it
+    starts again with the broker.
     """
 
     def __init__(self, state: StateFolder) -> None:
@@ -26,11 +30,17 @@ class BrokerLoss:
         self._crashed, state.receipt.running = state.receipt.running, True
         self._first_qos0, self._qos0 = 0.0, 0  # on this connection: when the first came, and how many have
         self._period = 0.0  # between those of the connection before
+        self._log_at = 0.0
+        # On this connection.
+        self._is_mosquitto = False  # it has sent its count; other brokers may choose ids as they like
+        self._last_id = 0
+        self._going_over = False  # messages come again whose gaps have been seen
+        self._ahead_of_count = 0  # drops that are counted, and that the broker's own count has yet to show
 
     def subscribed(self, connection: Connection) -> None:
         """Call once for each connection, when what was queued for it has begun to come."""
         notes, receipt = self._notes, self._receipt
-        session = f"{connection.session.client_id} at {connection.endpoint}"
+        session = _session_of(connection)
         if notes.session == session and not connection.session_present:
             notes.losses.session_lost += 1
             log.warning(
@@ -53,15 +63,17 @@ class BrokerLoss:
 
     def connected(self, connection: Connection) -> None:
         self._qos0, self._period = 0, self._receipt.qos0_period
-        if not connection.session_present:
-            self._receipt.packet_id = 0
+        self._is_mosquitto, self._last_id, self._going_over, self._ahead_of_count = False, 0, False, 0
+        if not connection.session_present or self._notes.session != _session_of(connection):
+            self._receipt.packet_id = self._receipt.ids_skipped = self._receipt.ids_dropped = 0
 
     def watch(self, messages: Messages, connection: Connection) -> None:
         """Looks at messages as they came, and takes the broker's own count out of them."""
         if ids := list(filter(None, messages.packet_ids)):
-            self._follow_ids(messages, ids)
+            self._follow_ids(messages, ids, connection.endpoint.mqtt5)
         for payload, packet_id in messages.extract(_BROKER_DROPS):
             if payload.isdigit() and len(payload) < 20:
+                self._is_mosquitto = True
                 (self._close_count if packet_id else self._follow_count)(int(payload), connection)
         self._count_drops()
         if count := messages.flags.count(0):  # neither retained nor QoS 1
@@ -69,14 +81,26 @@ class BrokerLoss:
             self._first_qos0, self._qos0 = self._first_qos0 if self._qos0 else now, self._qos0 + count
             self._receipt.qos0_period = (now - self._first_qos0) / self._qos0
 
-    def _follow_ids(self, messages: Messages, ids: list[int]) -> None:
-        last, self._receipt.packet_id = self._receipt.packet_id, ids[-1]
-        if (ids[-1] - last) % PACKET_IDS == len(ids):
+    def _follow_ids(self, messages: Messages, ids: list[int], mqtt5: bool) -> None:
+        receipt = self._receipt
+        if self._last_id and not self._going_over and (ids[-1] - self._last_id) % PACKET_IDS == len(ids):
+            self._last_id = receipt.packet_id = ids[-1]
             return
         for flags, packet_id in zip(messages.flags, messages.packet_ids, strict=True):
-            if packet_id and last and not flags & REDELIVERED:
-                self._receipt.ids_skipped += (packet_id - last - 1) % PACKET_IDS
-            last = packet_id or last
+            if not packet_id:
+                continue
+            newest = receipt.packet_id
+            gap = (packet_id - newest - 1) % PACKET_IDS if newest else 0
+            behind = self._going_over if self._last_id else gap > PACKET_IDS // 2
+            if behind and flags & REDELIVERED:
+                self._going_over = packet_id != newest
+            else:
+                if mqtt5 and self._last_id and not behind:
+                    receipt.ids_dropped += gap
+                else:
+                    receipt.ids_skipped += gap
+                self._going_over, receipt.packet_id = False, packet_id
+            self._last_id = packet_id
 
     def _follow_count(self, count: int, connection: Connection) -> None:
         before, self._notes.broker_drops = self._notes.broker_drops, count
@@ -96,13 +120,28 @@ class BrokerLoss:
         self._receipt.drops_reported = min(self._receipt.drops_reported, since)
 
     def _count_drops(self) -> None:
-        receipt = self._receipt
-        if dropped := min(receipt.drops_reported, receipt.ids_skipped):
-            receipt.ids_skipped -= dropped
-            # A gap cannot show how often the ids went round.
-            dropped += (receipt.drops_reported - dropped) // PACKET_IDS * PACKET_IDS
-            receipt.drops_reported -= dropped
-            self._notes.losses.broker_queue += dropped
-            log.warning(
-                "The broker dropped %d messages from the gateway's full queue. Raise its max_queued_messages.", dropped
-            )
+        receipt, dropped = self._receipt, 0
+        if self._is_mosquitto:
+            dropped, receipt.ids_dropped = receipt.ids_dropped, 0
+            self._ahead_of_count += dropped
+        if shown := min(receipt.drops_reported, self._ahead_of_count + receipt.ids_skipped):
+            borne_out = max(shown - self._ahead_of_count, 0)
+            rounds = (receipt.drops_reported - shown) // PACKET_IDS * PACKET_IDS  # which a gap cannot show
+            self._ahead_of_count -= shown - borne_out
+            receipt.ids_skipped -= borne_out
+            receipt.drops_reported -= shown + rounds
+            dropped += borne_out + rounds
+        if dropped:
+            losses = self._notes.losses
+            before, losses.broker_queue = losses.broker_queue, losses.broker_queue + dropped
+            if time.monotonic() >= self._log_at or losses.broker_queue.bit_length() > before.bit_length():
+                self._log_at = time.monotonic() + _LOG_EVERY
+                log.warning(
+                    "The broker dropped %d messages from the gateway's full queue, %d so far. Raise its "
+                    "max_queued_messages.",
+                    *(dropped, losses.broker_queue),
+                )
+
+
+def _session_of(connection: Connection) -> str:
+    return f"{connection.session.client_id} at {connection.endpoint}"
