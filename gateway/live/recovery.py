@@ -1,9 +1,11 @@
 """Brings back the last run's runtimes from the state folder, and notices if that is not all that it was."""
 
 import logging
-from collections.abc import Callable, Iterable
+import secrets
+from collections.abc import Callable, Collection
 
 from gateway.clock import wall_time
+from gateway.detect.alarms import AlarmLog
 from gateway.engine.replay import replay, restore, resume
 from gateway.engine.runtime import Runtime
 from gateway.records import part
@@ -38,16 +40,27 @@ def recover(state: StateFolder, blank: Callable[[str, int], Runtime]) -> dict[st
     return runtimes
 
 
-def was_set_back(state: StateFolder, runtimes: Iterable[Runtime]) -> bool:
+def was_set_back(state: StateFolder, runtimes: Collection[Runtime]) -> bool:
     """Whether the state is older than what has gone upstream, so that its readings' next indexes are used up."""
     receipt, losses = state.receipt, state.notes.losses
-    if receipt.position <= state.journal.position:
-        return receipt.backup
-    lost = min(max(receipt.readings - sum(runtime.taken for runtime in runtimes), 0), receipt.unsent)
-    losses.state_damaged, losses.not_on_disk = losses.state_damaged + 1, losses.not_on_disk + lost
-    log.error(
-        "The state is damaged: its newest part is no longer on disk. With it went %d readings that had not been "
-        "sent, and any alarms among them. A fault that is still there is raised anew. Check the disk.",
-        lost,
-    )
-    return True
+    if receipt.position > state.journal.position:
+        taken, framed = sum(each.taken for each in runtimes), sum(each.framer.framed for each in runtimes)
+        lost = receipt.readings_lost(taken, taken - framed + state.outbox.readings)
+        losses.state_damaged, losses.not_on_disk = losses.state_damaged + 1, losses.not_on_disk + lost
+        log.error(
+            "The state is damaged: its newest part is no longer on disk. With it went %d readings that had not been "
+            "sent, and any alarms among them. A fault that is still there is raised anew. Check the disk.",
+            lost,
+        )
+        receipt.backup = True  # until a snapshot has the new streams, in case of a kill before that
+    if receipt.backup:
+        _skip_numbers(state.alarms)
+    return receipt.backup
+
+
+def _skip_numbers(alarms: AlarmLog) -> None:
+    """An id follows from the alarm's number and time. With a stuck clock, a new raise would pass for an old one."""
+    skipped = (1 + secrets.randbits(16)) << 16  # at random, since one backup may be restored twice
+    alarms.counts = {device: count + skipped for device, count in alarms.counts.items()}
+    alarms.count_floor += skipped
+    alarms.unsaved_devices |= {"", *alarms.counts}  # the floor is stored under the empty name

@@ -61,6 +61,9 @@ def restore_backup(backup: Path, state: Path, models: Path) -> bytes | None:
         for name, path in targets.items():
             if name.startswith("models/") and path.exists() and path.read_bytes() != archive.read(name):
                 raise UserError(f"{path} differs from the backup's. Move it away, or give another --models.")
+        for path in targets.values():
+            for suffix in ("-wal", "-shm"):  # SQLite would write an earlier database's log into this one
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
         for name, path in targets.items():
             with archive.open(name) as member, replacing(path, PRIVATE if name.startswith("state/") else None) as file:
                 shutil.copyfileobj(member, file)

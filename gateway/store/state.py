@@ -87,6 +87,7 @@ class StateFolder:
         self._saved_models: dict[str, bytes] | None = None
         self.journal = Journal(self._database, folder / SNAPSHOT)
         self.receipt, self._saved_receipt = read_receipt(folder), Receipt()  # at first, the last run's
+        _take_losses(self.notes, self.receipt)
         self._inode = (folder / DATABASE).stat().st_ino
         self._cramped = False  # the disk has less free space than the reserve
 
@@ -116,6 +117,7 @@ class StateFolder:
         self.outbox.committed()
         self.journal.committed()
         self.receipt.position = self.journal.position
+        self.receipt.losses = self.notes.losses.model_dump(exclude_defaults=True)
         if self.receipt != self._saved_receipt:
             with translated():
                 write_receipt(self._folder, self.receipt)
@@ -218,23 +220,33 @@ def start_afresh(folder: Path, quota: int) -> Path:
             (folder / name).rename(aside / name)
     with closing(StateFolder(folder, quota)) as state, closing(sqlite3.connect(aside / DATABASE)) as damaged:
         damaged.text_factory = bytes
+        receipt = read_receipt(aside)
+        framed = receipt.readings  # unless the notes say less
         with suppress(sqlite3.DatabaseError, ValidationError, UnicodeDecodeError):
             for (text,) in damaged.execute("SELECT json FROM notes"):
-                state.notes = Notes(**Notes.model_validate_json(text).model_dump(exclude={"framed"}))
+                state.notes = Notes.model_validate_json(text)
+                framed, state.notes.framed = sum(state.notes.framed.values()), {}
             state.models = _read_models(damaged)
         with suppress(sqlite3.DatabaseError, ValueError, TypeError, AttributeError):
             read_devices(damaged, state.alarms)
             old = read_log(damaged)
             for alarm in (*old.recent, *(alarm for device in old.active for alarm in old.of(device))):
                 state.alarms.put(alarm)
+        _take_losses(state.notes, receipt)
+        state.receipt = receipt.model_copy(update={"readings": 0, "unsent": 0, "backup": True})
         state.notes.losses.state_damaged += 1
         state.outbox.salvage(damaged, Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS, Lane.NOTIFICATIONS)
         state.commit()
         with suppress(DiskError):  # the alarms must not depend on room for a copy of every frame
             state.outbox.salvage(damaged, Lane.FRAMES)
-            state.notes.losses.not_on_disk += max(read_receipt(aside).unsent - state.outbox.readings, 0)
+            state.notes.losses.not_on_disk += receipt.readings_lost(framed, state.outbox.readings)
             state.commit()
     return aside
+
+
+def _take_losses(notes: Notes, receipt: Receipt) -> None:
+    """Either may be the older."""
+    notes.losses = Losses(**{cause: max(count, receipt.losses.get(cause, 0)) for cause, count in notes.losses})
 
 
 def _read_models(database: sqlite3.Connection) -> dict[str, bytes]:

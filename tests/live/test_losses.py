@@ -126,6 +126,44 @@ def test_a_backup_of_a_running_gateway_restores_its_alarm_and_begins_a_new_strea
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in private} == {0}
 
 
+def test_after_a_restore_beside_an_old_log_a_stuck_clock_s_raise_has_an_id_of_its_own(
+    broker, start_service, tmp_path, messages
+):
+    client, service = broker.client("pca/gateway/alarms/#"), start_service("--broker", broker.url)
+    stuck = [(topic, json.dumps(json.loads(payload) | {"ts": 1_773_129_600})) for topic, payload in messages]
+    client.publish_all(stuck[:300])
+    service.reaches("readings_scored_total", 300)
+    run_command("backup", "copy.zip", cwd=tmp_path)
+    client.publish_all(stuck[300:350])
+    service.reaches("readings_scored_total", 350)
+    service.until(lambda: client.documents("#"))
+    service.kill()
+    for name in ("gateway.db", "snapshot.npz"):
+        (tmp_path / "state" / name).unlink()
+    run_command("restore", "copy.zip", cwd=tmp_path)
+    service.start()
+    client.publish_all(stuck[350:400])
+    service.until(lambda: len({event["id"] for event in client.documents("#")}) == 2)
+    assert service.metric("losses_total") == 0
+
+
+def test_a_database_that_went_back_takes_no_losses_with_it_and_its_sent_frames_make_up_for_none(tmp_path):
+    state = StateFolder(tmp_path, 10**6)
+    state.outbox.add(Lane.FRAMES, "scores", b"sent since", 100)
+    state.notes.framed = {1: 100}
+    state.commit()
+    state.close()
+    older, state = (tmp_path / "gateway.db").read_bytes(), StateFolder(tmp_path, 10**6)
+    state.notes.losses.outbox_full, state.receipt.readings, state.receipt.unsent = 7, 150, 30
+    state.commit()
+    state.close()
+    (tmp_path / "gateway.db").write_bytes(older)
+    state_module.start_afresh(tmp_path, 10**6)
+    state = StateFolder(tmp_path, 10**6)
+    assert state.notes.losses == state_module.Losses(outbox_full=7, state_damaged=1, not_on_disk=30)
+    state.close()
+
+
 @pytest.mark.parametrize("content", [b"", b"PK not a zip"])
 def test_what_is_no_backup_is_neither_restored_nor_overwritten(tmp_path, content):
     (tmp_path / "models").mkdir()
@@ -214,6 +252,20 @@ def test_what_the_broker_drops_for_another_client_is_not_called_ours(start_broke
     watcher.publish_all([*messages[10:160], *[("other/topic", "1")] * 70])
     service.start()
     service.reaches("losses_total", 50, cause="broker_queue")
+
+
+def test_drops_are_counted_though_the_broker_has_restarted_and_lost_its_count(start_broker, start_service, messages):
+    lines = "max_queued_messages 100", "sys_interval 1"
+    broker = start_broker(*lines)
+    client, service = broker.client(), start_service("--broker", broker.url)
+    service.stop()
+    client.publish_all(messages[:160])
+    broker.stop()
+    broker.start(*lines)
+    service.start()
+    service.reaches("readings_scored_total", 100)
+    client.publish_all(messages[160:170])
+    service.reaches("losses_total", 60, cause="broker_queue")
 
 
 @pytest.mark.parametrize("change", [["--id", "north"], ["--topic", "plant/{device}"]], ids=["id", "topic"])
