@@ -39,10 +39,6 @@ class ChannelCensus:
         self._senders: dict[str, set[str]] = defaultdict(set)  # by channel, the devices that send it
         self._rounds: dict[str, set[str]] = {}  # by device, its channels since its last reading began
 
-    def read(self, route: int, topic: bytes, payload: bytes, flags: int, arrival: int) -> list[tuple[str, int]]:
-        """The device and the time of each row in a message that has a value."""
-        return [(device, time) for device, time, _ in self.read_rows(route, topic, payload, flags, arrival)]
-
     def read_rows(
         self, route: int, topic: bytes, payload: bytes, flags: int, arrival: int
     ) -> list[tuple[str, int, list[float]]]:
@@ -74,13 +70,13 @@ class ChannelCensus:
         for route, messages, arrival in batches:
             for topic, payload, flags, _ in islice(messages.rows(), most):
                 with suppress(BadMessageError):
-                    self.read(route, topic, payload, flags, arrival)
+                    self.read_rows(route, topic, payload, flags, arrival)
 
     def channels(self, devices: int) -> list[str]:
-        """Those that most of the `devices` send; and unless values arrive apart, most messages too."""
-        joined = any(self._joined)
+        """Those that most of the `devices` send; and unless values arrive apart or name themselves, most messages too."""
+        apart = any(self._joined) or any(route.mapping.name_by for route in self._routes)
         common = (name for name in self._counts if 2 * len(self._senders[name]) >= devices)
-        return [name for name in common if joined or 2 * self._counts[name] > self._rows]
+        return [name for name in common if apart or 2 * self._counts[name] > self._rows]
 
     @property
     def devices(self) -> Collection[str]:

@@ -1,6 +1,7 @@
 """Says when messages can be read in two ways, or when the settings of `run` misread them."""
 
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from gateway.survey.draft import crowded_topic, draft, read_all
 from gateway.survey.examples import Heard
 from gateway.wire.messages import Messages
 from gateway.wire.payloads.settings import Mapping, PayloadSettings
+
+log = logging.getLogger(__name__)
 
 _TOPICS, _MESSAGES, _BYTES = 4, 256, 100_000  # in a sample
 _SEARCHED = 5000  # messages, for those of the sample's topics
@@ -78,7 +81,11 @@ class LayoutWatch:
     def doubt(self) -> Doubt | None:
         size = len(self._sample)
         if size > self._studied and (size >= max(_LEAST, 4 * self._studied) or not self._to_search or self._doubt):
-            self._studied, self._doubt = size, _study(self._sample, self._route)
+            self._studied = size
+            try:
+                self._doubt = _study(self._sample, self._route)
+            except Exception:  # this is only advice, and must never stop the gateway
+                log.exception("Could not check the layout of the messages on %s.", self._route.topic)
         return self._doubt
 
 

@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.detect.settings import DetectionSettings, Rule
 from gateway.engine.census import ChannelCensus
 from gateway.engine.join import Join
+from gateway.engine.runtime import Runtime
 from gateway.errors import BadMessageError
 from gateway.fields import coded
 from gateway.records import SECOND, JoinRule
@@ -18,7 +20,7 @@ from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 from tests.support.data import START
-from tests.support.payloads import batch
+from tests.support.payloads import DOUBLE, batch, sample_messages, sparkplug
 
 TOPIC = "sensors/p7/readings"
 NAN, AUTO = np.nan, coded("auto")
@@ -95,3 +97,35 @@ def test_a_census_gives_the_fields_and_holds_them_on_a_joined_route():
 def test_while_learning_a_message_with_no_number_is_rejected(payload):
     with pytest.raises(BadMessageError, match="expected numbers"):
         ChannelCensus([PayloadSettings()]).read_rows(0, TOPIC.encode(), payload, 0, START)
+
+
+def sparkplug_flag(channels, tripped):
+    metrics = [{"name": name, "datatype": DOUBLE, "double_value": 1} for name in channels]
+    flag = {"name": "tripped", "datatype": 11, "boolean_value": tripped}
+    topic, metrics = ("DDATA", [flag]) if tripped else ("DBIRTH", [*metrics, flag])
+    return [(f"spBv1.0/g/{topic}/n/p7", sparkplug(START + tripped * SECOND, *metrics))]
+
+
+def sensor_flag(channels, tripped):
+    return [("p7/tripped", "true")] if tripped else [("p7/tripped", "false"), *((f"p7/{x}", "1") for x in channels)]
+
+
+@pytest.mark.parametrize("learning", [False, True])
+@pytest.mark.parametrize(
+    ("messages", "settings"),
+    [(sparkplug_flag, {"format": "sparkplug"}), (sensor_flag, {"topic": "{device}/{channel}"})],
+)
+def test_a_lone_flag_trips_a_rule(model, learning, messages, settings):
+    rules, devices = [Rule(when="tripped == true")], DeviceRegistry(9)
+    runtime = Runtime(None if learning else model, DetectionSettings(), rules=rules, devices=devices, learn=50)
+    runtime.open([PayloadSettings(**settings)])
+    for tripped in (False, True):
+        assert runtime.receive([(0, batch(messages(model.channels, tripped)), START + tripped * SECOND)]) == []
+        runtime.settle(START)
+        assert [alarm.raised.kind for alarm in runtime.monitor.log.news] == ["rule"] * tripped
+
+
+def test_a_probe_that_names_itself_is_a_channel_even_if_it_is_often_absent():
+    census = ChannelCensus([PayloadSettings(topic="#", mapping={"time": "", "name_by": ["Id"]})])
+    census.skim([(0, batch(sample_messages("probes_by_id")), START)])
+    assert census.channels(1) == [f"0000AB{number}.Temperature" for number in range(5)]
