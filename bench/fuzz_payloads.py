@@ -46,6 +46,7 @@ def check(content):
     for topic, payload in 2 * list(zip(parts[::2], parts[1::2], strict=False)):  # a known topic takes the quick way
         runtime.receive([(0, Messages().append(topic, payload), START)])
     runtime.retire()
+    runtime.end_rounds()
     runtime.settle(START)
     for alarm in runtime.monitor.log.news:
         (alarm.cleared or alarm.raised).published()
