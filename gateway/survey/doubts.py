@@ -2,11 +2,13 @@
 
 import json
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from gateway.names import listed
+from gateway.records import SECOND
 from gateway.survey.draft import crowded_topic, draft, read_all
 from gateway.survey.examples import Heard
 from gateway.wire.messages import Messages
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _TOPICS, _MESSAGES, _BYTES = 4, 256, 100_000  # in a sample
 _SEARCHED = 5000  # messages, for those of the sample's topics
+_EVERY = 3600 * SECOND
 _LEAST = 8  # messages; the sample is studied again each time that it has grown fourfold
 
 
@@ -53,20 +56,24 @@ class Doubt(NamedTuple):
 
 
 class LayoutWatch:
-    """Studies the first messages of one of `run`'s routes as `inspect` would, and objects to settings that misread."""
+    """Studies a sample of a route's messages as `inspect` would, and objects to settings that misread them.
+
+    The sample is of the first messages, and is taken anew each hour, since a second machine may come to share a topic.
+    """
 
     def __init__(self, route: PayloadSettings) -> None:
-        self._route, self._sample, self._topics = route, list[Heard](), set[bytes]()
-        mapping = route.mapping
-        is_settled = (
-            mapping.device == "" or route.pattern.has_channel or route.format not in ("json", "senml", "influx")
-        )
-        self._to_search, self._bytes, self._studied = 0 if is_settled else _SEARCHED, 0, 0
+        self._route = route
+        has_names = route.format in ("json", "senml", "influx") and not route.pattern.has_channel
+        self._begin_at = 0 if has_names and route.mapping.device != "" else math.inf
+        self._sample: list[Heard] = []
+        self._topics: set[bytes] = set()
+        self._to_search = self._bytes = self._studied = 0
         self._doubt: Doubt | None = None
 
     def hear(self, messages: Messages, arrival: int) -> None:
-        if not self._to_search:
-            return
+        if arrival >= self._begin_at and not self._doubt:
+            self._begin_at, self._sample, self._topics = arrival + _EVERY, [], set()
+            self._to_search, self._bytes, self._studied = _SEARCHED, 0, 0
         for topic, payload, _, _ in islice(messages.rows(), self._to_search):
             self._to_search -= 1
             if len(self._topics) < _TOPICS:
@@ -80,7 +87,8 @@ class LayoutWatch:
 
     def doubt(self) -> Doubt | None:
         size = len(self._sample)
-        if size > self._studied and (size >= max(_LEAST, 4 * self._studied) or not self._to_search or self._doubt):
+        is_due = size >= max(_LEAST, 4 * self._studied) or not self._to_search or self._doubt
+        if size > self._studied and is_due:
             self._studied = size
             try:
                 self._doubt = _study(self._sample, self._route)

@@ -32,9 +32,8 @@ class Layout:
             self._steps.append(stage)
         self.rows, self._readings = self._rows(self._steps)
         self.mapping |= date_rows(self.rows, arrival, split, {path for each in self._readings for path in leaves(each)})
-        if (
-            path := commonest(shapes.first_path(each, shapes.are_records) for each in self._readings)
-        ) is not None and not single:
+        path = None if single else commonest(shapes.first_path(each, shapes.are_records) for each in self._readings)
+        if path is not None:
             self._read_records(path)
         else:
             self._read_readings(single)
@@ -64,34 +63,13 @@ class Layout:
         path = commonest(shapes.first_path(each, shapes.holds_several) for each in readings)
         if path is None or DEVICE_STEP in (step for stage in self._steps for step in stage):
             return []
-        holders = [
-            (row, node) for row, each in zip(rows, readings, strict=True) if type(node := finder(path)(each)) is dict
-        ]
-        channels: dict[str, set[str]] = defaultdict(set)
-        keys_by_source: dict[Hashable, set[frozenset[str]]] = defaultdict(set)
-        dated = True
-        for row, node in holders:
-            children = {key: child for key, child in node.items() if len(shapes.channel_paths(child)) > 1}
-            keys_by_source[row.source].add(frozenset(children))
-            for key, child in children.items():
-                channels[key] |= shapes.channel_paths(child)
-                dated &= any(map(is_named_time, leaves(child[0] if type(child) is list else child)))
-        stems = {re.sub(r"[\W_]*\d+$", "", key) for key in channels}
-        numbered = len(stems) == 1 and not stems & channels.keys()
-        if len(channels) < 2:
-            several = dated and numbered
-        elif dated or sum(map(len, channels.values())) < 0.8 * len(channels) * len(set().union(*channels.values())):
-            several = dated
-        elif any(len(each) > 1 for each in keys_by_source.values()):
-            several = True
-        elif numbered:
-            several = len(stems.pop()) not in (1, 2)  # L1 and L2 are phases
-        else:
-            beside = any(type(x) is float and not is_named_time(key) for key, x in scalars(readings[0]).items())
-            several = self._split and len(keys_by_source) == 1 and not beside
-            if not several and len(keys_by_source) == 1 and not beside:
-                self.mapping["device"] = ""
-        return [*filter(None, [path]), DEVICE_STEP] if several else []
+        found = ((row.source, finder(path)(each)) for row, each in zip(rows, readings, strict=True))
+        several = _are_devices([(source, node) for source, node in found if type(node) is dict])
+        if several is None and any(type(x) is float and not is_named_time(k) for k, x in scalars(readings[0]).items()):
+            several = False  # a measurement beside them belongs to the one device that they are parts of
+        if several is None and not self._split:
+            self.mapping["device"] = ""
+        return [*filter(None, [path]), DEVICE_STEP] if several or (several is None and self._split) else []
 
     def _list_of_readings(self) -> list[str]:
         """The path to a list that holds most of the numbers, if its items differ in time or in name."""
@@ -195,6 +173,31 @@ class Layout:
         return len(values) > 1 and len(set(values)) == 1 and type(values[0]) is str
 
 
+def _are_devices(holders: list[tuple[Hashable, dict[str, Any]]]) -> bool | None:
+    """Whether the keys of these objects, each with its source, name devices or parts of one. None if both may be."""
+    channels: dict[str, set[str]] = defaultdict(set)  # by key
+    key_sets: dict[Hashable, set[frozenset[str]]] = defaultdict(set)  # by source
+    have_own_times = True
+    for source, node in holders:
+        children = {key: child for key, child in node.items() if len(shapes.channel_paths(child)) > 1}
+        key_sets[source].add(frozenset(children))
+        for key, child in children.items():
+            channels[key] |= shapes.channel_paths(child)
+            have_own_times &= any(map(is_named_time, leaves(child[0] if type(child) is list else child)))
+    stems = {re.sub(r"[\W_]*\d+$", "", key) for key in channels}
+    are_numbered = len(stems) == 1 and not stems & channels.keys()
+    are_alike = sum(map(len, channels.values())) >= 0.8 * len(channels) * len(set().union(*channels.values()))
+    if len(channels) < 2:
+        return have_own_times and are_numbered
+    if have_own_times or not are_alike:
+        return have_own_times
+    if any(len(each) > 1 for each in key_sets.values()):  # they come and go
+        return True
+    if are_numbered:
+        return len(stems.pop()) not in (1, 2)  # L1 and L2 are phases
+    return None if len(key_sets) == 1 else False  # where topics differ, those name the devices
+
+
 def _cousins(path: str) -> tuple[str, ...]:
     """What a field shares with its like in neighbouring objects, as the ids of a board's probes do."""
     *stem, parent, key = ["", *path.split(".")]
@@ -202,11 +205,10 @@ def _cousins(path: str) -> tuple[str, ...]:
 
 
 def _quality(rows: Sequence[Row], measured: Sequence[str | None]) -> dict[str, Any]:
+    """OPC UA's status needs no mapping."""
     found = roles.quality(rows, [path for path in measured if path])
-    is_implied = (
-        measured[:1] and measured[0] in opcua.VALUE_PATHS and found.get("quality", "").startswith(opcua.STATUS_KEYS)
-    )
-    return {} if is_implied and type(found.get("good", [0])[0]) is int else found
+    is_status = found.get("quality", "").startswith(opcua.STATUS_KEYS) and type(found.get("good", [0])[0]) is int
+    return {} if is_status and measured[0] in opcua.VALUE_PATHS else found
 
 
 def _quality_beside(rows: Sequence[Row], measured: list[str]) -> dict[str, Any]:
@@ -227,25 +229,26 @@ def _quality_beside(rows: Sequence[Row], measured: list[str]) -> dict[str, Any]:
 
 
 def _own_names(holders: Iterable[Any]) -> list[str]:
-    """The key by which like objects name themselves, if it says so or if the names are seen to change places."""
+    """The key by which neighbouring objects name themselves, if their own places are no better than numbers.
+
+    It must be called like a name, or its values must be seen to change places.
+    """
     places: dict[str, dict[Any, set[Any]]] = defaultdict(lambda: defaultdict(set))  # by key and name
-    spoiled = set()
-    for holder in holders:
-        for _, node in shapes.containers(holder):
-            items = node.items() if type(node) is dict else enumerate(node) if type(node) is list else ()
-            named = defaultdict(list)
-            for place, child in items:
-                for key, name in scalars(child).items() if shapes.channel_paths(child) else ():
+    repeated = set()
+    for node in (node for holder in holders for _, node in shapes.containers(holder)):
+        named = defaultdict(list)
+        for place, child in node.items() if type(node) is dict else enumerate(node) if type(node) is list else ():
+            if str(place)[-1:].isdigit() and shapes.channel_paths(child):
+                for key, name in scalars(child).items():
                     if type(name) is str or (type(node) is list and type(name) is int and roles.naming(key)):
                         named[key].append((name, place))
-            for key, pairs in named.items():
-                if len(dict(pairs)) < len(pairs):
-                    spoiled.add(key)
-                for name, place in pairs if len(pairs) > 1 else ():
-                    places[key][name].add(place)
-    moved = {
-        key
-        for key, names in places.items()
-        if not is_numeric(next(iter(names))) and any(len(x) > 1 for x in names.values())
-    }
-    return [key for key in places if key not in spoiled and (roles.naming(key) or key in moved)][:1]
+        for key, pairs in named.items():
+            if len(dict(pairs)) < len(pairs):
+                repeated.add(key)
+            for name, place in pairs if len(pairs) > 1 else ():
+                places[key][name].add(place)
+
+    def move(names: dict[Any, set[Any]]) -> bool:
+        return not all(map(is_numeric, names)) and any(len(each) > 1 for each in names.values())
+
+    return [key for key, names in places.items() if key not in repeated and (roles.naming(key) or move(names))][:1]

@@ -112,3 +112,16 @@ def test_run_objects_to_default_settings_that_misread_and_not_to_its_own_advice(
 def test_run_has_no_doubt_about_one_plain_device(name):
     payloads = [payload for _, payload in sample_messages(name)]
     assert doubt_about([("sensors/p1/readings", payloads[n % len(payloads)]) for n in range(8)]) is None
+
+
+def test_run_notices_a_second_device_that_comes_to_share_a_topic():
+    watch, both = LayoutWatch(PayloadSettings(topic="#")), sample_messages("device_in_a_field")
+    watch.hear(batch(both[::2] * 20), ARRIVAL)
+    assert watch.doubt() is None
+    watch.hear(batch(both), ARRIVAL + 3600 * 10**6)
+    assert "'pump0', 'pump1'" in watch.doubt().text
+
+
+def test_parts_with_names_of_their_own_keep_their_keys():
+    parts = {"modem": {"id": "a7", "rssi": -70}, "pump": {"id": "p1", "flow": 41.5, "temp": 58.1}}
+    assert list(inspected(heard([("plant/p1", parts)] * 8)).channels) == ["modem.rssi", "pump.flow", "pump.temp"]
