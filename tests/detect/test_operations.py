@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings
+from gateway.engine.replay import dump_of, restore
 from gateway.engine.runtime import Runtime
 from gateway.errors import UserError
 from gateway.fitting import Training, fit_model
@@ -40,7 +41,7 @@ class Plant:
 
     def restart(self):
         old, self.engine = self.engine, Runtime(None, DetectionSettings())
-        self.engine.recover(old.lineage, copy.deepcopy(old.dump()) | {"names": pack_texts(["sim01", "sim02"])})
+        restore(self.engine, old.lineage, copy.deepcopy(dump_of(old)) | {"names": pack_texts(["sim01", "sim02"])})
 
 
 def described(changes):
