@@ -70,7 +70,7 @@ class _Result:
         quieter = self.noise < now.noise or (now.noise > 0 and min(ratios) < _BETTER and max(ratios) <= 1)
         blinder = self.weak > now.weak + len(self._setup.model.channels) // 10
         keener = self.caught > now.caught or self.weak < _BETTER * now.weak
-        if (quieter and not blinder) or (keener and (not self.noise or max(ratios) <= 1)):
+        if (quieter and not blinder) or (keener and (not self.noise or ratios[0] <= 1)):
             return True, ", ".join(figures)
         return False, f"{', '.join(figures)}: {'it sees less' if blinder else 'too noisy' if keener else 'little gain'}"
 
@@ -139,7 +139,7 @@ def byte_advice(setup: Setup, settings: Settings, test: Backtest, now: Framed, a
             return Advice(then.each < _BETTER * now.each, change, f"{result}.")
         result += f", and values within {then.roughness.max():.1%} of their range (now {now.roughness.max():.1%})."
         cheaper = then.each < _BETTER * now.each and rough_channels(then) <= rough_channels(now)
-        return Advice(cheaper or rough_channels(then) < rough_channels(now), change, result, command)
+        return Advice(cheaper or rough_channels(then) < _BETTER * rough_channels(now), change, result, command)
 
     if settings.encoding != "packed":
         if costly or rough:

@@ -147,7 +147,8 @@ def _windows(setup: Setup, test: Backtest, readings: Readings, block: int, most:
     window = min(_WINDOW * block, 2 * int(np.diff(runs).max(initial=0)) // 3)
     if window >= _SHORTEST:
         starts = np.concatenate([np.arange(first, end - window + 1) for first, end in runs.tolist()])
-        for start in starts[spread(len(starts), most)].tolist():
+        # From the middle of each share, since a device that is new to the model is not yet at its keenest.
+        for start in starts[spread(len(starts), most) + len(starts) // most // 2].tolist():
             yield start, start + window
 
 

@@ -61,7 +61,7 @@ def worst(points: Iterable[Point]) -> Tone:
 
 
 def alarm_points(setup: Setup, later: Later, test: Backtest, trials: Trials, calendar: Calendar) -> list[Point]:
-    points = [_alarms(setup, test, calendar), *_devices(setup, test), *_incidents(setup, test)]
+    points = [_alarms(setup, test, calendar), *_devices(setup, test, calendar), *_incidents(setup, test)]
     return [*points, *_sensors(setup, trials), *_data(later, test, setup.timed)]
 
 
@@ -123,17 +123,22 @@ def _alarms(setup: Setup, test: Backtest, calendar: Calendar) -> Point:
     (rate, unit), tone = alarm_rate(test, setup.timed), alarms_tone(test, setup.timed)
     text = f"It raises {counted(len(alarms), 'alarm')}{outside}, or {figure(rate, 2)} {unit}, "
     text += f"and is in alarm for {test.alarmed_share:.1%} of the readings."
-    if setup.timed and tone != "good":
-        last = setup.recording.time_at(-1)
-        longest = max(alarms, key=lambda alarm: (last if alarm.end is None else alarm.end) - alarm.start)
-        device = f"{setup.recording.names[longest.device]}=" * (len(setup.recording.names) > 1)
-        period = f"{calendar.flag(longest.start)}..{'' if longest.end is None else calendar.flag(longest.end + SECOND)}"
-        text += f" The {'longest' if len(alarms) > 1 else 'alarm'} is on {longest.channel or 'the whole device'}."
-        text += f" If its chart shows a real fault, count it as a catch with --incident {shlex.quote(device + period)}"
-    return Point(tone, text)
+    return Point(tone, text if tone == "good" else text + _if_real(setup, alarms, calendar))
 
 
-def _devices(setup: Setup, test: Backtest) -> Iterator[Point]:
+def _if_real(setup: Setup, alarms: list[Episode], calendar: Calendar) -> str:
+    """How to declare the longest of some alarms a catch."""
+    if not setup.timed:
+        return ""
+    last, names = setup.recording.time_at(-1), setup.recording.names
+    longest = max(alarms, key=lambda alarm: (last if alarm.end is None else alarm.end) - alarm.start)
+    end = "" if longest.end is None else calendar.flag(longest.end + SECOND)
+    period = f"{names[longest.device]}=" * (len(names) > 1) + f"{calendar.flag(longest.start)}..{end}"
+    text = f" The {'longest' if len(alarms) > 1 else 'alarm'} is on {longest.channel or 'the whole device'}."
+    return f"{text} If its chart shows a real fault, count it as a catch with --incident {shlex.quote(period)}"
+
+
+def _devices(setup: Setup, test: Backtest, calendar: Calendar) -> Iterator[Point]:
     """One bad device is lost in a fleet's average."""
     ranked = [(device, tone) for device, tone in ranked_devices(test, setup.timed) if tone != "good"]
     if ranked and test.devices > 1:
@@ -142,7 +147,10 @@ def _devices(setup: Setup, test: Backtest) -> Iterator[Point]:
             f"{names[at]} ({counted(counts[at], 'alarm')}, in alarm {share[at]:.0%} of the time)" for at, _ in ranked
         )
         text = f"Look at {len(ranked)} of the {test.devices:,} devices first: {listed(each, _NAMED)}."
-        yield Point(ranked[0][1], text)
+        (device, tone), *_ = ranked
+        if alarms_tone(test, setup.timed) == "good":
+            text += _if_real(setup, [alarm for alarm in test.unexplained if alarm.device == device], calendar)
+        yield Point(tone, text)
 
 
 def _incidents(setup: Setup, test: Backtest) -> Iterator[Point]:
