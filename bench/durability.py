@@ -1,12 +1,18 @@
 """The delivery promise under stress, through the real command and Mosquitto. Linux only.
 
-Run: python -m bench.durability [kills] [writes] [restart] [overload]
+Run: python -m bench.durability [kills] [writes] [restart] [overload] [mishaps]
+
+`mishaps` takes the seeds in the variable SEEDS, such as SEEDS="7 8", or else the first twenty.
 """
 
+import os
 import signal
 import sys
+import tempfile
 import threading
 import time
+from collections import Counter
+from pathlib import Path
 
 from bench.live.load import Source, encoded, publish
 from bench.live.measures import feed, timed
@@ -16,6 +22,7 @@ from bench.proc import megabytes, proc_field
 from gateway.offline.synthetic import SensorArray
 from gateway.store.registry import Registry
 from tests.support.crashes import kill_while_publishing
+from tests.support.mishaps import MISHAPS, run_mishaps
 from tests.support.mqtt import until
 from tests.support.outcome import assert_undisturbed, eventful
 from tests.support.service import messages_of
@@ -90,6 +97,18 @@ def overload():
         )
 
 
+def mishaps():
+    """A seed that breaks the promise ends the run, and says what had happened."""
+    columns, count, totals = ("published", "missing", "counted", "twice", "raises"), 2 * len(MISHAPS), Counter()
+    table(f"{count} mishaps for each seed; readings, and raises", "seed", *columns)
+    for seed in map(int, os.environ.get("SEEDS", "").split() or range(20)):
+        with tempfile.TemporaryDirectory() as folder:
+            own = run_mishaps(Path(folder), seed, count)
+        totals.update(own)
+        row(str(seed), *(f"{own[column]:,}" for column in columns))
+    row("all", *(f"{totals[column]:,}" for column in columns))
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("kills", "writes", "restart", "overload"):
-        {each.__name__: each for each in (kills, writes, restart, overload)}[part]()
+    for part in sys.argv[1:] or ("kills", "writes", "restart", "overload", "mishaps"):
+        {each.__name__: each for each in (kills, writes, restart, overload, mishaps)}[part]()

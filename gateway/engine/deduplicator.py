@@ -42,7 +42,7 @@ class Deduplicator:
         if resent.any():
             before = np.concatenate([self._alike(prints[resent]), prints[~resent]])
             repeat[resent] = np.isin(_joined(prints[resent]), _joined(before))
-        if (back := (stamp >= 0) & (stamp < last)).any():
+        if (back := (stamp >= 0) & (stamp < last) & ~repeat).any():  # what the broker has marked is explained
             # A device that has gone back may repeat everything up to its last reading.
             doubtful = np.flatnonzero(np.isin(readings.device, readings.device[back]) & (stamp <= last))
             known = doubtful[self._came_once(prints[doubtful])]

@@ -33,10 +33,11 @@ def with_former_routes(plans: list[Plan], former: list[Route]) -> list[Plan]:
     return extended
 
 
-def former_client(notes: Notes, endpoint: Endpoint, client_id: str) -> str | None:
-    """The client id under which the last run had a session at this broker, if that is not the present one."""
-    former, _, place = (notes.session or "").partition(" at ")
-    return former if place == str(endpoint) and former != client_id else None
+def former_clients(notes: Notes, endpoint: Endpoint, client_id: str) -> list[str]:
+    """The other client ids under which this broker may hold readings. There are several if a takeover was cut short."""
+    last, _, place = (notes.session or "").partition(" at ")
+    known = dict.fromkeys([*notes.clients, last]) if place == str(endpoint) else {}
+    return [each for each in known if each != client_id]
 
 
 def remove_former_topics(notes: Notes, senders: list[Sender], runtimes: Iterable[Runtime]) -> None:

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from gateway.errors import UserError
 from gateway.health import Health
-from gateway.live.former import former_client, visit
+from gateway.live.former import former_clients, visit
 from gateway.live.namesakes import Namesakes
 from gateway.live.plan import plans_of
 from gateway.live.publisher import session_for
@@ -88,13 +88,19 @@ class Gateway:
             recording(settings.state, round(settings.charts_mb * 1e6)) as history,
         ):
             session, filters = session_for(settings, self.stats), [route.pattern.filter for route in settings.routes]
-            if former := former_client(state.notes, self._local, session.client_id):
+            formers = former_clients(state.notes, self._local, session.client_id)
+            state.notes.clients = [*formers, session.client_id] if formers else []
+            waiting = partial(self._waiting, should_stop, "Taking over from the earlier --id.")
+            for former in formers:
                 log.info("Taking the readings that are queued for the earlier --id, as the client %s.", former)
                 state.notes.former_id = former.removeprefix("pca-gateway-")
-                waiting = partial(self._waiting, should_stop, "Taking over from the earlier --id.")
                 visit(Link(self._local, session, filters), waiting)  # from now on, readings queue for the new one
                 self._serve(Link(self._local, replace(session, client_id=former)), state, history, should_stop, True)
-                visit(Link(self._local, Session(former, persistent=False)), waiting)  # ends the old session
+                waiting()  # if it was stopped, the queue may not be empty
+                state.notes.clients.remove(former)
+                state.notes.session, state.receipt.packet_id = f"{session.client_id} at {self._local}", 0
+                state.commit()  # first, or after a kill the broker would seem to have lost the old session
+                visit(Link(self._local, Session(former, persistent=False)), waiting)  # ends it
             self._serve(Link(self._local, session, filters), state, history, should_stop)
 
     def _serve(

@@ -25,11 +25,13 @@ class Subscriber:
     def __init__(self, link: Link, state: StateFolder, stats: Stats, reorder: float) -> None:
         notes, self._loss = state.notes, BrokerLoss(state)
         self._link, self._filters, self._notes, self._stats = link, link.filters, notes, stats
-        self.topics = " and ".join(link.filters)
+        self.topics = " and ".join(link.filters) or "the topics of the earlier --id"
         self._logged: dict[str, float] = {}
         self._connection: Connection | None = None
         self._subscribed = False  # on that connection
         self._busy_at = time.monotonic()
+        self._passed_over = False  # any message, on that connection
+        self._last_ping: int | None = None  # the number of the one that asks whether the queue is empty
         self.caught_up = False  # with what the broker had queued for it
         self._pacer = Pacer(link.endpoint.mqtt5)
         self._reorder = ReorderBuffer(reorder) if reorder else None
@@ -43,7 +45,7 @@ class Subscriber:
         messages, connection, now = self._link.step(), self._link.connection, time.monotonic()
         if connection is not self._connection:
             self._connection, self._pacer = connection, Pacer(self._link.endpoint.mqtt5)
-            self._subscribed = self.caught_up = False
+            self._subscribed = self.caught_up = self._passed_over = False
             if connection:
                 self._loss.connected(connection)
         if connection:
@@ -52,8 +54,11 @@ class Subscriber:
                 self._catch_up(messages, connection)
         if self._reorder:
             messages = self._reorder.step(connection, messages, now)
-        if messages or self._unacknowledged or not self._subscribed:
-            self._busy_at = now
+        if messages or self._unacknowledged or self._passed_over or not self._subscribed:
+            self._busy_at, self._last_ping = now, None
+        elif connection and not self._filters and self._last_ping is None and now - self._busy_at > _DRAINED_AFTER:
+            connection.ping()
+            self._last_ping = connection.pings_sent
         if messages:
             self._pacer.arrived(len(messages), self._unacknowledged, now, waited)
         return messages
@@ -64,8 +69,8 @@ class Subscriber:
 
     @property
     def drained(self) -> bool:
-        """Whether the broker has nothing left to send."""
-        return time.monotonic() - self._busy_at > _DRAINED_AFTER
+        """Whether a session without filters is empty. Silence could be a slow broker's, so it must answer a ping."""
+        return bool(self._connection and self._last_ping and self._connection.pings_answered >= self._last_ping)
 
     @property
     def awaited(self) -> bool:
@@ -81,7 +86,7 @@ class Subscriber:
     def pass_over(self) -> None:
         """Leaves the messages so far with the broker, which sends them again after a reconnect."""
         if self._connection:
-            self._connection.unacknowledged = []
+            self._connection.unacknowledged, self._passed_over = [], True
 
     def reconnect(self, why: str) -> None:
         if self._connection:

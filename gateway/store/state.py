@@ -64,6 +64,7 @@ class Notes(BaseModel):
     routes: list[Route] = []  # under which messages may be queued at the broker
     filters: list[str] = []  # that the broker's session may hold
     session: str | None = None  # the broker and client id at which there should be one
+    clients: list[str] = []  # during a change of --id, all the client ids that have one, oldest first
     broker_drops: int | None = None  # the broker's own count, when last seen
     losses: Losses = Field(default_factory=Losses)
 

@@ -17,6 +17,7 @@ from tests.support.command import run_command
 from tests.support.data import readings_of
 from tests.support.mqtt import free_port
 from tests.support.outcome import Heard
+from tests.support.proxy import Proxy
 from tests.support.service import messages_of
 
 
@@ -286,6 +287,27 @@ def test_readings_queued_before_a_change_of_id_or_topic_are_taken(broker, start_
     if "--id" in change:
         service.until(lambda: client.payloads("pca/gateway/state/sim01")[-1] == b"")
         service.until(lambda: client.payloads("pca/gateway/status")[-1] == b"")
+
+
+def test_a_change_of_id_outlasts_a_stalled_broker_and_a_second_change(start_broker, start_service, model, messages):
+    broker = start_broker("max_inflight_messages 2")  # so that the takeover takes a while
+    client = broker.client("pca/#")
+    with Proxy(broker.port) as link:
+        service = start_service("--broker", link.url, "--mqtt-version", "3.1.1", "--flush", 0.1)
+        service.stop()
+        client.publish_all(messages[:200])
+        service.start("--id", "typo")
+        link.mode = "mute"
+        client.publish_all(messages[200:250])
+        time.sleep(1.2)  # long enough to be taken for an empty queue
+        scored = service.metric("readings_scored_total")
+        link.cut()
+        service.until(lambda: service.metric("readings_scored_total") > min(scored, 199))
+        service.kill()
+        service.start("--id", "north")
+        heard = Heard(client, model)
+        service.until(lambda: len(heard.update().readings) == 250)
+        assert service.metric("losses_total") == 0
 
 
 def test_readings_without_a_time_that_waited_at_the_broker_are_counted_as_late(broker, start_service):
