@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 
 from gateway.durations import DAY, HOUR
+from gateway.engine.framing import Framer, Scored
 from gateway.offline.report.advice import byte_advice
 from gateway.offline.report.backtest import Setup, backtest
-from gateway.offline.report.uplink import framed_cost, plain_costs
+from gateway.offline.report.uplink import encoder_of, framed_cost, plain_costs
 from gateway.records import SECOND, Readings
 from gateway.settings import Settings
 from tests.support.command import until
 from tests.support.data import START
 from tests.support.recording import recording_of
 from tests.support.service import messages_of
+from tests.support.watch import pump_model, pump_values, spaced
 
 NO_ALARMS = np.zeros(0, np.int64)
 HASTE = 1200  # the service is given the readings, and its wait of 300 s, so many times faster
@@ -70,6 +72,17 @@ def test_a_sample_of_frames_gives_what_all_of_them_would(model, array, monkeypat
     sampled = framed_cost(model, Settings(), recording, NO_ALARMS)
     monkeypatch.setattr("gateway.offline.report.uplink._FRAMES", 10**6)
     assert sampled.monthly == pytest.approx(framed_cost(model, Settings(), recording, NO_ALARMS).monthly, rel=0.03)
+
+
+def test_a_pump_that_rests_costs_what_one_framer_makes_of_all_its_readings():
+    model, readings = pump_model(), spaced(pump_values(0.5), 60)
+    framer, encoder, projection = Framer(0), encoder_of(model, Settings()), model.pca.project(readings.values)
+    scored, sent = Scored(readings, projection.scores, projection.q, projection.t2), 0
+    for start in range(0, len(readings), 2):
+        framer.add(scored.take(slice(start, start + 2)))
+        sent += sum(len(payload) for payload, _ in framer.take(encoder, 1, everything=True))
+    foretold = framed_cost(model, Settings(flush=90), recording_of(readings), NO_ALARMS)
+    assert foretold.each == pytest.approx(sent / len(readings), rel=0.015)
 
 
 def test_a_working_week_is_followed_by_its_weekend(model, array):

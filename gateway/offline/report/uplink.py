@@ -11,13 +11,14 @@ from gateway.model import Model
 from gateway.offline.report.backtest import spread
 from gateway.offline.report.recording import Recording
 from gateway.offline.simulate import json_payloads
-from gateway.records import SECOND, Floats, Ints
+from gateway.records import SECOND, Floats, Ints, Readings
 from gateway.settings import Settings
 from gateway.wire.frames.codec import FrameEncoder, decode
 
 MONTH = 30 * DAY
 _FRAMES, _MESSAGES = 120, 500  # that are encoded
 _HEADER = 10  # readings, about, that cost as much as a frame's header
+_REMEMBERED = 4  # readings of each device
 _LONGEST_PAUSE = 4 * DAY  # a longer one is a hole in the recording, and not the plant's habit
 
 
@@ -66,16 +67,24 @@ def framed_cost(model: Model, settings: Settings, recording: Recording, alarms: 
     chosen, weights = _sample(counts)
     total, errors = 0.0, np.zeros(len(model.channels))
     for frame, weight in zip(chosen.tolist(), weights.tolist(), strict=True):
-        readings = recording.take(slice(edges[frame], edges[frame + 1])).read()
-        framer, projection = Framer(stream=0), model.pca.project(readings.values)
-        framer.scored = framer.framed = int(edges[frame])
-        framer.add(Scored(readings, projection.scores, projection.q, projection.t2))
-        payloads = [payload for payload, _ in framer.take(encoder, devices, everything=True)]
+        start, framer = int(edges[frame]), Framer(stream=0)
+        # What a frame holds depends on each device's last few readings, so those are framed first.
+        framer.scored = framer.framed = earlier = max(start - _REMEMBERED * devices, 0)
+        if earlier < start:
+            _frames(framer, model, encoder, recording.take(slice(earlier, start)).read())
+        readings = recording.take(slice(start, edges[frame + 1])).read()
+        payloads = _frames(framer, model, encoder, readings)
         total += weight * sum(map(len, payloads))
         back = np.concatenate([decode(payload, model).readings.values for payload in payloads])
         errors = np.fmax(errors, np.fmax.reduce(np.abs(back - readings.values)))
     count = len(recording)
     return Framed(total / count, count / months, len(counts) / months, errors, recording.ranges)
+
+
+def _frames(framer: Framer, model: Model, encoder: FrameEncoder, readings: Readings) -> list[bytes]:
+    projection = model.pca.project(readings.values)
+    framer.add(Scored(readings, projection.scores, projection.q, projection.t2))
+    return [payload for payload, _ in framer.take(encoder, len(readings.names), everything=True)]
 
 
 def _frame_edges(times: Ints, settings: Settings, alarms: Ints, size: int) -> Ints:
