@@ -15,7 +15,7 @@ from gateway.web.history.points import Points, summarise
 Q, T2 = "\nQ", "\nT2"
 _CEILING = 1e9  # on those ratios
 # Readings are summarised in lots that fit the processor's cache. A large fleet needs more, or each would be a point.
-_FOLD_CELLS, _FOLD_READINGS, _MOST_CELLS = 100_000, 8, 1_500_000  # values; readings of each device; values
+_FOLD_CELLS, _FOLD_READINGS, _MOST_CELLS = 100_000, 8, 1_000_000  # values; readings of each device; values
 _FOLD_COMMITS = 120
 _BUFFER_CELLS = 100_000  # points times channels, besides a point or two for each device
 
@@ -56,8 +56,8 @@ class Buffer:
 
     @property
     def room(self) -> int:
-        """For points. It is thinned when it has twice as many."""
-        return len(self.newest) + _BUFFER_CELLS // len(self.channels)
+        """For points, beyond one for each device."""
+        return _BUFFER_CELLS // len(self.channels)
 
     def add(self, commit: Commit) -> None:
         readings = commit.scored.readings
@@ -76,10 +76,11 @@ class Buffer:
         readings = _with_ratios([(commit, slice(None)) for commit in commits])
         heard, rows = last_rows(readings.device)
         self.newest.update(zip(heard.tolist(), readings.time[rows].tolist(), strict=True))
-        new = summarise(readings, [each for commit in commits for each in commit.judged], self.room)
+        new = summarise(readings, [each for commit in commits for each in commit.judged], len(heard) + self.room)
         self._parts.append(new)
-        if self.count > 2 * self.room:
-            self._parts = [self.points().thinned(self.room)[0]]
+        del commits, readings  # thinning needs the memory
+        if self.count > 2 * len(self.newest) + self.room:
+            self._parts = [self.points().thinned(len(self.newest) + self.room // 2)[0]]
 
     def points(self) -> Points:
         """Those that have been folded."""

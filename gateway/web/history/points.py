@@ -15,6 +15,7 @@ from gateway.records import SECOND, Bools, Floats, Ints, Readings
 # A point's fields for each channel. The first three are of its readings. The others are means over the blocks that the
 # detector judged in it. The band's half width is kept as a logarithm, or its flare at each start would swamp the mean.
 MEAN, LEAST, MOST, EXPECTED, RESIDUAL, LOG_WIDTH = range(FIELDS := 6)
+_LOT_CELLS = 100_000
 # The lengths of time that points may cover. The last holds any two times that there are.
 _WIDTHS = [
     round(seconds * SECOND)
@@ -58,7 +59,11 @@ class Points:
     def thinned(self, most: int) -> tuple[Self, int]:
         """At most that many points, in order of device and time, and their width. Each device keeps one or more."""
         order, starts, width = _buckets(self.device, self.time, most)
-        return self.take(order).merged(starts), width
+        # A lot at a time, since merging makes several copies.
+        step, edges = max(_LOT_CELLS * len(starts) // max(self.fields.size, 1), 1), np.append(starts, len(order))
+        lots = [edges[at : at + step + 1] for at in range(0, len(starts), step)]
+        parts = [self.take(order[lot[0] : lot[-1]]).merged(lot[:-1] - lot[0]) for lot in lots]
+        return self.concatenate(parts or [self]), width
 
     def merged(self, starts: Ints) -> Self:
         """One point for each run of them that begins at one of `starts`."""

@@ -98,7 +98,8 @@ class History:
             for buffer in buffers:
                 buffer.fold()
                 own = buffer.newest.keys() & (buffer.newest if devices is None else map(buffer.device, devices))
-                chosen.append((buffer, own, buffer.points().take(np.isin(buffer.points().device, list(own)))))
+                points = buffer.points()
+                chosen.append((buffer, own, points if devices is None else points.take(np.isin(points.device, [*own]))))
             share = min(cells / max(sum(points.fields[:, 0].size for *_, points in chosen), 1), 1)
             thinned = [(buffer, points.thinned(int(share * len(points)))[0]) for buffer, _, points in chosen]
             if not self.change(lambda archive: self._write(archive, thinned)):
