@@ -56,6 +56,7 @@ FORMS = {
     "German CSV": lambda table, path: table.write_csv(
         path, separator=";", decimal_comma=True, datetime_format="%d.%m.%Y %H:%M:%S"
     ),
+    "worded CSV": lambda table, path: table.write_csv(path, datetime_format="%d-%b-%y %I:%M:%S %p EDT"),
     "Parquet": lambda table, path: table.write_parquet(path),
     "JSON Lines": lambda table, path: table.write_ndjson(path),
     "long CSV": lambda table, path: long(table).write_csv(path, datetime_format=RFC3339),

@@ -17,6 +17,7 @@ from gateway.records import numbered_channels
 from gateway.settings import Settings
 from gateway.tables.columns import find_roles
 from gateway.tables.dates import is_dated
+from gateway.tables.devices import DEVICE_NAMES
 from gateway.tables.numbers import NumberColumn, agree_on_marks, tidy
 from gateway.tables.progress import Progress
 from gateway.tables.quality import is_good
@@ -44,7 +45,7 @@ class Rows:
         sample = Sample(str(path), self.names, judged, wanted, settings)
         self.times = self._find_times(sample, judged)
         if len(self.head) == HEAD_ROWS:
-            sample.survey(self.times.columns if self.times else [], self._cells())
+            sample.survey(self.times.columns if self.times else [], sample.named(DEVICE_NAMES), self._cells())
         self.fields = {name: places[0] for name in fields if (places := locate(name, self.names))}
         self.roles = roles = find_roles(sample, self.times, list(self.fields.values()))
         self.fields = {name: at for name, at in self.fields.items() if at not in sample.wanted}

@@ -86,15 +86,17 @@ class Sample:
         digits = self.cells[at].str.replace_all(r"[.,' ](\d{3}[.,])", "${1}").str.replace(",", ".", literal=True)
         return digits.str.extract(r"^[-+]?[\d.]+([eE][-+]?\d+)?", 0).cast(pl.Float64, strict=False)
 
-    def survey(self, time: Sequence[int], chunks: Iterable[pl.DataFrame]) -> None:
+    def survey(self, time: Sequence[int], device: int | None, chunks: Iterable[pl.DataFrame]) -> None:
         """Adds rows from the rest of the table, if its first rows may not show all of its devices or qualities.
 
         They are the rows around each change in a label that was constant so far, and those with the first times.
+        It takes a pass over the table, so it is skipped where the `device` column is known and no label is constant.
         """
-        labels = [at for at in self.free if self.is_label(at)]
+        labels = [at for at in self.free if self.is_label(at) and at != device]
         constant = [str(at) for at in labels if self.cells[at].n_unique() == 1]
         brief = bool(time) and self.distinct(time) <= 2  # a large fleet fills the first rows with one time
-        if not constant and not brief and all(map(self.is_numeric, labels)):
+        known = device is not None or self.stated["device"] is not None
+        if not constant and (known or (not brief and all(map(self.is_numeric, labels)))):
             return
         parts, skip, room = [self.rows], self.head_rows, _MOST_CELLS // self.rows.width
         before = self.rows.clear()
