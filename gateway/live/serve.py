@@ -90,6 +90,7 @@ class Gateway:
             session, filters = session_for(settings, self.stats), [route.pattern.filter for route in settings.routes]
             formers = former_clients(state.notes, self._local, session.client_id)
             state.notes.clients = [*formers, session.client_id] if formers else []
+            state.notes.filters = list(dict.fromkeys([*state.notes.filters, *filters]))
             waiting = partial(self._waiting, should_stop, "Taking over from the earlier --id.")
             for former in formers:
                 log.info("Taking the readings that are queued for the earlier --id, as the client %s.", former)

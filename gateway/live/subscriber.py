@@ -125,6 +125,7 @@ class Subscriber:
         if not self._link.ready or self._link.stale_filters:
             return
         if not self._subscribed:
-            self._subscribed, self._notes.filters = True, list(self._filters)
+            self._subscribed = True
             self._loss.subscribed(connection)
-        self.caught_up = not (connection.more or self.awaited)
+        if self._filters:  # otherwise this is an earlier --id's session, and another may still hold the old topics
+            self._notes.filters, self.caught_up = list(self._filters), not (connection.more or self.awaited)

@@ -304,7 +304,7 @@ def test_a_change_of_id_outlasts_a_stalled_broker_and_a_second_change(start_brok
         link.cut()
         service.until(lambda: service.metric("readings_scored_total") > min(scored, 199))
         service.kill()
-        service.start("--id", "north")
+        service.start("--id", "north", "--topic", "plant/{device}")
         heard = Heard(client, model)
         service.until(lambda: len(heard.update().readings) == 250)
         assert service.metric("losses_total") == 0
