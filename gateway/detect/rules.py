@@ -1,7 +1,8 @@
 """Plain limits that a user has set. Each raises an alarm of the kind `rule`, whatever the model says.
 
 A value that hovers at its limit must not chatter, so an alarm ends as ISA-18.2 advises, through a deadband and a delay:
-when the value is clearly back for a few readings, or just back for a long time.
+when the value is clearly back for a few readings, or just back for a long time. A value that moves in
+coarse steps, or a flag, can be clearly back and still hover. So an alarm that soon returns gets a longer delay.
 """
 
 import fnmatch
@@ -17,13 +18,14 @@ from gateway.detect.conditions import NO, UNKNOWN, YES, Comparison
 from gateway.detect.findings import Statistic
 from gateway.detect.predicate import Predicate
 from gateway.detect.settings import Rule
-from gateway.records import SECOND, Arrays, Bools, Ints, Readings, nest, part
+from gateway.records import SECOND, Arrays, Bools, Ints, Readings, grown, kept_rows, nest, part
 
 _DEADBAND = 0.02  # of the limit, at least
 _NOISES = 5.0  # and this many of the value's mean steps; those on one side of a limit are about 0.7 sd
 _MOST_STEPS = 32  # in that mean
 _CLEARLY = 3  # readings in a row beyond the deadband
 _BARELY, _BARELY_FOR = 60, 1800.0  # readings, and seconds, within it
+_PAUSES = 4  # an alarm that returned after a short pause must be over for this many times as long
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,7 @@ class _Episode:
     time: int  # of the last reading
     began: float  # by the listening clock, this run of readings that hold or do not
     raised: bool = False
+    delay: float = 0.0  # seconds for which it must not hold, however clearly
     lasted: float = 0.0  # seconds of the run, by the readings' own times
     back: int = 0  # readings in a row at which it does not hold
     clearly: int = 0  # and at which it is beyond the deadband
@@ -53,6 +56,7 @@ class _Episode:
 
 
 _Episodes = TypeAdapter(dict[int, _Episode])
+_LONG_AGO = -(1 << 60)
 
 
 class Check:
@@ -62,6 +66,7 @@ class Check:
         self.rule, self.slot, self.predicate = rule, slot, Predicate(rule.when, channels)
         self._episodes: dict[int, _Episode] = {}
         self._applies: Bools = np.zeros(0, bool)  # by device
+        self._over_since: Ints = np.zeros(0, np.int64)  # by device, when its last alarm's condition ceased to hold
 
     def applies(self, name: str) -> bool:
         return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in self.rule.devices)
@@ -76,17 +81,21 @@ class Check:
             return
         if len(names) > len(self._applies):
             self._applies = np.append(self._applies, [self.applies(name) for name in names[len(self._applies) :]])
+        self._over_since = grown(self._over_since, len(names), _LONG_AGO)
         rows = self._eventful(readings.device, truth)
         columns = (readings.device[rows], readings.time[rows], truth[rows], np.column_stack(measures)[rows])
         for row, device, time, holds, values in zip(rows.tolist(), *(each.tolist() for each in columns), strict=True):
             episode = self._episodes.get(device)
             if episode is None and holds == YES:
-                episode = self._episodes[device] = _Episode(time, clock)
+                pause = (time - int(self._over_since[device])) / SECOND
+                delay = _PAUSES * pause if pause < _BARELY_FOR else 0.0
+                episode = self._episodes[device] = _Episode(time, clock, delay=delay)
             if episode is None or holds == UNKNOWN:
                 continue
             if episode.raised:
                 if self._has_ended(episode, holds == YES, time, clock, values):
                     del self._episodes[device]
+                    self._over_since[device] = time - round(episode.lasted * SECOND)
                     yield Breach(row, self, ended=True)
             elif holds == NO:
                 del self._episodes[device]
@@ -104,15 +113,17 @@ class Check:
         self.predicate.keep(devices)
         renumbered = {old: new for new, old in enumerate(devices.tolist())}
         self._episodes = {renumbered[old]: each for old, each in self._episodes.items() if old in renumbered}
-        self._applies = self._applies[:0]
+        self._applies, self._over_since = self._applies[:0], kept_rows(self._over_since, devices, _LONG_AGO)
 
     def dump(self) -> Arrays:
-        return self.predicate.dump() | {"episodes": np.frombuffer(_Episodes.dump_json(self._episodes), np.uint8)}
+        episodes = np.frombuffer(_Episodes.dump_json(self._episodes), np.uint8)
+        return self.predicate.dump() | {"episodes": episodes, "over_since": self._over_since}
 
     def load(self, arrays: Arrays) -> None:
         if arrays:
             self.predicate.load(arrays)
             self._episodes = _Episodes.validate_json(arrays["episodes"].tobytes())
+            self._over_since = arrays.get("over_since", self._over_since)
 
     def _eventful(self, device: Ints, truth: Ints) -> Ints:
         """The rows of the devices that may change: not those that are fine throughout, nor in alarm throughout."""
@@ -135,8 +146,9 @@ class Check:
         formula = self.predicate.formula
         widened = formula.truth(list(map(_with_deadband, formula.comparisons, values, episode.noise)))
         episode.clearly = episode.clearly + 1 if widened == NO else 0
-        long_enough = _lasted(episode, time, clock) >= _BARELY_FOR and episode.back >= _BARELY
-        return episode.clearly >= _CLEARLY or long_enough
+        lasted = _lasted(episode, time, clock)
+        long_enough = lasted >= _BARELY_FOR and episode.back >= _BARELY
+        return (episode.clearly >= _CLEARLY and lasted >= episode.delay) or long_enough
 
     def _breach(self, readings: Readings, row: int, values: list[float], holding: list[bool]) -> Breach:
         comparisons = self.predicate.formula.comparisons
@@ -213,4 +225,4 @@ def _with_deadband(comparison: Comparison, value: float, noise: float) -> int:
     if comparison.of_state:
         return YES if (value == comparison.limit) == (comparison.operator == "==") else NO
     beyond = value - comparison.limit if comparison.operator in (">", ">=") else comparison.limit - value
-    return NO if beyond < -max(_DEADBAND * abs(comparison.limit), _NOISES * noise) else YES
+    return NO if beyond <= -max(_DEADBAND * abs(comparison.limit), _NOISES * noise) else YES

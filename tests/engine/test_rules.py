@@ -132,6 +132,28 @@ def test_a_value_that_hovers_at_the_limit_raises_once_and_clears_when_it_is_clea
     assert 3000 <= end < 3020
 
 
+@pytest.mark.parametrize("kind", ["coarse", "rare", "repeated", "flag"])
+def test_a_value_that_hovers_in_steps_raises_only_a_few_alarms(kind):
+    noise = np.random.default_rng(0).normal(size=3600)
+    when, temp = {
+        "coarse": ("temp > 5.2", np.round(2 * (5.25 + 0.1 * noise)) / 2),
+        "rare": ("temp > 7.5", np.round(7 + 0.25 * noise)),
+        "repeated": ("temp > 4.5", np.repeat(4.5 + 0.3 * noise[:360], 10)),  # polled faster than it is measured
+        "flag": ("temp", np.repeat(noise[:720] > 0, 5)),
+    }[kind]
+    assert 1 <= len(states(watching({"when": when}), readings(period=1, temp=temp))[::2]) <= 4
+
+
+def test_an_alarm_that_soon_returns_waits_longer_to_clear_and_a_later_one_does_not():
+    tripped = [1] + [0] * 5 + [1] + [0] * 300 + [1] + [0] * 5
+    found = states(watching({"when": "tripped"}), readings(tripped=tripped))
+    assert [row for row, _ in found] == [0, 3, 6, 27, 307, 310]
+
+
+def test_a_count_that_is_back_at_zero_clears():
+    assert states(watching({"when": "faults > 0"}), readings(faults=[2, 0, 0, 0])) == [(0, "raised"), (3, "cleared")]
+
+
 def test_a_value_that_stays_just_inside_the_limit_clears_in_the_end():
     assert states(watching({"when": "temp > 70"}), readings(temp=[71] + [69.9] * 300)) == [
         (0, "raised"),
