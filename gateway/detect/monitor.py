@@ -42,7 +42,8 @@ class Monitor:
         self.methods = Handover(Generation("", Unjudged(0), None))
         self.forgotten: set[int] = set()  # until they report again
         self.channels: Sequence[str] = ()
-        self._silence, self._clock = Silence(), 0.0
+        self.clock = 0.0  # seconds spent listening, at the last `tick`
+        self._silence = Silence()
         self._names: Sequence[str] = ()
         self._index: dict[str, int] = {}  # of the devices that have been heard
         self._changed: set[int] = set()
@@ -62,7 +63,7 @@ class Monitor:
         """
         self.meet(readings.names, int(readings.device.max()) + 1)
         rows, changes = np.flatnonzero(running), []
-        breaches = self.rules.judge(readings, self._clock) if ruled else []
+        breaches = self.rules.judge(readings, self.clock) if ruled else []
         findings = at_rows(self.methods.judge(readings.take(running)), rows) if len(rows) else []
         every: list[Breach | Finding] = [*breaches, *findings]
         for found in sorted(every, key=lambda each: each.row):
@@ -85,7 +86,7 @@ class Monitor:
         """
         known = (self._index[name] for name in alive if name in self._index)
         fallen, back = self._silence.check(clock, [device for device in known if device not in self.forgotten])
-        changes, moment, self._clock = [], self._moment(now), clock
+        changes, moment, self.clock = [], self._moment(now), clock
         for device in back.tolist():
             changes += self._clear(device, Finding(-1, _SILENT, "silent", ended="recovered"), moment)
         for device in fallen.tolist():

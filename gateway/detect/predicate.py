@@ -28,7 +28,7 @@ class Predicate:
         self.formula = parse_condition(text, channels).renamed(channel)
         self._columns = {name: channels.index(name) for name in self.formula.names if name in channels}
         self.text, self.tested = text, 0  # readings in this run
-        self.unseen = set(self.formula.names)  # those that have had no value in this run
+        self.unseen = set(self.formula.names)  # those that have had no value in this run, and have none held
         self._states = np.zeros((0, len(self.formula.comparisons)))  # by device, the last known values
 
     @property
@@ -75,6 +75,8 @@ class Predicate:
     def load(self, arrays: Arrays) -> None:
         if "states" in arrays and arrays["states"].shape[1] == self._states.shape[1]:
             self._states = arrays["states"]
+            for comparison, values in zip(self.formula.comparisons, self._states.T, strict=True):
+                self.unseen -= set() if np.isnan(values).all() else set(comparison.names)
 
     def _held(self, readings: Readings, values: Floats, at: int) -> Floats:
         self._states = grown(self._states, len(readings.names), np.nan)

@@ -9,7 +9,7 @@ from gateway.detect.adaptive.upgrade import upgraded
 from gateway.detect.findings import Method
 from gateway.detect.handover import Generation
 from gateway.detect.running import STOPS_SHOW, Gate
-from gateway.detect.settings import DetectionSettings
+from gateway.detect.settings import TUNABLE, DetectionSettings
 from gateway.detect.textbook import Textbook
 from gateway.detect.unjudged import Unjudged
 from gateway.durations import parse_duration
@@ -23,6 +23,17 @@ def generation_for(model: Model, settings: DetectionSettings) -> Generation:
     if is_provisional(model):
         return Generation(label, Unjudged(len(model.channels)), None)
     return Generation(label, _method_for(model, settings), model.pca)
+
+
+def retuned(generation: Generation, settings: DetectionSettings) -> Generation:
+    """With the limits of `settings`, and all that it has learned."""
+    model, own = parse_label(generation.label)
+    wanted = own.model_copy(update={key: getattr(settings, key) for key in TUNABLE})
+    if wanted == own:
+        return generation
+    tuned = generation_for(model, wanted)
+    tuned.method.load(generation.method.dump())
+    return tuned
 
 
 def _method_for(model: Model, settings: DetectionSettings) -> Method:

@@ -81,6 +81,7 @@ def replay(runtime: Runtime, entry: Arrays) -> None:
     if "names" in entry:
         runtime.devices.restore(unpack_texts(entry["names"]))
     runtime.clock, now = entry["clocks"].tolist()
+    runtime.monitor.clock = runtime.clock  # the ticks between entries are not repeated, and rules go by them
     runtime.pending.orders = [(device, order) for device, order in entry.get("orders", np.zeros(0)).tolist()]
     runtime.pending.heard = entry.get("heard", np.zeros(0)).tolist()
     runtime.backlog = Backlog() if "caught_up" in entry else runtime.backlog

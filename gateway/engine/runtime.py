@@ -18,7 +18,7 @@ from gateway.engine.backlog import Backlog, Kept, as_batches
 from gateway.engine.census import ChannelCensus
 from gateway.engine.clocks import Clocks
 from gateway.engine.framing import Framer, Scored
-from gateway.engine.generations import gate_for, generation_for
+from gateway.engine.generations import gate_for, generation_for, retuned
 from gateway.engine.ingest import Batch, Ingest
 from gateway.engine.pending import EVERY_CHANNEL, FORGET, Pending, Settled
 from gateway.engine.sample import Sample, stuck_values
@@ -213,6 +213,7 @@ class Runtime:
         else:
             ref = self.name if provisional else model.ref
             changes = self.monitor.switch(ref, model.channels, generation, gate, now)
+        self.monitor.methods.earlier = [retuned(each, settings) for each in self.monitor.methods.earlier]
         self.model, self.settings, self.appraisal = model, settings, Appraisal()
         self.stage = Stage.SAMPLING if provisional else Stage.SCORING
         self._bind()

@@ -1,0 +1,57 @@
+"""What must carry on through a kill, a promotion or a change of settings."""
+
+import copy
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gateway.detect.settings import DetectionSettings, Rule
+from gateway.engine.replay import dump_of, replay, restore, resume
+from gateway.engine.runtime import Runtime
+from gateway.live.notices import notices_of
+from gateway.offline.synthetic import SensorFault
+from tests.engine.test_runtime import NOW, Stream, reading
+from tests.support.data import START, fitted, readings_of
+from tests.support.watch import faulty, story
+
+
+@pytest.mark.parametrize("killed_after", [1, 3])
+def test_a_rules_duration_runs_on_through_a_kill(model, killed_after):
+    def feed(stream, step):
+        stream.runtime.clock += 10
+        return stream.feed([reading(NOW + 10 * step, 200 + step)])
+
+    first, second = Stream(model), Stream(None)
+    first.runtime.set_rules([Rule(**{"when": "ch01 > 100", "for": "1m"})], [], START)
+    first.runtime.clock = 3600.0
+    first.feed([])
+    restore(second.runtime, first.runtime.lineage, copy.deepcopy(dump_of(first.runtime)))
+    for step in range(killed_after):
+        replay(second.runtime, feed(first, step))
+    resume(second.runtime, first.runtime.monitor.log, START)
+    raised = []
+    for step in range(killed_after, 12):
+        feed(second, step)
+        raised += [step for event in second.events if event.kind == "rule"]
+    assert raised == [6]
+
+
+def test_a_changed_setting_reaches_the_old_model_that_still_watches_a_device(model, array):
+    runtime, newer = Runtime(model, DetectionSettings()), fitted(array.sample(2000), version=2)
+    readings = readings_of(faulty(array.sample(600), SensorFault("bias", 4, 4)))
+    assert story(runtime.process(readings.take(slice(300))).changes) == ["bias ch05"]
+    runtime.switch(newer, DetectionSettings(), START)
+    runtime.switch(newer, DetectionSettings(sensitivity="low", accept_after="1m"), START)
+    assert story(runtime.process(readings.take(slice(300, None))).changes) == ["rebaselined ch05"]
+    assert [json.loads(json.loads(label)[1])["sensitivity"] for label in runtime.lineage] == ["low", "low"]
+
+
+def test_a_flag_that_was_sent_before_a_promotion_is_not_called_misspelt(model, array):
+    runtime = Runtime(model, DetectionSettings(running="on"), rules=[Rule(when="tripped")])
+    readings = readings_of(array.sample(50))
+    runtime.process(replace(readings.take(slice(1)), fields={"on": np.ones(1), "tripped": np.zeros(1)}))
+    runtime.switch(fitted(array.sample(2000), version=2), runtime.settings, START)
+    runtime.process(readings.take(slice(1, None)))
+    assert notices_of([runtime]) == []
