@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gateway.records import Floats, Readings
+from gateway.records import SECOND, Bools, Floats, Readings, group_by_device
 
 _FIRST_CODE, _CODE_STEP = 2.0**90, 2.0**40  # floats are exact in these steps, and the codes stay below MAX_VALUE
 
@@ -47,6 +47,36 @@ def with_channels(readings: Readings, own: Sequence[str], wanted: Sequence[str])
                 chosen.held[:, at] = False
     fields = {**readings.fields, **dict(zip(own, readings.values.T, strict=True))}
     return replace(chosen, fields={name: column for name, column in fields.items() if name not in wanted})
+
+
+def measured_rows(readings: Readings) -> Bools:
+    """False for a row that only brings a field. The rules see it, but it is no reading of the model's."""
+    if readings.held is None or not readings.fields:
+        return np.ones(len(readings), bool)
+    measured: Bools = np.count_nonzero(readings.held, axis=1) < readings.held.shape[1]
+    return measured
+
+
+def fold_field_rows(readings: Readings) -> Readings:
+    """Without the rows that only bring a field, which a fit would take for repeated readings.
+
+    Their fields go to the device's reading just before if they came with it, and to its next if that lacks them.
+    It overwrites the fields of `readings`.
+    """
+    if (measured := measured_rows(readings)).all():
+        return readings
+    groups = group_by_device(readings.device)
+    order, own, count = groups.order, measured[groups.order], len(readings)
+    following = np.minimum.accumulate(np.where(own | groups.last, np.arange(count), count)[::-1])[::-1]
+    rows, before, after = order[~own], order[groups.latest(own)[~own]], order[following[~own]]
+    late, early = (np.abs(readings.time[rows] - readings.time[each]) for each in (before, after))
+    came_with = (late <= SECOND) & ((late < early) | ~measured[after])
+    for values in readings.fields.values():
+        known = ~np.isnan(values[rows])
+        for target, chosen in ((after, known & np.isnan(values[after])), (before, known & came_with)):
+            chosen &= measured[target]
+            values[target[chosen]] = values[rows[chosen]]
+    return readings.take(measured)
 
 
 @lru_cache(1024)

@@ -1,6 +1,7 @@
 """A condition, bound to a model's channels and tested on readings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,10 +51,20 @@ class Predicate:
         for at, comparison in enumerate(self.formula.comparisons):
             if comparison.of_state:
                 measures.append(self._held(readings, self.column(readings, comparison.names[0]), at))
+                self._states[readings.device, at] = measures[-1]  # a device's last row stands
             else:
                 terms = [sign * numbers_only(self.column(readings, name)) for name, sign in comparison.parts]
                 measures.append(sum(terms[1:], terms[0]))
         return measures
+
+    def with_states(self, readings: Readings) -> Readings:
+        """With the fields that are states held where they are absent. Call it before `measure`."""
+        held = {
+            name: self._held(readings, readings.field_values(name), at)
+            for at, each in enumerate(self.formula.comparisons)
+            if each.of_state and (name := each.names[0]) not in self._columns
+        }
+        return replace(readings, fields={**readings.fields, **held}) if held else readings
 
     def truths(self, measures: Sequence[Floats]) -> list[Ints]:
         """Of each comparison. `formula.truth` joins them."""
@@ -86,5 +97,4 @@ class Predicate:
             own = np.where(groups.first & absent[groups.order], last[groups.device], values[groups.order])
             values = np.empty(len(own))
             values[groups.order] = own[groups.latest(~np.isnan(own))]
-        last[readings.device] = values  # a device's last row stands
         return values

@@ -49,6 +49,10 @@ class Gate:
     def fields(self) -> list[str]:
         return self.predicate.fields if self.predicate else []
 
+    def with_states(self, readings: Readings) -> Readings:
+        """A flag that is sent only when it changes, put in every reading. Any part of a history can then be fitted."""
+        return self.predicate.with_states(readings) if self.predicate else readings
+
     def running(self, readings: Readings) -> Bools | None:
         """Which readings to judge; None for all. A reading that cannot tell is like the one before."""
         if self.predicate is None or not len(readings):

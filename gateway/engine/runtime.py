@@ -24,6 +24,7 @@ from gateway.engine.pending import EVERY_CHANNEL, FORGET, Pending, Settled
 from gateway.engine.sample import Sample, stuck_values
 from gateway.engine.serials import Serials
 from gateway.errors import BadMessageError, UserError
+from gateway.fields import measured_rows
 from gateway.model import Model
 from gateway.pca.projection import Projection
 from gateway.provisional import is_provisional
@@ -96,7 +97,8 @@ class Runtime:
 
         Readings that have waited are not `fresh`: their devices were heard, and the rules tested, when they came.
         """
-        measured = _measured(readings)
+        readings = self.monitor.gate.with_states(readings)
+        measured = measured_rows(readings)
         if fresh and len(heard := readings.take(measured)):
             self.monitor.hear(heard.names, heard.device, heard.time)
         projection, gated = self.model.pca.project(readings.values), self.monitor.gate.running(readings)
@@ -128,8 +130,8 @@ class Runtime:
             self.errors.append(error)
             self.monitor.start_over(int(readings.device[0]))  # its state may be the cause
             outcome = Outcome(self.model, readings, self.model.pca.project(readings.values), np.zeros(1, bool), [])
-        self.pending.rows.append(readings)
-        if (measured := _measured(readings)).any():
+        self.pending.rows.append(readings := outcome.readings)
+        if (measured := measured_rows(readings)).any():
             rows, projection = slice(None) if measured.all() else measured, outcome.projection
             scored = Scored(readings.take(rows), projection.scores[rows], projection.q[rows], projection.t2[rows])
             self.pending.scored.append(scored)
@@ -315,11 +317,3 @@ class Runtime:
             else:
                 self.monitor.rebaseline(device, None if order == EVERY_CHANNEL else order, now)
         return changes
-
-
-def _measured(readings: Readings) -> Bools:
-    """False for a row that only brings a field. The rules see it, but it is no reading of the model's."""
-    if readings.held is None or not readings.fields:
-        return np.ones(len(readings), bool)
-    measured: Bools = np.count_nonzero(readings.held, axis=1) < readings.held.shape[1]
-    return measured

@@ -13,7 +13,7 @@ from gateway.detect.settings import DetectionSettings
 from gateway.engine.generations import parse_label
 from gateway.engine.serials import Serials
 from gateway.errors import UserError
-from gateway.fields import with_channels
+from gateway.fields import fold_field_rows, with_channels
 from gateway.model import Model
 from gateway.names import listed
 from gateway.records import Floats, Readings, part, unpack_texts
@@ -79,7 +79,7 @@ def _read(
     if not len(readings := stack.readings(names + later_names)):
         whose = "from devices with sound sensors" if without else "yet"
         raise UserError(f"{folder} holds no readings of {listing.name} {whose}.")
-    return readings.take(readings.device < len(readings.names)), listing.channels
+    return fold_field_rows(readings.take(readings.device < len(readings.names))), listing.channels
 
 
 def model_in(folder: Path, name: str) -> tuple[Model, DetectionSettings]:

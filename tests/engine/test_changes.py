@@ -7,11 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings, Rule
 from gateway.engine.replay import dump_of, replay, restore, resume
 from gateway.engine.runtime import Runtime
+from gateway.fields import fold_field_rows
 from gateway.live.notices import notices_of
 from gateway.offline.synthetic import SensorFault
+from gateway.records import Readings
+from gateway.wire.payloads.settings import PayloadSettings
 from tests.engine.test_runtime import NOW, Stream, reading
 from tests.support.data import START, fitted, readings_of
 from tests.support.watch import faulty, story
@@ -55,3 +59,27 @@ def test_a_flag_that_was_sent_before_a_promotion_is_not_called_misspelt(model, a
     runtime.switch(fitted(array.sample(2000), version=2), runtime.settings, START)
     runtime.process(readings.take(slice(1, None)))
     assert notices_of([runtime]) == []
+
+
+def journalled(model, messages, running=None, recorded=()):
+    """The readings in the journal, for a topic for each sensor."""
+    stream = Stream(model)
+    stream.runtime.switch(model, DetectionSettings(running=running), START)
+    stream.runtime.open([PayloadSettings(topic="plant/{device}/{channel}")])
+    stream.runtime.set_rules([], recorded, START)
+    entry = stream.feed([(f"plant/p7/{name}", json.dumps({"ts": ts, "value": v}).encode()) for ts, name, v in messages])
+    return Readings.of_arrays(entry, ["p7"])
+
+
+@pytest.mark.parametrize("place", [0, 5, 16])
+def test_a_recorded_sensor_with_a_topic_of_its_own_gives_a_fit_each_scan_once(model, place):
+    names = [*model.channels[:place], "oil", *model.channels[place:]]
+    scans = [(NOW + 60 * scan, name, scan) for scan in range(10) for name in names]
+    history = fold_field_rows(journalled(model, scans, recorded=["oil"]))
+    assert history.fields["oil"].tolist() == history.values[:, 0].tolist() == list(range(10))
+
+
+def test_any_part_of_the_history_knows_of_a_stop_that_was_sent_once(model):
+    scans = [(NOW + 60 * scan, name, scan) for scan in range(40) for name in model.channels]
+    history = journalled(model, [(NOW, "on", False), *scans], running="on")
+    assert not Gate("on", 0, model.channels).running(history.take(slice(-10, None))).any()
