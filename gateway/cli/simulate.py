@@ -21,7 +21,7 @@ from gateway.offline import pump
 from gateway.offline.fault_syntax import FAULT_SYNTAX, parse_fault
 from gateway.offline.simulate import Sampler, SimulatedFleet, array_sampler, float32_payloads, json_payloads, publish
 from gateway.offline.synthetic import SensorArray, SensorFault, device_names
-from gateway.records import MAX_CHANNELS, numbered_channels
+from gateway.records import MAX_CHANNELS, SECOND, numbered_channels
 from gateway.settings import Settings
 from gateway.tables.write import table_writer, time_column
 from gateway.wire.topics import TopicPattern
@@ -60,6 +60,10 @@ def command(
         ),
     ] = None,
     span: Annotated[str | None, typer.Option(metavar="TIME", help="In place of --rows, as in 8h or 14d.")] = None,
+    past: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Begin this long ago, as in 14d: publish that at once, then carry on."),
+    ] = None,
     fault: Annotated[
         list[str] | None,
         typer.Option(
@@ -82,6 +86,8 @@ def command(
         raise UserError("A pump has channels of its own. Leave out --channels.")
     if (rate and period) or (rows and span):
         raise UserError("Give only one of --rate and --period, and only one of --rows and --span.")
+    if past and out:
+        raise UserError("--past is for publishing. Give the length of a file with --span.")
 
     seconds = _duration("--period", period) if period else 1 / rate if rate else MINUTE if is_pump and out else 1
     if span:
@@ -100,7 +106,9 @@ def command(
     else:
         sample = array_sampler(SensorArray(int(machine), len(names)), seed)
     sensor_faults = [each for each in faults if isinstance(each, SensorFault)]
-    fleet = SimulatedFleet(sample, devices, seconds, pump.FIRST_TIME if out else wall_time(), sensor_faults, seed)
+    ago = _duration("--past", past) if past else 0
+    start = pump.FIRST_TIME if out else wall_time() - round(ago * SECOND)
+    fleet = SimulatedFleet(sample, devices, seconds, start, sensor_faults, seed)
 
     if is_pump:
         print("Units: " + ", ".join(f"{channel}={unit}" for channel, unit in pump.UNITS.items()))
@@ -108,7 +116,7 @@ def command(
         _write(fleet, names, int(total), out)
         print(f"Wrote {fleet.made:,} readings to {out}.")
     else:
-        _publish(fleet, names if is_pump else None, total, settings)
+        _publish(fleet, names if is_pump else None, total, ago, settings)
         print(f"Published {fleet.made:,} readings.")
 
 
@@ -122,7 +130,7 @@ def _duration(flag: str, text: str) -> float:
     return seconds
 
 
-def _publish(fleet: SimulatedFleet, channels: list[str] | None, total: float, settings: Settings) -> None:
+def _publish(fleet: SimulatedFleet, channels: list[str] | None, total: float, ago: float, settings: Settings) -> None:
     if {"+", "#"} & set(TopicPattern(settings.topic).pattern) or "{channel}" in settings.topic:
         raise UserError(f"Cannot publish to {settings.topic}. Give --topic without +, # and {{channel}}.")
     if settings.format not in ("json", "float32"):
@@ -130,7 +138,7 @@ def _publish(fleet: SimulatedFleet, channels: list[str] | None, total: float, se
     encode = float32_payloads if settings.format == "float32" else partial(json_payloads, channels=channels)
     link = Link(Endpoint.of(settings), Session(f"pca-simulate-{secrets.token_hex(4)}", persistent=False))
     stop = stop_on_signals()
-    publish(fleet, link, settings.topic, encode, total, lambda _: not stop.is_set())
+    publish(fleet, link, settings.topic, encode, total, lambda _: not stop.is_set(), overdue=ago * fleet.rate)
 
 
 def _write(fleet: SimulatedFleet, channels: list[str], total: int, out: Path) -> None:

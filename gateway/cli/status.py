@@ -38,7 +38,8 @@ def command(
     for model in status["models"]:
         lines += _model_lines(model)
     census = Counter(device["condition"] for device in status["devices"])
-    lines += ["", f"{census.total():,} devices" + "".join(f", {census[c]:,} {c}" for c in _ORDER if census[c]) + "."]
+    total = "1 device" if census.total() == 1 else f"{census.total():,} devices"
+    lines += ["", total + "".join(f", {census[c]:,} {c}" for c in _ORDER if census[c]) + "."]
     for device in sorted(status["devices"], key=lambda each: (_ORDER.index(each["condition"]), each["device"])):
         if everything or device["condition"] != "normal" or device["alarms"] or device["shelves"]:
             lines += _device_lines(device)

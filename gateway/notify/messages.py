@@ -87,7 +87,7 @@ def compose(notices: Sequence[Notice], head: Letterhead, room: int, reminder: bo
 
 
 def trial_letter(name: str, head: Letterhead) -> Letter:
-    body = f"This is a test. The gateway {head.gateway} can reach you through {name}.\n{head.page}/"
+    body = f"This is a test. The gateway with the id {head.gateway!r} can reach you through {name}.\n{head.page}/"
     return Letter(f"Test ({head.gateway})", body, "test")
 
 

@@ -57,10 +57,11 @@ def publish(
     total: float,
     carry_on: Callable[[Messages], bool],
     speed_up: float = 1,
+    overdue: float = 0,
 ) -> None:
     """Publishes `total` more readings at QoS 1, `speed_up` times as fast as they are dated.
 
-    `carry_on` sees what the link receives, and can end it.
+    The first `overdue` go as fast as the broker takes them. `carry_on` sees what the link receives, and can end it.
     """
     rate, before = fleet.rate * speed_up, fleet.made
     total += before
@@ -73,7 +74,7 @@ def publish(
         connection = link.connection
         if connection is not current:
             flying, current = 0, connection
-        due = before + (time.monotonic() - began) * rate + 1
+        due = before + overdue + (time.monotonic() - began) * rate + 1
         if connection:
             connection.acknowledge()
             flying -= len(connection.receipts)

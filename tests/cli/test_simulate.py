@@ -1,5 +1,6 @@
 """Synthetic readings and their faults."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,15 @@ def test_a_pump_publishes_its_values_by_name(broker):
     assert list(document) == ["ts", *CHANNELS]
 
 
+def test_the_past_is_published_at_once_with_its_own_times(broker):
+    client, began = broker.client("sensors/#"), time.time()
+    run_command("simulate", "--broker", broker.url, "--period", "1h", "--past", "2d", "--rows", 49)
+    until(lambda: len(client.heard) == 49)
+    times = [document["ts"] for document in client.documents("#")]
+    assert np.diff(times) == pytest.approx(3600)
+    assert began <= times[-1] <= time.time()
+
+
 @pytest.mark.parametrize(
     ("flags", "advice"),
     [
@@ -63,6 +73,7 @@ def test_a_pump_publishes_its_values_by_name(broker):
         ("--machine pump --fault bias:channel=ch01", "one of speed, flow"),
         ("--machine pump --fault wear:start=2weeks", "such as 90s"),
         ("--period 0s", "longer than 0s"),
+        ("--past 3d", "with --span"),
         ("--span 3d --rows 5", "only one of"),
     ],
 )
