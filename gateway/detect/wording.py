@@ -78,8 +78,10 @@ def cleared(event: Event, reason: Reason) -> str:
     if event.kind == "silent":
         return f"{event.device} is {'reporting again' if reason == 'recovered' else 'no longer watched'}."
     if event.kind == "rule":
-        why = "is over" if reason == "recovered" else "is no longer watched"
-        return f"{event.device}: this {why}: {event.message.removeprefix(f'{event.device}: ')}"
+        what = event.message.removeprefix(f"{event.device}: ").removesuffix(".")
+        for channel in event.channels:  # the values are those of the raise, and would read as if they still held
+            what = what.partition(f" ({channel.name} reads ")[0]
+        return f'{event.device}: "{what}" {"is over" if reason == "recovered" else "is no longer watched"}.'
     if event.kind == "novel":
         return f"{event.device}: its way of running is familiar again, so it is fully monitored."
     whole = event.kind in ("process", "residual", "distance")

@@ -119,6 +119,7 @@ def test_a_rule_waits_for_its_duration_and_says_what_was_read():
     assert raised.message == "p7: Running with no flow (flow reads 0.5)."
     assert (raised.statistic.value, raised.statistic.limit) == (0.5, 5)
     assert (end, cleared.id, cleared.reason) == (38, raised.id, "recovered")
+    assert cleared.message == 'p7: "Running with no flow" is over.'
 
 
 @pytest.mark.parametrize(("limit", "noise", "step"), [(70, 0.3, 0.1), (4.5, 0.6, 0.01), (0, 1, 0.001), (1000, 1, 1)])
