@@ -29,7 +29,7 @@ def print_summary(model: Model) -> None:
     varies, kept = pca.sd > 0, pca.channel_explained
     table = Table(box=None, pad_edge=False)
     table.add_column("channel", overflow="fold")
-    for heading in ("mean", "sd", "explained", "reconstruction error", "smallest fault"):
+    for heading in ("mean", "sd", "explained", "reconstruction\nerror", "smallest fault"):
         table.add_column(heading, justify="right", overflow="fold")
     bias = smallest_faults(baseline_of(model))
     for at, channel in enumerate(model.channels):
