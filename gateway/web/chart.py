@@ -116,9 +116,9 @@ def _series(points: Points) -> dict[str, object]:
         return {"x": [], "measured": []}
     points = _by_block(points)
     fields = points.fields[:, :, 0].T
-    # Where a point has several blocks it may also have readings that were not judged, as of a stopped machine.
-    whole = (points.blocks > 1) & ~np.isnan(fields[RESIDUAL])
-    expected, half_width = np.where(whole, fields[MEAN] - fields[RESIDUAL], fields[EXPECTED]), 2 ** fields[LOG_WIDTH]
+    # A point's blocks need not cover just its readings, as when the machine stops. Their residual holds all the same.
+    expected = np.where(np.isnan(fields[RESIDUAL]), fields[EXPECTED], fields[MEAN] - fields[RESIDUAL])
+    half_width = 2 ** fields[LOG_WIDTH]
     columns = {
         "measured": fields[MEAN],
         "expected": expected,
@@ -148,6 +148,7 @@ def _by_block(points: Points) -> Points:
     if len(judged) >= _ENOUGH_BLOCKS:
         return points.merged(np.flatnonzero(np.diff(closing, prepend=-1)))
     points.fields[:, EXPECTED:] = points.fields[closing, EXPECTED:]
+    points.fields[points.blocks <= 1, RESIDUAL] = np.nan  # or the expected value would follow each reading
     return points
 
 

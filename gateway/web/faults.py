@@ -107,7 +107,11 @@ def _headline(alarm: Alarm, size_now: str | None) -> str:
             return f"{subject} was {size} {when}{doubt}"
     if event.kind in _PLAINLY:
         return _PLAINLY[event.kind].format(subject=subject, be="was" if alarm.cleared else "is") + doubt
-    return event.message.removeprefix(f"{event.device}: ").removesuffix(".")
+    text = event.message.removeprefix(f"{event.device}: ").removesuffix(".")
+    if event.kind == "rule" and event.channels:
+        what, found, values = text.rpartition(opening := f" ({event.channels[0].name} reads ")
+        return f"{what}{(opening + values).replace(' reads ', ' read ')[:-1]} when it was raised)" if found else text
+    return text
 
 
 def _subject(alarm: Alarm) -> str | None:

@@ -7,8 +7,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from http.client import LineTooLong
 from typing import Any
+
+from gateway.web.guard import RefusedError
 
 MOST_CONNECTIONS = 64
 ASKING, ANSWERING = 10.0, 60.0  # seconds for the whole request to arrive, and then for the whole answer to leave
@@ -24,6 +27,7 @@ class Listener(socketserver.ThreadingTCPServer):
     def __init__(self, address: tuple[str, int], handler: Any) -> None:
         self._lock = threading.Lock()
         self._places = threading.Semaphore(MOST_CONNECTIONS)
+        self._queue = threading.Semaphore(MOST_CONNECTIONS // 2)  # for costly work; the rest stay free for the cheap
         # Each connection with its deadline, oldest first.
         self._asking: dict[socket.socket, float] = {}
         self._answering: dict[socket.socket, float] = {}
@@ -31,7 +35,7 @@ class Listener(socketserver.ThreadingTCPServer):
         super().__init__(address, handler)
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        """With no place free, the client that has been slowest to ask gives way. So a health check always gets in."""
+        """With no place free, the client that has been slowest to ask gives way. So a health check gets in."""
         self._wait_for_share()
         if not self._places.acquire(blocking=False):
             with self._lock:
@@ -54,13 +58,16 @@ class Listener(socketserver.ThreadingTCPServer):
     @contextmanager
     def in_turn(self, lock: threading.Lock) -> Iterator[None]:
         """For costly work. One thread does it at a time, and only within the share."""
-        with lock:
-            self._wait_for_share()
-            began = time.thread_time()
-            try:
+        if not self._queue.acquire(blocking=False):
+            raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "The gateway has too many requests. Try again shortly.")
+        began = time.thread_time()
+        try:
+            with lock:
+                self._wait_for_share()
                 yield
-            finally:
-                self._spend(time.thread_time() - began)
+        finally:
+            self._spend(time.thread_time() - began)
+            self._queue.release()
 
     def service_actions(self) -> None:
         """A socket's own timeout would not do, as it starts again with each byte."""

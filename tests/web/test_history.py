@@ -257,8 +257,9 @@ def test_a_writer_that_fails_or_stalls_holds_up_nobody(fed, array, monkeypatch):
 def test_a_rule_shows_its_limit_and_may_name_a_field_that_the_model_lacks(fed, array):
     fed.commit(array.sample(20))
     channels, limit = (Channel("ch02", 71, None), Channel("running", 1, None)), Statistic("ch02", 71, 70)
-    raised = fed.alarm("sim01", "rule", channels=channels, statistic=limit, message="sim01: Too hot.")
+    raised = fed.alarm("sim01", "rule", channels=channels, statistic=limit, message="sim01: Too hot (ch02 reads 71).")
     fed.save_log()
     view, other = chart(fed, alarm=raised.id), chart(fed, alarm=raised.id, channel="running")
-    assert (view["alarm"]["headline"], view["channel"], view["rules"]) == ("Too hot", "ch02", [70])
+    assert view["alarm"]["headline"] == "Too hot (ch02 read 71 when it was raised)"
+    assert (view["channel"], view["rules"]) == ("ch02", [70])
     assert (other["values"]["x"], other["rules"]) == ([], [])

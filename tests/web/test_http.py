@@ -85,6 +85,17 @@ def test_costly_requests_get_no_more_than_their_share_of_the_cpu(web, monkeypatc
     assert waits == [4]  # a second beyond the burst, at a quarter of a core
 
 
+def test_a_health_check_is_answered_while_costly_requests_fill_their_queue(web):
+    with ExitStack() as clients, web.turns["/metrics"]:
+        for _ in range(listener.MOST_CONNECTIONS):
+            clients.enter_context(socket.create_connection(web.server_address)).sendall(
+                b"GET /metrics HTTP/1.0\r\n\r\n"
+            )
+        until(lambda: status(web, "/live.json") == 503)
+        assert status(web, "/healthz") == 200
+    until(lambda: status(web, "/live.json") == 200)
+
+
 @pytest.mark.parametrize(
     ("host", "expected"),
     [

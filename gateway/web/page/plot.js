@@ -115,7 +115,7 @@ function yRange(low, high, { y: { log, include = [] } = {}, rules = [] }) {
   [low, high] = known.length ? [Math.min(...known), Math.max(...known)] : [1, 1];
   if (log) return uPlot.rangeLog(low, high * 1.1, 10, true);
   // Wider than a float's last digits, or uPlot would find no ticks.
-  const margin = Math.max((high - low) * 0.06, Math.abs(high) * 1e-9) || 1;
+  const margin = high > low ? Math.max((high - low) * 0.06, Math.abs(high) * 1e-9) : Math.abs(high) / 100 || 1;
   return [low === 0 && include.includes(0) ? 0 : low - margin, high + margin];
 }
 
