@@ -80,8 +80,8 @@ def seal(header: Header, kind: int, pieces: Pieces, codes: bytes | None = None, 
     """
     plain = b"".join(pieces)
     # Z_FILTERED passes over the short chance matches that noise is full of. In a small body, names need them.
-    strategies = [zlib.Z_FILTERED, zlib.Z_DEFAULT_STRATEGY] if len(plain) < _SMALL_BODY else [zlib.Z_FILTERED]
-    body = min([plain, *(_deflate(pieces, each) for each in strategies if len(plain) > _TINY_BODY)], key=len)
+    strategy = zlib.Z_DEFAULT_STRATEGY if len(plain) < _SMALL_BODY else zlib.Z_FILTERED
+    body = min(plain, _deflate(pieces, strategy), key=len) if len(plain) > _TINY_BODY else plain
     flags = (1 if codes is None else 2) << 4 | _DEFLATED * (body is not plain) | kind
     if codes is not None:
         if may_repeat and len(deflated := zlib.compress(codes, wbits=_RAW_DEFLATE)) < len(codes):

@@ -23,12 +23,13 @@ def write_exact(codes: CodeWriter, exact: Floats | None) -> Floats:
         return np.zeros(0)
     # A further row marks the readings that have no value at all, so that each channel need not repeat them.
     empty = np.isnan(exact).all(axis=0)
-    exact = np.append(np.where(empty, NOT_EXACT, exact), np.where(empty, np.nan, NOT_EXACT))
-    bits = exact.view(np.int64)  # so that NaN equals NaN
+    cells = np.append(exact, np.where(empty, np.nan, NOT_EXACT))
+    cells[: exact.size].reshape(exact.shape)[:, empty] = NOT_EXACT
+    bits = cells.view(np.int64)  # so that NaN equals NaN
     edges = np.flatnonzero(np.concatenate([[True], bits[1:] != bits[:-1], [True]]))
-    given = exact[edges[:-1]] != NOT_EXACT
+    given = cells[edges[:-1]] != NOT_EXACT
     starts, ends = edges[:-1][given], edges[1:][given]
-    values = exact[starts]
+    values = cells[starts]
     decimals = decimals_of(values)
     forms = np.where(decimals != NOT_DECIMAL, _DECIMAL + decimals, np.where(np.isnan(values), _MISSING, _DOUBLE))
     digits = np.rint(np.where(forms >= _DECIMAL, values, 0) * 10.0**decimals).astype(np.int64)

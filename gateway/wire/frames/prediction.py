@@ -20,6 +20,7 @@ _MOST_TERMS = 3
 _WEIGHT_BITS, _LARGEST_WEIGHT = 8, 2**16  # a weight counts 256ths
 _TERM_BITS = 16  # about what a term takes to write
 _FEWEST = 16  # readings that can repay a centre or a term
+_TRIED = 500  # readings on which the form of scores is chosen
 
 
 class Terms(NamedTuple):
@@ -48,7 +49,8 @@ def write_series(codes: CodeWriter, series: Ints, firsts: Ints, has_channels: bo
     if n >= _FEWEST:
         centres = (series.sum(axis=1) + n // 2) // n
         offsets = series - centres[:, None]
-        costs, offset_costs = estimated_bits(moves), estimated_bits(offsets) + _TERM_BITS
+        tried = n if has_channels else _TRIED  # scores behave alike throughout a frame, while a channel may stop
+        costs, offset_costs = estimated_bits(moves[:, :tried]), estimated_bits(offsets[:, :tried]) + _TERM_BITS
         centred = offset_costs < costs
         moves[centred] = offsets[centred]
         if has_channels:

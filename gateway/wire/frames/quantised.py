@@ -21,8 +21,8 @@ from gateway.wire.frames.rice import CodeReader, CodeWriter
 # Where a channel's values come from: the scores, the scores and a series of corrections, or a series of its own.
 SCORED, CORRECTED, DIRECT = range(3)
 
-# A value takes at most three codes in each of two series and four fields of a run, and its blocks take a few more.
-_CODES_A_VALUE, _CODES_BESIDES = 32, 64
+# A value has a place in up to two series and may begin a run of four fields. Each of those takes 1.5 codes at most.
+_CODES_A_VALUE = 16
 _LONG = 200  # readings in which a pattern can recur often enough to repay deflating
 
 
@@ -82,7 +82,8 @@ def write(header: Header, labels: Labels, numbers: Quantised) -> bytes:
     series, exact = numbers.series.take(order, axis=1), None
     if numbers.exact is not None:
         exact = numbers.exact.take(order, axis=1)
-        _carry_over(series[k:], (exact != NOT_EXACT)[numbers.roles != SCORED])
+        if len(series) > k:
+            _carry_over(series[k:], (exact != NOT_EXACT)[numbers.roles != SCORED])
     write_series(codes, series, _firsts(labels), has_channels=len(series) > k)
     doubles = write_exact(codes, exact)
     sizes = varint(len(numbers.roles)) + varint(k) + varint(len(doubles))
@@ -99,7 +100,7 @@ def read(body: Cursor, coded: Cursor, count: int) -> tuple[Labels, Quantised]:
     doubles = read_planes(body, size, 8).view("<f8")
     body.finish()
 
-    codes = CodeReader(coded, _CODES_A_VALUE * count * channels + _CODES_BESIDES)
+    codes = CodeReader(coded, _CODES_A_VALUE * (count + 4) * channels)  # with room for steps and terms
     roles = codes.take(channels, 0) if k else np.full(channels, DIRECT)
     if not within(roles, SCORED, DIRECT):
         raise damaged("a channel has an unknown role")

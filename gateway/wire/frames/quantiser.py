@@ -88,7 +88,8 @@ class Quantiser:
         if self._wide.all() and held.all() and not wanted.any() and not unscored.any():  # as most frames are
             return Quantised(pca.k, np.full(len(values), SCORED), self._score_steps, whole.astype(np.int64), None)
 
-        missed = wanted | np.isnan(values) | unscored
+        missed = wanted | np.isnan(values)
+        missed[:, unscored] = True
         astray = ~(held | missed)
         roles = np.where(self._wide, SCORED, DIRECT)
         for channel in np.flatnonzero((astray | wanted).any(axis=1) & self._wide):
@@ -156,7 +157,11 @@ def _nearest(values: Floats, steps: Steps) -> tuple[Ints, Floats]:
 
 
 def _exact(values: Floats, missed: Bools) -> Floats | None:
-    return np.where(missed, np.where(np.isfinite(values), values, np.nan), NOT_EXACT) if missed.any() else None
+    if not len(places := np.flatnonzero(missed)):
+        return None
+    exact, given = np.full(values.shape, NOT_EXACT), values.take(places)
+    exact.put(places, np.where(np.isfinite(given), given, np.nan))
+    return exact
 
 
 def _score_step(pca: Pca, bounds: Floats, wide: Bools) -> float:
