@@ -90,9 +90,9 @@ def _save(text: str, out: Path | None) -> Path:
 def _print_next_steps(census: Census, config: Path, record: Path | None, has_password: bool) -> None:
     useful = [name for name, channel in census.channels.items() if not channel.flag]
     channels = ["--channels", join_list(useful)] if record and 2 <= len(useful) < len(census.channels) else []
-    steps = [] if record else [["inspect", "--duration", "3600", "--record", "normal.csv"]]
     # `run` must name the model, since the folder may hold others, as a checkout's does.
-    steps += [["fit", str(record or "normal.csv"), "--name", "plant", *channels], ["run", "--model", "plant"]]
+    run = ["run", "--model", "plant"]
+    steps = [["fit", str(record), "--name", "plant", *channels], run] if record else [[*run, "--learn", "7d"]]
     print("Next, with the plant running normally" + (" and PCA_GATEWAY_PASSWORD set:" if has_password else ":"))
     for step in steps:
         print("  " + shlex.join(["pca-gateway", *step, "--config", str(config)]))

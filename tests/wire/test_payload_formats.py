@@ -4,6 +4,7 @@ import json
 import re
 import struct
 import tomllib
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -12,6 +13,12 @@ from hypothesis import settings as budget
 from hypothesis import strategies as st
 
 from gateway.records import SECOND
+from gateway.wire.payloads.binding import Binding
+from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.columns import read_columns
+from gateway.wire.payloads.decoder import Decoder
+from gateway.wire.payloads.devices import DeviceRegistry
+from gateway.wire.payloads.settings import PayloadSettings
 from tests.support.data import START
 from tests.support.payloads import (
     FOLDER,
@@ -284,3 +291,41 @@ def test_a_number_on_a_topic_that_held_an_object_is_none_of_its_channels(channel
     messages = [("p/d/vib", payload) for payload in ('{"value": {"x": 1.5, "y": 2.5}}', '{"value": 0}', "-1")]
     updates = decoder_for(channels, topic="p/{device}/{channel}").decode(batch(messages), 0).updates
     assert [values[0] for *_, values in updates] == [1.5]
+
+
+_SHAPES = [
+    lambda stamp, a, b: [a, b],
+    lambda stamp, a, b: {"ts": stamp, "values": [a, b]},
+    lambda stamp, a, b: {"time": stamp, "values": {"a": a, "b": b, "on": "yes"}},
+    lambda stamp, a, b: {"ts": None, "timestamp": stamp, "a": a, "b": b, "on": a},
+]
+_CLOCKS = [
+    st.none(),
+    st.floats(1.7e9, 1.8e9),
+    st.integers(17 * 10**11, 18 * 10**11),
+    st.integers(0, 10**17),
+    st.integers(17 * 10**17, 18 * 10**17),
+    st.sampled_from(["2026-03-10T08:00:00Z", "2026-10-25 01:30:00", "2026-10-25 02:30:00"]),
+    _STAMPS,
+]
+
+
+@given(st.data(), st.sampled_from(_SHAPES), st.sampled_from(_CLOCKS), st.lists(_DOCUMENTS, max_size=1))
+def test_a_whole_batch_is_read_as_its_messages_are_one_by_one(data, shape, clock, odd):
+    cells = data.draw(st.sampled_from([_NUMBERS, _NUMBERS | st.none(), _CELLS]))
+    documents = data.draw(st.lists(st.builds(shape, clock, cells, cells), min_size=1, max_size=3)) * 24 + odd
+    messages = batch([(f"sensors/d{at % 2}/readings", json.dumps(each)) for at, each in enumerate(documents)])
+    settings = PayloadSettings(timezone="Europe/Berlin", missing=[0])
+    general, quick = (Decoder(settings, ["a", "b"], DeviceRegistry(9), Births(), ["on"]) for _ in range(2))
+    quick.decode(batch([(f"sensors/d{at}/readings", "[1, 2]") for at in (0, 1)]), 0)
+    general._plain_json, general._shortcut = False, lambda _: None
+    general.decode(batch([(f"sensors/d{at}/readings", "[1, 2]") for at in (0, 1)]), 0)
+    one, other = (asdict(decoder.decode(messages, START)) for decoder in (general, quick))
+    np.testing.assert_equal(one, other)
+
+
+def test_a_batch_of_one_shape_with_nulls_is_read_by_columns():
+    payloads = [b'{"ts": 1773129600.5, "a": 1, "b": null}', b'{"ts": 1773129601, "b": 2, "a": true}']
+    times, values = read_columns(payloads, Binding(["a", "b"], {}), None)
+    assert times.tolist() == [START + SECOND // 2, START + SECOND]
+    np.testing.assert_array_equal(values, [[1, NAN], [1, 2]])

@@ -4,27 +4,30 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from zlib import crc32
 
 import numpy as np
 
 from gateway.errors import BadMessageError
-from gateway.records import SECOND, Ints, Readings, Update, usable
+from gateway.records import SECOND, Floats, Ints, Readings, Update, usable
 from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, RETAINED, Messages
 from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
+from gateway.wire.payloads.columns import read_columns
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.named import Candidates
 from gateway.wire.payloads.parts import Fields, flatten
 from gateway.wire.payloads.reader import MessageReader, NamedPart, refuse_control, time_of
 from gateway.wire.payloads.settings import PayloadSettings
-from gateway.wire.payloads.shortcut import shortcut_for
+from gateway.wire.payloads.shortcut import is_plain_json, shortcut_for
 from gateway.wire.payloads.times import is_unset
 from gateway.wire.topics import TopicCache
 
 COUNTED = 0x8000  # among a kept message's flags: it gave no reading when it came, and was counted then
 _SAMPLED = 0x10000  # among a message's flags: it is searched for values that the model lacks
 _NO_SHORTCUT = RETAINED | OVERSIZED | _SAMPLED
+_LEAST_FOR_COLUMNS, _SKIPPED = 24, 20  # messages in a batch; batches that go without, after it has failed
 _MOST_UNKNOWN = 100  # names from one batch
 
 _as_row = struct.Struct("d").pack
@@ -61,6 +64,7 @@ class _Batch:
     rows: list[bytes] = field(default_factory=list)  # of native float64
     updates: list[Update] = field(default_factory=list)
     retained: list[Update] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     only_fields: list[int] = field(default_factory=list)  # the rows of whole readings that have no channel
 
@@ -84,13 +88,38 @@ class Decoder:
         self._shortcut = shortcut_for(settings, self._binding, len(channels))
         # The device and the channels that `_read` found for a topic whose payload the shortcut could read.
         self._known = TopicCache[tuple[int, Sequence[int]]]()
+        self._plain_json, self._zone, self._to_skip = is_plain_json(settings), settings.zone, 0
         self._candidates, self._taken, self._sampled_at = Candidates(settings), {*channels, *fields}, 0
 
     def decode(self, messages: Messages, now: int) -> Contents:
-        batch, rejections, all_flags = _Batch(now), [], messages.flags
+        sampled = None  # the message to search for values that the model lacks
         if messages and abs(now - self._sampled_at) >= SECOND:
-            self._sampled_at, all_flags = now, all_flags.copy()
-            all_flags[now % len(messages)] |= _SAMPLED  # in effect at random, so that each device gets its turn
+            self._sampled_at, sampled = now, now % len(messages)  # in effect at random, so each device gets its turn
+        if len(messages) >= _LEAST_FOR_COLUMNS and self._plain_json:
+            self._to_skip -= 1
+            if self._to_skip < 0 and (contents := self._decode_columns(messages, now, sampled)):
+                return contents
+        return self._decode_each(messages, now, sampled)
+
+    def _decode_columns(self, messages: Messages, now: int, sampled: int | None) -> Contents | None:
+        known = list(map(self._known.get, messages.topics))
+        if None in known or any(flags & _NO_SHORTCUT for flags in set(messages.flags)):
+            return None
+        if not (columns := read_columns(messages.payloads, self._binding, self._zone)):
+            self._to_skip = _SKIPPED  # odd messages seldom come alone, and each try parses the batch twice
+            return None
+        (mark, values), devices = columns, np.array(list(map(itemgetter(0), known)), np.int64)  # type: ignore[arg-type]
+        batch = _Batch(now)
+        if sampled is not None:
+            parts = self._reader.read(messages.topics[sampled], messages.payloads[sampled], now, 0)
+            batch.unknown = self._unknown_in(parts)
+        return self._contents(batch, now, devices, mark, values, np.arange(len(messages)))
+
+    def _decode_each(self, messages: Messages, now: int, sampled: int | None) -> Contents:
+        batch, all_flags = _Batch(now), messages.flags
+        if sampled is not None:
+            all_flags = all_flags.copy()
+            all_flags[sampled] |= _SAMPLED
         for topic, payload, flags in zip(messages.topics, messages.payloads, all_flags, strict=True):
             batch.arrival += 1
             quick = None if flags & _NO_SHORTCUT else self._shortcut(payload)
@@ -107,23 +136,24 @@ class Decoder:
                 self._read(batch, topic, payload, flags, remember=bool(quick))
             except BadMessageError as error:
                 if not flags & COUNTED:
-                    rejections.append(Rejection(topic, error.reason, str(error)))
-
-        mark = np.array(batch.marks, np.int64)
-        timed, dated = mark >= 0, ~is_unset(mark)
+                    batch.rejections.append(Rejection(topic, error.reason, str(error)))
+        devices, mark, arrivals = (np.array(each, np.int64) for each in (batch.devices, batch.marks, batch.arrivals))
         values = np.frombuffer(b"".join(batch.rows)).reshape(-1, self._width)
+        return self._contents(batch, now, devices, mark, values, arrivals - (now + 1))
+
+    def _contents(self, batch: _Batch, now: int, devices: Ints, mark: Ints, values: Floats, message: Ints) -> Contents:
+        timed, dated = mark >= 0, ~is_unset(mark)
         if not self._joined:
             values = usable(values, self._settings.missing)
         held = None
         if batch.only_fields:  # that is how they differ from readings whose values are all bad
             held = np.zeros(values.shape, bool)
             held[batch.only_fields] = True
-        devices, times = np.array(batch.devices, np.int64), np.where(dated, mark, now)
         return Contents(
-            readings=Readings(self._devices.names, devices, times, values, held),
+            readings=Readings(self._devices.names, devices, np.where(dated, mark, now), values, held),
             identity=mark,
-            message=np.array(batch.arrivals, np.int64) - (now + 1),
-            rejections=rejections,
+            message=message,
+            rejections=batch.rejections,
             updates=batch.updates if self._joined else None,
             retained=batch.retained,
             unset_clocks=int(np.count_nonzero(timed & ~dated)),

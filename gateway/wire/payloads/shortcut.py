@@ -23,6 +23,10 @@ from gateway.wire.payloads.times import SURELY_SET, AmbiguousTime, parse_time
 Shortcut = Callable[[bytes], tuple[int | None, Any] | None]
 
 
+def is_plain_json(settings: PayloadSettings) -> bool:
+    return settings.format == "json" and not settings.join and settings.mapping in (Mapping(), Mapping(device=""))
+
+
 def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Shortcut:
     mapping, zone, pack, pick = settings.mapping, settings.zone, binding.pack, binding.pick
     no_extras = binding.extra_row([])
@@ -64,7 +68,7 @@ def shortcut_for(settings: PayloadSettings, binding: Binding, width: int) -> Sho
     if settings.format in BINARY and not settings.join:
         form = struct.Struct(layout(settings.format, settings.byte_order, width))
         return binary_row
-    if settings.format == "json" and not settings.join and mapping in (Mapping(), Mapping(device="")):
+    if is_plain_json(settings):
         return json_row
     only_paths = Mapping(value=mapping.value, time=mapping.time, channels=mapping.channels)
     if settings.format == "json" and settings.pattern.has_channel and mapping == only_paths:
