@@ -16,6 +16,7 @@ from gateway.clock import wall_time
 from gateway.counters import fit_for_a_model
 from gateway.detect.conditions import parse_condition
 from gateway.detect.running import Gate
+from gateway.durations import span
 from gateway.engine.backlog import Kept, as_batches
 from gateway.engine.generations import running_condition
 from gateway.engine.ingest import Ingest
@@ -72,7 +73,8 @@ class Learning:
         done, needed = self.progress(runtime)
         if 10 * done // needed != self._logged:
             self._logged = 10 * done // needed
-            log.info("Learning %s: %d of %d %s.", self._plan.name, done, needed, "readings" if self._wanted else "s")
+            whole = f"{needed:,} readings" if self._wanted else span(needed)
+            log.info("Learning %s: %d%% of %s.", self._plan.name, 100 * done // needed, whole)
         if done < needed:
             return None
         if runtime.sample:
