@@ -33,7 +33,8 @@ def without_incidents(readings: Readings, channels: list[str], folder: Path) -> 
 
 
 def _is_incident(alarm: Alarm) -> bool:
-    accepted = alarm.cleared and alarm.cleared.reason == "rebaselined"
+    # A rule's alarm has that reason when the rule is edited, which says nothing of the machine.
+    accepted = alarm.cleared and alarm.cleared.reason == "rebaselined" and alarm.raised.kind != "rule"
     return not accepted and alarm.raised.severity != "advisory" and alarm.raised.kind != "silent"
 
 

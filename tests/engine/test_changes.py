@@ -13,12 +13,13 @@ from gateway.engine.replay import dump_of, replay, restore, resume
 from gateway.engine.runtime import Runtime
 from gateway.fields import fold_field_rows
 from gateway.live.notices import notices_of
+from gateway.offline.pump import CHANNELS
 from gateway.offline.synthetic import SensorFault
 from gateway.records import Readings
 from gateway.wire.payloads.settings import PayloadSettings
 from tests.engine.test_runtime import NOW, Stream, reading
 from tests.support.data import START, fitted, readings_of
-from tests.support.watch import faulty, story
+from tests.support.watch import faulty, model_of, pump_model, pump_values, spaced, story
 
 
 @pytest.mark.parametrize("killed_after", [1, 3])
@@ -83,3 +84,18 @@ def test_any_part_of_the_history_knows_of_a_stop_that_was_sent_once(model):
     scans = [(NOW + 60 * scan, name, scan) for scan in range(40) for name in model.channels]
     history = journalled(model, [(NOW, "on", False), *scans], running="on")
     assert not Gate("on", 0, model.channels).running(history.take(slice(-10, None))).any()
+
+
+def test_a_process_alarm_is_not_accepted_because_a_sensor_was_removed():
+    """The new model has a short history, after which a process alarm of its own would be taken for a new mode."""
+    values = pump_values(15)[13 * 1440 :]
+    healthy, faulty_values = values[:1440, :-1], values[1440:] * np.where(np.arange(len(CHANNELS)) % 2, 1.3, 0.8)
+    runtime, readings = (
+        Runtime(pump_model(), DetectionSettings()),
+        spaced(np.vstack([values[:1440], faulty_values]), 60),
+    )
+    runtime.process(readings.take(slice(2000)))
+    assert "process" in runtime.monitor.troubled()[0]
+    runtime.switch(model_of(spaced(healthy[-1200:], 60), list(CHANNELS[:-1])), runtime.settings, START)
+    changes = runtime.process(readings.take(slice(2000, None)).columns(list(range(len(CHANNELS) - 1)))).changes
+    assert [each.event.reason for each in changes if each.event.kind == "process" and each.event.reason] == []

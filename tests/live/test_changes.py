@@ -114,10 +114,12 @@ def test_sighup_reloads_rules_and_says_what_it_cannot_do(broker, start_service, 
     client.publish_all(messages(dry[:130]))
     service.until(lambda: events(client))
     service.logs("No reading has had a value for oyl")
-    assert len(status(tmp_path)["notices"]) == 3  # with the field that only the rule needs
+    assert len(status(tmp_path)["notices"]) == 2  # the bad file, and the misspelt name
     reload("", "Reloaded")
     service.until(lambda: len(events(client)) == 2)
     assert events(client)[1]["reason"] == "rebaselined"
+    # Removing a rule does not say that its alarm was normal running.
+    assert without_incidents(*read_history(tmp_path / "state", "pump"), tmp_path / "state")[1] == 1
 
 
 def test_a_sensor_is_added_and_another_removed_without_a_restart_or_a_lost_alarm(

@@ -182,8 +182,11 @@ class Supervisor(PerDevice):
         return any(alarm.kind == kind for alarm in self._active.get(device, ()))
 
     def _accepted_after(self, device: int, alarm: Standing) -> float:
-        """Seconds. After a short history, a change of the whole machine is most likely a mode that it missed."""
-        if alarm.kind == "process" and self._limits.younger(device, tuning.NEW_MODE[0]):
+        """Seconds. After a short history, a change of the whole machine is most likely a mode that it missed.
+
+        An alarm with no trip was raised by an earlier model, whose history may have been long.
+        """
+        if alarm.kind == "process" and alarm.trip and self._limits.younger(device, tuning.NEW_MODE[0]):
             return min(self._accept_after, tuning.NEW_MODE[1])
         return math.inf if alarm.kind in ADVISORIES else self._accept_after
 
