@@ -1,6 +1,7 @@
 """Fields: values that come with a reading but are no channel of its model, such as a flag or the name of a mode.
 
-They travel as numbers like the channels. True or on is 1, false or off is 0, and a text is a code that no sensor gives.
+They travel as numbers like the channels. True, on or yes is 1, and their opposites are 0. Any other text is a code that
+no sensor gives.
 """
 
 import hashlib
@@ -16,14 +17,17 @@ from gateway.records import SECOND, Bools, Floats, Readings, group_by_device
 
 _FIRST_CODE, _CODE_STEP = 2.0**90, 2.0**40  # floats are exact in these steps, and the codes stay below MAX_VALUE
 
-_WORDS = {"": math.nan, "false": 0.0, "off": 0.0, "true": 1.0, "on": 1.0}
+_WORDS = {"": math.nan, "false": 0.0, "off": 0.0, "no": 0.0, "true": 1.0, "on": 1.0, "yes": 1.0}
 
 
 def coded(value: object) -> float:
     """A value of a payload or a cell as a number. What is empty, or neither a number nor a text, is NaN."""
-    with suppress(TypeError, ValueError, OverflowError):
+    if isinstance(value, str):
+        return _code(value.strip()[:256])
+    try:  # this runs for each reading, where `suppress` would cost more than all the rest
         return float(value)  # type: ignore[arg-type]
-    return _code(value.strip().casefold()[:256]) if isinstance(value, str) else math.nan
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def is_text(value: float) -> bool:
@@ -81,7 +85,9 @@ def fold_field_rows(readings: Readings) -> Readings:
 
 @lru_cache(1024)
 def _code(text: str) -> float:
-    if text in _WORDS:
+    with suppress(ValueError):
+        return float(text)
+    if (text := text.casefold()) in _WORDS:
         return _WORDS[text]
     digest = hashlib.sha256(text.encode(errors="replace")).digest()
     return _FIRST_CODE + int.from_bytes(digest[:6]) * _CODE_STEP

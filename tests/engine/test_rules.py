@@ -151,6 +151,11 @@ def test_an_alarm_that_soon_returns_waits_longer_to_clear_and_a_later_one_does_n
     assert [row for row, _ in found] == [0, 3, 6, 27, 307, 310]
 
 
+@pytest.mark.parametrize("when", ["tripped", "tripped == true", "tripped == 'yes'"])
+def test_yes_and_no_are_true_and_false(when):
+    assert states(watching({"when": when}), readings(tripped=["No", "no", "Yes"])) == [(2, "raised")]
+
+
 def test_a_count_that_is_back_at_zero_clears():
     assert states(watching({"when": "faults > 0"}), readings(faults=[2, 0, 0, 0])) == [(0, "raised"), (3, "cleared")]
 

@@ -24,7 +24,8 @@ class Binding:
     def __init__(self, channels: Sequence[str], renamed: Mapping[str, str], extras: Sequence[str] = ()) -> None:
         self.extras = [renamed.get(name, name) for name in extras]
         self._extras_nested = any("." in name for name in self.extras)
-        self._no_extras = array("d", [math.nan] * len(extras)).tobytes()
+        self._pack_extras = struct.Struct(f"{len(extras)}d").pack
+        self._no_extras = self._pack_extras(*[math.nan] * len(extras))
         self._names = [renamed.get(channel, channel) for channel in channels]
         self._columns = {name: column for column, name in enumerate(self._names)}
         self._nested = any("." in name for name in self._names)
@@ -54,13 +55,10 @@ class Binding:
 
     def extra_row(self, fields: Fields) -> bytes:
         """The rest of a whole reading's row."""
-        columns, values = self.extra_cells(fields)
-        if not columns:
+        if not isinstance(fields, dict):
             return self._no_extras
-        row = array("d", self._no_extras)
-        for column, value in zip(columns, values, strict=True):
-            row[column - len(self._names)] = value
-        return row.tobytes()
+        flat = flatten(fields) if self._extras_nested else fields
+        return self._pack_extras(*map(coded, map(flat.get, self.extras)))
 
     def extra_cells(self, fields: Fields) -> tuple[list[int], list[float]]:
         """The extras that are there, and their values as `coded` gives them."""
