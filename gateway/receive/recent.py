@@ -1,7 +1,6 @@
 """Frames as they were parsed on arrival, so that writing them need not parse them again."""
 
 from gateway.wire.frames.codec import Parsed, parse
-from gateway.wire.frames.packed import Packed
 
 _MOST_BYTES = 32 << 20  # more than a batch
 
@@ -30,6 +29,4 @@ class Recent:
 
 def _size(frame: bytes, parsed: Parsed) -> int:
     """Roughly, in bytes: the tables, then the labels and the objects around them."""
-    numbers = parsed.numbers
-    tables = 2 * numbers.states.nbytes if isinstance(numbers, Packed) else numbers.nbytes
-    return len(frame) + tables + 100 * parsed.header.count + 2000
+    return len(frame) + parsed.numbers.nbytes + 100 * parsed.header.count + 2000
