@@ -48,6 +48,7 @@ class Site:
         self.possible = set()  # the causes of loss in this round, and "repeats" if a reading may be scored twice
         self.totals, self.counted = Counter(), Counter()  # for a report; the losses up to this round
         self._published, self._delivered, self._events_checked = Counter(), Counter(), set()  # likewise
+        self._overflows = 0
         self.quiet, self._done = threading.RLock(), threading.Event()  # whoever holds the lock stops the sensors
         self.service = running.enter_context(Service(folder, *self.flags, ready=False))
         self.service.flags = ()
@@ -108,6 +109,7 @@ class Site:
         with self.quiet:
             self.mend(self.local_link, self.uplink)
             self._drain()
+            self._note_overflows()
             self._check_readings()
             self._check_alarms()
         self.possible = {"outbox_full"} if self.settings["outbox-mb"] == _TINY else set()
@@ -133,6 +135,12 @@ class Site:
 
         self.service.until(arrived, _PATIENCE)
         self.service.until(lambda: self.ledger.update().delivered[last[-1]], _PATIENCE)
+
+    def _note_overflows(self):
+        """On a busy machine the queue may fill without a flood. The broker's log tells."""
+        before, self._overflows = self._overflows, (self.broker.folder / "log").read_text().count("being dropped")
+        if self._overflows > before:
+            self.possible.add("broker_queue")
 
     def _check_readings(self):
         ledger, published = self.ledger, self.ledger.published - self._published
