@@ -23,7 +23,7 @@ from gateway.store.receipt import RECEIPT, Receipt, read_receipt, write_receipt
 log = logging.getLogger(__name__)
 
 _DAMAGED, _LOCK = "damaged", "lock"
-_FILES = (SNAPSHOT, DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", RECEIPT)
+_STATE_FILES = (SNAPSHOT, DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm")
 ALARM_QUOTA = 32_000_000  # bytes of unsent events for each broker: about 60,000
 _CHECKPOINT_PAGES = 1000  # SQLite's default
 _RESERVE = 32 << 20  # free bytes that frames must leave for the journal and for alarms
@@ -186,7 +186,7 @@ class StateFolder:
 def locked(folder: Path, flags: str = "--state and --id") -> Iterator[None]:
     """Keeps other gateways out of the folder. The system frees the lock however the process ends."""
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    for name in _FILES:
+    for name in (*_STATE_FILES, RECEIPT):
         with suppress(FileNotFoundError, PermissionError):  # 0.1.0 let everyone read them
             (folder / name).chmod(PRIVATE)
     with (folder / _LOCK).open("a") as file:
@@ -216,12 +216,12 @@ def start_afresh(folder: Path, quota: int) -> Path:
     aside = folder / _DAMAGED
     shutil.rmtree(aside, ignore_errors=True)  # only the latest is kept, so that a bad card cannot fill up
     aside.mkdir(0o700)
-    for name in _FILES:
+    for name in _STATE_FILES:  # the receipt stays, so that the loss is counted even if this is cut short
         with suppress(FileNotFoundError):
             (folder / name).rename(aside / name)
     with closing(StateFolder(folder, quota)) as state, closing(sqlite3.connect(aside / DATABASE)) as damaged:
         damaged.text_factory = bytes
-        receipt = read_receipt(aside)
+        receipt = state.receipt
         framed = receipt.readings  # unless the notes say less
         with suppress(sqlite3.DatabaseError, ValidationError, UnicodeDecodeError):
             for (text,) in damaged.execute("SELECT json FROM notes"):
@@ -236,11 +236,12 @@ def start_afresh(folder: Path, quota: int) -> Path:
         _take_losses(state.notes, receipt)
         state.receipt = receipt.model_copy(update={"readings": 0, "unsent": 0, "backup": True})
         state.notes.losses.state_damaged += 1
+        state.notes.losses.not_on_disk += receipt.unsent  # less those that prove readable, once they are on disk
         state.outbox.salvage(damaged, Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS, Lane.NOTIFICATIONS)
         state.commit()
         with suppress(DiskError):  # the alarms must not depend on room for a copy of every frame
             state.outbox.salvage(damaged, Lane.FRAMES)
-            state.notes.losses.not_on_disk += receipt.readings_lost(framed, state.outbox.readings)
+            state.notes.losses.not_on_disk -= receipt.unsent - receipt.readings_lost(framed, state.outbox.readings)
             state.commit()
     return aside
 

@@ -1,5 +1,6 @@
 """Damaged disks, changed settings and careless senders: each reading is delivered, or its loss is counted."""
 
+import errno
 import json
 import shutil
 import stat
@@ -10,7 +11,7 @@ import pytest
 
 from gateway.store import state as state_module
 from gateway.store.history import read_history
-from gateway.store.outbox import Lane
+from gateway.store.outbox import Lane, Outbox
 from gateway.store.registry import Registry
 from gateway.store.state import StateFolder
 from tests.support.command import run_command
@@ -162,6 +163,24 @@ def test_a_database_that_went_back_takes_no_losses_with_it_and_its_sent_frames_m
     state_module.start_afresh(tmp_path, 10**6)
     state = StateFolder(tmp_path, 10**6)
     assert state.notes.losses == state_module.Losses(outbox_full=7, state_damaged=1, not_on_disk=30)
+    state.close()
+
+
+def test_frames_that_there_is_no_room_to_salvage_are_counted(tmp_path, monkeypatch):
+    state = StateFolder(tmp_path, 10**6)
+    state.outbox.add(Lane.FRAMES, "scores", b"frame", 100)
+    state.notes.framed, state.receipt.readings, state.receipt.unsent = {1: 100}, 100, 100
+    state.commit()
+    state.close()
+
+    def no_room(outbox):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Outbox, "write", no_room)
+        state_module.start_afresh(tmp_path, 10**6)
+    state = StateFolder(tmp_path, 10**6)
+    assert (state.outbox.readings, state.notes.losses.not_on_disk) == (0, 100)
     state.close()
 
 
