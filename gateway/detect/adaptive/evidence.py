@@ -81,6 +81,16 @@ def standing(found: Diagnosis, charts: Charts, device: int, limits: Singles) -> 
     return alarm
 
 
+def adopted(baseline: Baseline, finding: Finding, charts: Charts, device: int, limits: Singles) -> Standing:
+    """An alarm that another detector raised. Its event says how large the fault was."""
+    channel = int(finding.slot.split(":")[1])
+    limit = float(limits[1, channel])
+    size = sum(each.observed - each.expected for each in finding.suspects[:1]) / baseline.scale[channel]
+    size = float(np.nan_to_num(size)) or limit
+    found = Diagnosis(finding.kind, [channel], [size], [0.0], 0.0, min(abs(size), limit) / 2, tuning.WINDOW)
+    return standing(found, charts, device, limits)
+
+
 def followed(alarm: Standing, expected: Expected, measured: Measured) -> Singles:
     """(depth, devices) the value that tells whether an alarm's fault is still there."""
     channel = alarm.channels[0]

@@ -8,23 +8,22 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from gateway.detect.adaptive import tuning
+from gateway.detect.adaptive.arming import arming
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.blocks import Blocks
 from gateway.detect.adaptive.charts import (
     CHARTS,
-    JUMP,
     LEVEL,
     NOISE,
     NOVELTY,
     OUTSIDE,
     QUICK,
-    RESIDUAL,
     WHOLE,
     Charts,
     Measured,
 )
 from gateway.detect.adaptive.corrections import Corrections
-from gateway.detect.adaptive.evidence import escalation, followed, raising, standing
+from gateway.detect.adaptive.evidence import adopted, escalation, followed, raising, standing
 from gateway.detect.adaptive.expectation import SETTLED, Expectation
 from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination
 from gateway.detect.adaptive.limits import Limits
@@ -142,9 +141,10 @@ class Supervisor(PerDevice):
 
     def align(self, device: int, active: Sequence[Finding]) -> None:
         known, slots = {alarm.slot: alarm for alarm in self._active.pop(device, ())}, {each.slot for each in active}
+        limits = self._limits.values[device]
         for each in active:
             if each.kind in _KINDS and not each.worse:
-                alarm = known.get(each.slot) or self._adopted(device, each)
+                alarm = known.get(each.slot) or adopted(self._baseline, each, self._charts, device, limits)
                 alarm.worse = alarm.worse_slot in slots
                 self._active.setdefault(device, []).append(alarm)
         self._arm(device)
@@ -314,15 +314,6 @@ class Supervisor(PerDevice):
             corrected = self._corrections.channels[device]
             yield raising(self._baseline, self._charts, alarm.slot, found, trip, values, corrected)
 
-    def _adopted(self, device: int, finding: Finding) -> Standing:
-        """An alarm that another detector raised. Its event says how large the fault was."""
-        channel = int(finding.slot.split(":")[1])
-        limit = float(self._limits.values[device, 1, channel])
-        size = sum(each.observed - each.expected for each in finding.suspects[:1]) / self._baseline.scale[channel]
-        size = float(np.nan_to_num(size)) or limit
-        found = Diagnosis(finding.kind, [channel], [size], [0.0], 0.0, min(abs(size), limit) / 2, tuning.WINDOW)
-        return standing(found, self._charts, device, self._limits.values[device])
-
     def _close(self, device: int, alarm: Standing, reason: Reason) -> list[Finding]:
         if reason == "rebaselined" and alarm.kind == "noise":
             change = self._charts.accept_noise(device, alarm.channels[0])
@@ -333,21 +324,7 @@ class Supervisor(PerDevice):
         return [Finding(-1, slot, alarm.kind, ended=reason) for slot in [alarm.slot] + [alarm.worse_slot] * alarm.worse]
 
     def _arm(self, device: int) -> None:
-        armed, healthy, aside = self.armed[device], self.healthy[device], self.aside[device]
-        armed[:], healthy[:], aside[:] = self.trial[device] == 0, True, False
-        armed[WHOLE] = not self.trial[device].any()
-        for alarm in self._active.get(device, ()):
-            first = alarm.channels[0]
-            if alarm.kind in ("bias", "noise"):
-                aside[first] |= aside.sum() < self._most_aside
-                healthy[LEVEL, first] = healthy[NOISE:] = False
-                armed[:WHOLE, alarm.channels] = armed[RESIDUAL:, alarm.channels] = False
-            elif alarm.kind == "process":
-                armed[:OUTSIDE] = armed[WHOLE:] = healthy[:] = False
-            elif alarm.kind != "spike":
-                armed[NOVELTY if alarm.kind == "novel" else (OUTSIDE, first)] = False
-        if aside.sum() >= self._most_aside:
-            armed[:OUTSIDE] = armed[RESIDUAL:] = False
-        if self.due[device]:  # a jump shows for one block only, so it must not be missed meanwhile
-            armed[:JUMP] = False
-            armed[JUMP] &= self._trips[device].chart != JUMP
+        trip = self._trips[device] if self.due[device] else None
+        self.armed[device], self.healthy[device], self.aside[device] = arming(
+            self._active.get(device, ()), self.trial[device] > 0, trip, self._most_aside
+        )

@@ -26,13 +26,13 @@ Trial = Literal["drift", "smallest", "step", "noise", "stuck", "missing"]
 STEP, NOISE = 2.0, 0.5  # in the sensor's standard deviations in training
 WEAK = 2.0  # the same; a sensor is weak if a drift usually goes further than this unseen
 
-_FEWEST_SENSORS = 16
 _PLACES = 5  # at most
 _LEAD_IN, _WINDOW, _QUICK = 128, 2048, 256  # blocks: before the first place, for a slow fault, and for a sudden one
 _SHORTEST = 64  # readings in a window
 _KEPT_CELLS, _PIECE_CELLS = 1 << 22, 1 << 19  # values of the devices that are replayed, and in one call
 _PIECE = 32  # blocks; a copy stops at the end of the piece in which its fault is caught
-_WORK = 100_000  # places × sensors tried × channels², since the cost of a block grows with the square of its channels
+# The cost of a block grows with the square of its channels, so both of these count places × sensors × channels².
+_USUAL_WORK, _MOST_WORK = 100_000, 256**3
 
 
 @dataclass
@@ -97,9 +97,8 @@ def inject(setup: Setup, test: Backtest, kinds: Sequence[Trial] = get_args(Trial
         scale, smallest = (baseline := baseline_of(model)).scale, smallest_faults(baseline, settings.sensitivity)
     sensors = [Sensor(*each) for each in zip(model.channels, scale.tolist(), smallest.tolist(), strict=True)]
     # A wide model gets fewer places, and of a very wide one only the sensors that promise least are tried.
-    affordable = max(_WORK // len(sensors) ** 2, _FEWEST_SENSORS)
-    channels = np.argsort(-smallest / scale)[:affordable].tolist()
-    places, spans = min(max(affordable // len(sensors), 1), _PLACES), list[float]()
+    channels = np.argsort(-smallest / scale)[: _MOST_WORK // len(sensors) ** 2].tolist()
+    places, spans = min(max(_USUAL_WORK // len(sensors) ** 3, 1), _PLACES), list[float]()
     devices = _quiet_devices(setup, test, places)
     with Progress("Injecting faults") as progress:
         for nth, (device, readings) in enumerate(devices.items()):
