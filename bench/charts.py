@@ -18,7 +18,9 @@ from gateway.engine.runtime import Runtime
 from gateway.offline.synthetic import SensorArray
 from gateway.records import SECOND, Readings
 from gateway.settings import Settings
+from gateway.web.chart import chart_document
 from gateway.web.history.writer import HistoryWriter
+from gateway.web.query import Query
 from gateway.web.server import WebServer
 from tests.support.board import FedStats
 from tests.support.browser import browser_page
@@ -52,7 +54,14 @@ def months(folder):
         begin = START + (90 - age) * DAY * SECOND
         points = fed.history.read("sim50", "ch05", begin, begin + 12 * HOUR * SECOND, 2000)
         print(f"  {age} days old: a point each {span(np.median(np.diff(points.time)) / SECOND)}")
-    settings = Settings(http="127.0.0.1:0", state=folder)
+    time_charts(fed)
+
+
+def time_charts(fed):
+    settings = Settings(http="127.0.0.1:0", state=fed.folder)
+    began = time.thread_time()
+    chart_document(fed.board, fed.history, settings, Query(device="sim70", last=90 * DAY))
+    print(f"  90 days take the gateway {(time.thread_time() - began) * 1e3:.0f} ms of CPU")
     with WebServer(settings, fed.stats, fed.health) as web, browser_page() as page:
         page.goto(web.url)
         for days in (1, 30, 90):
