@@ -18,7 +18,7 @@ from gateway.engine.framing import Scored
 from gateway.engine.runtime import Runtime, Stage
 from gateway.model import Model
 from gateway.records import SECOND
-from gateway.web.history.buffer import Commit
+from gateway.web.history.buffer import Scoring
 from gateway.web.history.store import History
 from gateway.web.traces import Trace, Traces
 
@@ -78,9 +78,9 @@ class Board:
         """Call after `record`, for every runtime. It takes what the detector expected of the readings."""
         judged = runtime.monitor.methods.take_judged()
         if scored:
-            self.remember(Commit(runtime.model, runtime.stage is not Stage.SCORING, scored, judged))
+            self.remember(Scoring(runtime.model, runtime.stage is not Stage.SCORING, scored, judged))
 
-    def remember(self, commit: Commit) -> None:
+    def remember(self, commit: Scoring) -> None:
         if self.history:
             self.history.record(commit)
         if traces := self._traces.get(commit.model.name):

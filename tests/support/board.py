@@ -16,7 +16,7 @@ from gateway.records import SECOND, Readings
 from gateway.store.alarms import mark_saved, write_log
 from gateway.store.database import DATABASE, connect
 from gateway.web.board import Board
-from gateway.web.history.buffer import Commit
+from gateway.web.history.buffer import Scoring
 from gateway.web.history.store import History
 from gateway.web.metrics import PREFIX, GatewayCollector
 from gateway.web.stats import Stats
@@ -54,7 +54,7 @@ class FedStats:
         projection = self.model.pca.project(readings.values)
         scored = Scored(readings, projection.scores, projection.q, projection.t2)
         self.stats.count_scored(self.model, scored)
-        self.board.remember(Commit(self.model, False, scored, [Judged(readings, self.detector.band(readings))]))
+        self.board.remember(Scoring(self.model, False, scored, [Judged(readings, self.detector.band(readings))]))
         return projection
 
     def save_log(self):

@@ -21,7 +21,7 @@ _BUFFER_CELLS = 100_000  # points times channels, besides a point or two for eac
 
 
 @dataclass(frozen=True, slots=True)
-class Commit:
+class Scoring:
     """What one commit of the service has scored with one model."""
 
     model: Model
@@ -31,13 +31,13 @@ class Commit:
 
 
 class Buffer:
-    def __init__(self, first: Commit) -> None:
+    def __init__(self, first: Scoring) -> None:
         self.names, self.channels = first.scored.readings.names, [*first.model.channels, Q, T2]
         self._parts = [Points.none(len(self.channels))]
         self.newest: dict[int, int] = {}  # by device, the time of the last reading that has been folded
         self.span = 0  # by the readings' own times, how far they have moved on since all was written
         self._began = int(first.scored.readings.time[0])
-        self._commits: list[Commit] = []
+        self._commits: list[Scoring] = []
         self._cells = 0
         self._index: dict[str, int] = {}
 
@@ -46,7 +46,7 @@ class Buffer:
         """Of points."""
         return sum(map(len, self._parts))
 
-    def suits(self, commit: Commit) -> bool:
+    def suits(self, commit: Scoring) -> bool:
         return commit.scored.readings.names is self.names and commit.model.channels == self.channels[:-2]
 
     def device(self, name: str) -> int | None:
@@ -59,7 +59,7 @@ class Buffer:
         """For points, beyond one for each device."""
         return _BUFFER_CELLS // len(self.channels)
 
-    def add(self, commit: Commit) -> None:
+    def add(self, commit: Scoring) -> None:
         readings = commit.scored.readings
         self._commits.append(commit)
         self._cells += readings.values.size
@@ -112,7 +112,7 @@ class Buffer:
             return int(commit.scored.readings.time[rows[-1]])
         return self.newest.get(device)
 
-    def _waiting(self, device: int) -> list[tuple[Commit, Ints]]:
+    def _waiting(self, device: int) -> list[tuple[Scoring, Ints]]:
         found = ((commit, np.flatnonzero(commit.scored.readings.device == device)) for commit in self._commits)
         return [(commit, rows) for commit, rows in found if len(rows)]
 
@@ -125,7 +125,7 @@ def last_rows(device: Ints) -> tuple[Ints, Ints]:
     return heard, last[heard]
 
 
-def _with_ratios(chosen: Sequence[tuple[Commit, slice | Ints]]) -> Readings:
+def _with_ratios(chosen: Sequence[tuple[Scoring, slice | Ints]]) -> Readings:
     """Those rows of those commits, with Q and T² as two more columns."""
     parts = [commit.scored.readings.take(rows) for commit, rows in chosen]
     device, time = np.concatenate([each.device for each in parts]), np.concatenate([each.time for each in parts])

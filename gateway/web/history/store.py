@@ -16,7 +16,7 @@ import numpy as np
 
 from gateway.errors import UserError
 from gateway.web.history.archive import FILE, Archive
-from gateway.web.history.buffer import Buffer, Commit
+from gateway.web.history.buffer import Buffer, Scoring
 from gateway.web.history.points import Points
 
 log = logging.getLogger(__name__)
@@ -37,13 +37,13 @@ class History:
         self.news = threading.Event()  # for the writer
         self.alarmed: deque[str] = deque(maxlen=10_000)  # devices whose alarms have changed
         self.forgotten: deque[str] = deque(maxlen=1_000_000)  # devices whose past is yet to be deleted
-        self._queue: deque[Commit] = deque()
+        self._queue: deque[Scoring] = deque()
         self._queued = self._taken = 0  # cells ever; each is changed by one side only
         self._lock = threading.RLock()
         self._buffers: deque[Buffer] = deque(maxlen=_MOST_BUFFERS)  # oldest first
         self._archive: Archive | None = None
 
-    def record(self, commit: Commit) -> None:
+    def record(self, commit: Scoring) -> None:
         """Never waits."""
         waiting = self._queued - self._taken
         if waiting > _QUEUE_CELLS or len(self._queue) > _QUEUE_COMMITS:
