@@ -28,7 +28,8 @@ CLOCKS = {
     "set-back": lambda n: _EPOCH + n - n // 70 * 40,
     "timeless": lambda n: None,
 }
-_STEADY = ("stuck", "coarse", "timeless")  # these send integers, and often the same ones again
+_STEADY = ("stuck", "coarse", "timeless")  # these often send the same values again
+_INTEGERS = ("coarse", "timeless")
 
 
 class Reading(NamedTuple):
@@ -48,10 +49,10 @@ class Sensors:
         """The next reading, and its payload. A device that is not in CLOCKS has a sound one."""
         number = self._counts[device]
         self._counts[device] += 1
-        if device not in _STEADY or number == 0 or self._random.random() < 0.6:
+        if device not in _STEADY or number == 0 or self._random.random() < 0.7:
             values = self._array.sample(1, self._random)[0]
             values[len(device)] += 6 * (number % 150 >= 110)
-            self._values[device] = [round(value, None if device in _STEADY else 3) for value in values.tolist()]
+            self._values[device] = [round(value, None if device in _INTEGERS else 3) for value in values.tolist()]
         stated, values = CLOCKS.get(device, CLOCKS["sound"])(number), self._values[device]
         reading = Reading(device, None if device in ("unset", "timeless") else stated * SECOND, tuple(values))
         return reading, json.dumps(values if stated is None else {"ts": stated, "values": values})
