@@ -7,7 +7,7 @@ function drawAlarms() {
   const { axis, time, unexplained, catches, incidents, alarms } = CHARTS;
   if (byId("timeline")) {
     const bars = (look, name, counts) => ({ mark: "bars", look, name, y: counts.map((count) => count || null) });
-    const all = unexplained.map((count, at) => count + catches[at]);
+    const all = catches.map((count, at) => count && count + unexplained[at]); // behind the others, so on top of them
     const layers = [...(incidents.length ? [bars("normal", "catches", all)] : []), bars("alarmed", "alarms that count", unexplained)];
     const y = { include: [0, 2], label: whole };
     plot(byId("timeline"), { ...axis, title: "Alarms standing", x: time, layers, spans: incidents, y, height: 110 });
