@@ -5,12 +5,13 @@ device changes hands once it has been learned, running as well as stopped, and h
 method can see is not learned as normal.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gateway.detect.findings import Band, Finding, Judged, Method
+from gateway.fields import with_channels
 from gateway.pca.projection import Pca
 from gateway.records import Arrays, Ints, Readings, grown, kept_rows, nest, part
 
@@ -23,6 +24,7 @@ class Generation:
     label: str  # the model and the settings as JSON, from which a restart makes it again
     method: Method
     pca: Pca | None  # None while the model is being learned
+    channels: Sequence[str] = ()
 
 
 class Handover:
@@ -43,14 +45,14 @@ class Handover:
         for index, generation in enumerate(self.earlier):
             rows = np.flatnonzero(keeper == index)
             if len(rows):
-                findings += at_rows(generation.method.judge(readings.take(rows)), rows)
+                findings += at_rows(self._judge_earlier(generation, readings.take(rows)), rows)
         return sorted(findings, key=lambda finding: finding.row)
 
     def band(self, readings: Readings) -> Band:
         band = Band.unknown(readings)
         keeper = grown(self._keeper, len(readings.names), _CURRENT)[readings.device]
         for index, generation in [(_CURRENT, self.current), *enumerate(self.earlier)]:
-            if len(rows := np.flatnonzero(keeper == index)):
+            if len(rows := np.flatnonzero(keeper == index)) and generation.channels == self.current.channels:
                 band.put(rows, generation.method.band(readings.take(rows)))
         return band
 
@@ -61,6 +63,9 @@ class Handover:
             return judged
         parts = [(_CURRENT, each) for each in judged]
         parts += [(index, each) for index, old in enumerate(self.earlier) for each in old.method.take_judged()]
+        parts = [
+            (at, each) for at, each in parts if at == _CURRENT or self.earlier[at].channels == self.current.channels
+        ]
         keeper = grown(self._keeper, max((len(each.readings.names) for _, each in parts), default=0), _CURRENT)
         return [each.take(own) for index, each in parts if (own := keeper[each.readings.device] == index).any()]
 
@@ -91,6 +96,13 @@ class Handover:
         self._forget_idle()
         return forced
 
+    def take_at_once(self, devices: Iterable[int]) -> None:
+        """Moves devices to the current method, which has yet to learn them."""
+        for device in devices:
+            self.current.method.start_over(device)
+            self._keeper[device] = _CURRENT
+        self._forget_idle()
+
     def relearn(self, device: int) -> None:
         self.current.method.relearn(device)
         self._keeper[device : device + 1] = _CURRENT
@@ -102,9 +114,13 @@ class Handover:
         for generation in (*self.earlier, self.current):
             generation.method.keep(devices)
 
-    def keeper(self, device: int) -> Method:
+    def generation(self, device: int) -> Generation:
+        """That which watches the device."""
         index = self._keeper[device] if device < len(self._keeper) else _CURRENT
-        return (self.current if index == _CURRENT else self.earlier[index]).method
+        return self.current if index == _CURRENT else self.earlier[index]
+
+    def keeper(self, device: int) -> Method:
+        return self.generation(device).method
 
     def take_changed(self) -> set[int]:
         return set().union(*(each.method.take_changed() for each in (*self.earlier, self.current)))
@@ -118,6 +134,14 @@ class Handover:
         self._keeper = arrays["keeper"]
         for at, generation in enumerate([*self.earlier, self.current]):
             generation.method.load(part(arrays, str(at)))
+
+    def _judge_earlier(self, generation: Generation, readings: Readings) -> list[Finding]:
+        """A channel that the current model lacks is missing to the earlier one, which must not report that."""
+        own, present = generation.channels, self.current.channels
+        if own == present:
+            return generation.method.judge(readings)
+        findings = generation.method.judge(with_channels(replace(readings, fields={}), present, own))
+        return [each for each in findings if not each.suspects or own[each.suspects[0].channel] in present]
 
     def _forget_idle(self) -> None:
         kept = self._keeper != _CURRENT

@@ -101,13 +101,19 @@ class Monitor:
         """Goes on with another model or other settings. An alarm stays unless its own channel has gone."""
         gate.load(self.gate.dump())
         old, self.methods = self.methods, Handover(generation)
-        comparable = old.current.pca is not None and list(channels) == list(self.channels)
+        same_channels = list(channels) == list(self.channels)
         self.ref, self.channels, self.gate = ref, channels, gate
         self._bind_rules(self.rules.rules)
         self._changed.update(self._index.values())
-        if not comparable:
+        if old.current.pca is None:
             return self.align(self.log, now)
-        return self._write_off(self.methods.follow(old, len(self._index)), now)
+        changes = self._write_off(self.methods.follow(old, len(self._index)), now)
+        if same_channels:
+            return changes
+        # A new sensor is watched at once. But only the old model can tell when a fault of the whole machine is over.
+        whole = {device for device, kinds in self.troubled().items() if "process" in kinds}
+        self.methods.take_at_once(device for device in self._index.values() if device not in whole)
+        return changes + self.align(self.log, now)
 
     def retune(self, generation: Generation, gate: Gate) -> list[Change]:
         """Goes on with the same model and other limits. What has been learned stays, so they apply at once."""
@@ -144,7 +150,8 @@ class Monitor:
         if channel is None:
             self.methods.relearn(device)
             return self._write_off([device], now)
-        ended = self.methods.keeper(device).accept(device, channel)
+        own, name = self._channels_of(device), self.channels[channel]
+        ended = self.methods.keeper(device).accept(device, own.index(name)) if name in own else []
         ends = [replace(end, row=-1, ended="rebaselined") for end in ended]
         return [change for end in ends for change in self._clear(device, end, self._moment(now))]
 
@@ -247,13 +254,14 @@ class Monitor:
 
     def _align(self, device: int, now: int) -> list[Change]:
         name, method, changes = self._names[device], self.methods.keeper(device), []
+        channels = [each if each in self.channels else "" for each in self._channels_of(device)]
         slots: dict[str, Finding | None] = {}  # of the alarms that stay, oldest first
         for alarm in self._active(device):
             if alarm.raised.kind in BESIDE_THE_MODEL:
                 slot, finding = alarm.slot, None
                 watched = slot == _SILENT or self.rules.covers(slot, name)
             else:
-                finding = events.finding_of(alarm, self.channels)
+                finding = events.finding_of(alarm, channels)
                 slot, watched = finding.slot if finding else "", finding is not None and method.owns(alarm.slot)
             if watched and device not in self.forgotten and slot not in slots:
                 slots[slot] = finding
@@ -264,6 +272,10 @@ class Monitor:
         self.rules.align(device, slots)
         self._silence.align(device, _SILENT in slots)
         return changes
+
+    def _channels_of(self, device: int) -> Sequence[str]:
+        """As the method that watches it numbers them."""
+        return self.methods.generation(device).channels or self.channels
 
     def _active(self, device: int) -> list[Alarm]:
         return self.log.of(self._names[device]) if device < len(self._names) else []
@@ -276,7 +288,8 @@ class Monitor:
         return [self._end(-1, device, alarm, "rebaselined", self._moment(now)) for device, alarm in alarms]
 
     def _raise(self, device: int, finding: Finding, moment: Moment, text: str = "") -> list[Change]:
-        event = events.raised_by_method(self._names[device], finding, moment, self.channels, self.units, text)
+        channels = self._channels_of(device)
+        event = events.raised_by_method(self._names[device], finding, moment, channels, self.units, text)
         return _changed(finding.row, device, self.log.raise_alarm(finding.slot, event, finding.worse))
 
     def _clear(self, device: int, finding: Finding, moment: Moment) -> list[Change]:

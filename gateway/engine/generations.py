@@ -21,8 +21,8 @@ from gateway.provisional import is_provisional
 def generation_for(model: Model, settings: DetectionSettings) -> Generation:
     label = json.dumps([model.stored().decode(), settings.model_dump_json()])
     if is_provisional(model):
-        return Generation(label, Unjudged(len(model.channels)), None)
-    return Generation(label, _method_for(model, settings), model.pca)
+        return Generation(label, Unjudged(len(model.channels)), None, model.channels)
+    return Generation(label, _method_for(model, settings), model.pca, model.channels)
 
 
 def retuned(generation: Generation, settings: DetectionSettings) -> Generation:

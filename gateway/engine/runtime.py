@@ -84,6 +84,7 @@ class Runtime:
         self.sample: Sample | None = None
         self.pending, self.serials = Pending(), Serials()
         self.recorded: list[str] = []  # sensors that the model lacks; they go into the journal, for a later fit
+        self.announced: list[str] = []  # those of them that have turned up in this run
         self.unlabelled: list[str] = []  # the channels of journal entries of state format 1, which do not name them
         self._routes: Sequence[PayloadSettings] = ()
         if model and is_provisional(model):

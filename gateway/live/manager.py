@@ -141,6 +141,7 @@ class ModelManager:
         known = {*runtime.channels, *runtime.recorded}
         if new := [name for name in seen if name not in known][: max(_MOST_RECORDED - len(runtime.recorded), 0)]:
             self._new_sensors, self.changed = new, True
+            runtime.announced += new
             runtime.ingest.unknown.clear()
 
     def _check_layout(self) -> None:

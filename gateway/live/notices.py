@@ -13,9 +13,9 @@ def notices_of(runtimes: Iterable[Runtime]) -> list[str]:
     notices, unseen = [], dict[str, set[str]]()  # by condition; a rule may be meant for the devices of only one model
     for runtime in runtimes:
         monitor = runtime.monitor
-        if runtime.recorded:
+        if new := [name for name in runtime.announced if name in runtime.recorded]:
             notices.append(
-                f"Readings have {printable(listed(runtime.recorded))}, which {monitor.ref} lacks. That is recorded but "
+                f"Readings have {printable(listed(new))}, which {monitor.ref} lacks. That is recorded but "
                 "not watched. To watch it, run `pca-gateway fit` on the state folder with --channels, and promote."
             )
         for predicate in monitor.predicates():

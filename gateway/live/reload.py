@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gateway.detect.settings import TUNABLE
 from gateway.errors import UserError
-from gateway.live.plan import Plan
+from gateway.live.plan import Plan, plans_of
 from gateway.names import listed
 from gateway.notify_settings import NotifySettings
 from gateway.settings import Settings
@@ -52,7 +52,9 @@ def reloaded(plan: Plan, settings: Settings) -> Plan:
 def _needing_restart(old: Settings, new: Settings) -> list[str]:
     def fixed(settings: Settings) -> dict[str, object]:
         routes = [{key: value for key, value in route.items() if key not in _RELOADED} for route in settings.route]
-        return {key: getattr(settings, key) for key in Settings.model_fields if key not in _RELOADED} | {"route": routes}
+        return {key: getattr(settings, key) for key in Settings.model_fields if key not in _RELOADED} | {
+            "route": routes
+        }
 
-    _ = new.routes  # so that a bad route is refused here
+    plans_of(new)  # refuses what the next start would
     return [key for key, value in fixed(new).items() if value != fixed(old)[key]]

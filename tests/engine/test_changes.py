@@ -99,3 +99,17 @@ def test_a_process_alarm_is_not_accepted_because_a_sensor_was_removed():
     runtime.switch(model_of(spaced(healthy[-1200:], 60), list(CHANNELS[:-1])), runtime.settings, START)
     changes = runtime.process(readings.take(slice(2000, None)).columns(list(range(len(CHANNELS) - 1)))).changes
     assert [each.event.reason for each in changes if each.event.kind == "process" and each.event.reason] == []
+
+
+@pytest.mark.parametrize("gone", [0, 15])
+def test_after_a_change_of_channels_the_old_model_sees_a_process_alarm_to_its_end(model, array, gone):
+    values, kept = array.sample(3000), [at for at in range(16) if at != gone]
+    values[300:2000] += np.random.default_rng(1).normal(0, 3, 16)
+    runtime, readings = Runtime(model, DetectionSettings()), readings_of(values)
+    (raised,) = [each.event for each in runtime.process(readings.take(slice(400))).changes]
+    assert raised.kind == "process"
+    newer = fitted(array.sample(2000)[:, kept], version=2, channels=[model.channels[at] for at in kept])
+    assert runtime.switch(newer, runtime.settings, START) == []
+    changes = runtime.process(readings.take(slice(400, None)).columns(kept)).changes
+    assert [(each.event.id, each.event.reason) for each in changes] == [(raised.id, "recovered")]
+    assert changes[0].row + 400 >= 2000
