@@ -62,10 +62,9 @@ def read_training(data: Path, name: str, settings: Settings, periods: Periods) -
     """Also gives notes on what was left out. A folder is a gateway's state."""
     running, settle = settings.running, settings.settle
     if data.is_dir():
-        readings, channels, added = _history(data, name, settings.channels)
+        readings, channels, notes = _history(data, name, settings.channels)
         rule, seconds = running_condition(*model_in(data, name))
         running, settle = running or rule, seconds if settle is None else settle
-        notes = [f"The history has {len(readings):,} readings, {_span(readings.time)}.", *added]
         readings = Readings.concatenate(list(_within([readings], periods)))
         return Training(readings, channels, "the gateway's history", True, running, settle), notes
     fields: list[str] = []
@@ -100,10 +99,11 @@ def _span(times: Ints) -> str:
 def _history(folder: Path, name: str, chosen: list[str]) -> tuple[Readings, list[str], list[str]]:
     """The readings, their channels, and notes."""
     readings, channels = read_history(folder, name)
+    notes = [f"The history has {len(readings):,} readings, {_span(readings.time)}."]
     readings, alarms = without_incidents(readings, channels, folder)
     if not len(readings):
         raise UserError("All of the history is from alarms. If it was normal, accept them with `rebaseline`.")
-    notes = [] if chosen else _also_recorded(readings, channels)
+    notes += [] if chosen else _also_recorded(readings, channels)
     if alarms:
         notes.append(f"Left out the periods of alarms that nobody has accepted as normal: {alarms:,}.")
     if not chosen and is_provisional(model_in(folder, name)[0]):

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import numpy as np
 import polars as pl
@@ -30,9 +31,9 @@ devices = "sim*"
 def rows_of(readings, channels, **more):
     """Each reading with named values. Each of `more` is a function of the row's number."""
     return [
-        {"device": readings.names[device], "ts": time / SECOND, **dict(zip(channels, values, strict=True))}
+        {"device": readings.names[device], "ts": stamp / SECOND, **dict(zip(channels, values, strict=True))}
         | {name: value(at) for name, value in more.items()}
-        for at, (device, time, values) in enumerate(
+        for at, (device, stamp, values) in enumerate(
             zip(readings.device, readings.time.tolist(), readings.values.tolist(), strict=True)
         )
     ]
@@ -132,6 +133,7 @@ def test_a_sensor_is_added_and_another_removed_without_a_restart_or_a_lost_alarm
     for start in range(0, 200, 10):
         client.publish_all(messages(rows[start : start + 10]))
         service.reaches("readings_scored_total", start + 10)
+        time.sleep(0.25)  # messages are only sampled for new sensors
         if "Readings have oil" in service.log:
             break
     service.logs("Readings have oil")
