@@ -80,7 +80,7 @@ def test_fields_do_not_change_the_joined_readings(steps):
 def test_numbers_that_nothing_takes_are_named_from_a_sample():
     payload = json.dumps({"ts": 1773129600, "a": 1, "b": 2, "on": 1, "new": {"x": 3}, "ok": True, "note": "hi"})
     whole, messages = decoder(), batch([(TOPIC, payload)] * 5)
-    assert [whole.decode(messages, START + n * SECOND // 2).unknown for n in range(3)] == [["new.x"], [], ["new.x"]]
+    assert [whole.decode(messages, START + n * SECOND // 50).unknown for n in range(3)] == [["new.x"], [], ["new.x"]]
     apart = decoder(topic="{device}/{channel}").decode(batch([("p7/a", "1"), ("p7/c", "2"), ("p7/c", "3")]), START)
     assert apart.unknown == ["c", "c"]
 

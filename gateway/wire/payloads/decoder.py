@@ -28,6 +28,7 @@ COUNTED = 0x8000  # among a kept message's flags: it gave no reading when it cam
 _SAMPLED = 0x10000  # among a message's flags: it is searched for values that the model lacks
 _NO_SHORTCUT = RETAINED | OVERSIZED | _SAMPLED
 _LEAST_FOR_COLUMNS, _SKIPPED = 24, 20  # messages in a batch; batches that go without, after it has failed
+_SAMPLE_EVERY = SECOND // 25
 _MOST_UNKNOWN = 100  # names from one batch
 
 _as_row = struct.Struct("d").pack
@@ -93,7 +94,7 @@ class Decoder:
 
     def decode(self, messages: Messages, now: int) -> Contents:
         sampled = None  # the message to search for values that the model lacks
-        if messages and abs(now - self._sampled_at) >= SECOND:
+        if messages and abs(now - self._sampled_at) >= _SAMPLE_EVERY:
             self._sampled_at, sampled = now, now % len(messages)  # in effect at random, so each device gets its turn
         if len(messages) >= _LEAST_FOR_COLUMNS and self._plain_json:
             self._to_skip -= 1
