@@ -167,7 +167,7 @@ class Settings(NotifySettings, DetectionSettings, TableSettings, PayloadSettings
 
 
 @dataclass(frozen=True)
-class Source:
+class SettingsSource:
     """Where a command's settings come from, besides the environment."""
 
     config: Path | None

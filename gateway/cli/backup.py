@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import with_settings
-from gateway.settings import Settings, Source
+from gateway.settings import Settings, SettingsSource
 from gateway.store.backup import CONFIG, write_backup
 
 
 @with_settings("state", "models")
 def command(
     settings: Settings,
-    source: Source,
+    source: SettingsSource,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to write.")],
 ) -> None:
     """Back up the state, the models and the --config file. The gateway may be running."""

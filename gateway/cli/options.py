@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
 from gateway.detect.settings import DetectionSettings
-from gateway.settings import Settings, Source
+from gateway.settings import Settings, SettingsSource
 from gateway.table_settings import TableSettings
 from gateway.wire.payloads.settings import ReadingSettings
 
@@ -53,7 +53,7 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def wrapper(config: Path | None, **arguments: Any) -> None:
             flags = {name: value for name in names if (value := arguments.pop(name)) is not None}
-            source = Source(config, flags)
+            source = SettingsSource(config, flags)
             command(settings=source.load(), **arguments, **({"source": source} if "source" in parameters else {}))
 
         parameters = inspect.signature(command).parameters

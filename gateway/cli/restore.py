@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import with_settings
-from gateway.settings import Settings, Source
+from gateway.settings import Settings, SettingsSource
 from gateway.store.backup import CONFIG, restore_backup
 from gateway.store.files import PRIVATE, replacing
 from gateway.store.state import locked
@@ -14,7 +14,7 @@ from gateway.store.state import locked
 
 @with_settings("state", "models")
 def command(
-    settings: Settings, source: Source, file: Annotated[Path, typer.Argument(metavar="FILE", help="A backup.")]
+    settings: Settings, source: SettingsSource, file: Annotated[Path, typer.Argument(metavar="FILE", help="A backup.")]
 ) -> None:
     """Put a backup's state and models in place. Run it as the gateway's user."""
     with locked(settings.state):

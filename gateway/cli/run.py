@@ -7,11 +7,11 @@ from gateway.cli.signals import stop_on_signals
 from gateway.live.reload import Reloader
 from gateway.live.serve import Gateway
 from gateway.memory import reuse_blocks_up_to
-from gateway.settings import Settings, Source
+from gateway.settings import Settings, SettingsSource
 
 
 @with_settings(*EVERY)
-def command(settings: Settings, source: Source) -> None:
+def command(settings: Settings, source: SettingsSource) -> None:
     """Score live readings; publish scores, alarms and metrics.
 
     Each flag is also a PCA_GATEWAY_* variable and a key in the --config file, in that order of priority.

@@ -21,7 +21,7 @@ from gateway.engine.framing import Framer, Scored
 from gateway.engine.generations import gate_for, generation_for, retuned
 from gateway.engine.ingest import Batch, Ingest
 from gateway.engine.pending import EVERY_CHANNEL, FORGET, Pending, Settled
-from gateway.engine.sample import Sample, stuck_values
+from gateway.engine.sample import TrainingSample, stuck_values
 from gateway.engine.serials import Serials
 from gateway.errors import BadMessageError, UserError
 from gateway.fields import measured_rows
@@ -81,7 +81,7 @@ class Runtime:
         self.ingest, self.clocks = Ingest((), self.devices), Clocks()
         self.monitor, self.appraisal, self.framer = Monitor(name, units or {}), Appraisal(), Framer(stream)
         self.backlog, self.census = Backlog(), ChannelCensus(())
-        self.sample: Sample | None = None
+        self.sample: TrainingSample | None = None
         self.pending, self.serials = Pending(), Serials()
         self.recorded: list[str] = []  # sensors that the model lacks; they go into the journal, for a later fit
         self.announced: list[str] = []  # those of them that have turned up in this run
@@ -155,8 +155,8 @@ class Runtime:
     def new_gate(self) -> Gate:
         return gate_for(self.model, self.settings)
 
-    def new_sample(self) -> Sample:
-        return Sample(len(self.channels), self._learn or 1)
+    def new_sample(self) -> TrainingSample:
+        return TrainingSample(len(self.channels), self._learn or 1)
 
     @property
     def channels(self) -> list[str]:

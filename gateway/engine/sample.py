@@ -21,7 +21,7 @@ _LONGEST_STEP = 0.1
 _MOST_PAUSED = 4  # times the rest of the time; a machine on day shifts is off for three
 
 
-class Sample:
+class TrainingSample:
     """`learn` is a number of readings or a duration."""
 
     def __init__(self, width: int, learn: int | str) -> None:

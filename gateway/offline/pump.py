@@ -19,7 +19,7 @@ from gateway.durations import DAY, HOUR, MINUTE
 from gateway.records import SECOND, Floats, Ints
 
 
-class Sensor(NamedTuple):
+class PumpSensor(NamedTuple):
     unit: str
     noise: float  # standard deviation
     decimals: int
@@ -27,17 +27,17 @@ class Sensor(NamedTuple):
 
 
 SENSORS = {
-    "speed": Sensor("rpm", 1.2, 0, zero_at_rest=True),
-    "flow": Sensor("m³/h", 0.5, 1, zero_at_rest=True),
-    "suction_pressure": Sensor("bar", 0.003, 3),
-    "discharge_pressure": Sensor("bar", 0.009, 2),
-    "current": Sensor("A", 0.18, 1, zero_at_rest=True),
-    "power": Sensor("kW", 0.08, 2, zero_at_rest=True),
-    "inboard_bearing": Sensor("°C", 0.11, 1),
-    "outboard_bearing": Sensor("°C", 0.11, 1),
-    "winding": Sensor("°C", 0.15, 1),
-    "ambient": Sensor("°C", 0.07, 1),
-    "vibration": Sensor("mm/s", 0.04, 2),
+    "speed": PumpSensor("rpm", 1.2, 0, zero_at_rest=True),
+    "flow": PumpSensor("m³/h", 0.5, 1, zero_at_rest=True),
+    "suction_pressure": PumpSensor("bar", 0.003, 3),
+    "discharge_pressure": PumpSensor("bar", 0.009, 2),
+    "current": PumpSensor("A", 0.18, 1, zero_at_rest=True),
+    "power": PumpSensor("kW", 0.08, 2, zero_at_rest=True),
+    "inboard_bearing": PumpSensor("°C", 0.11, 1),
+    "outboard_bearing": PumpSensor("°C", 0.11, 1),
+    "winding": PumpSensor("°C", 0.15, 1),
+    "ambient": PumpSensor("°C", 0.07, 1),
+    "vibration": PumpSensor("mm/s", 0.04, 2),
 }
 CHANNELS = list(SENSORS)
 UNITS = {channel: sensor.unit for channel, sensor in SENSORS.items()}

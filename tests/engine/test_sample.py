@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gateway.durations import DAY, HOUR
-from gateway.engine.sample import Sample
+from gateway.engine.sample import TrainingSample
 from gateway.offline.synthetic import device_names
 from gateway.records import SECOND, Readings
 from tests.support.data import START
@@ -36,7 +36,7 @@ def test_thinning_keeps_evenly_spaced_readings_within_its_memory(
     monkeypatch, devices, period, days, devices_kept, spacing
 ):
     monkeypatch.setattr("gateway.engine.sample.MOST_CELLS", 2 * 4000)
-    readings, found = feed(Sample(2, f"{days}d"), np.arange(0, days * DAY, period), devices)
+    readings, found = feed(TrainingSample(2, f"{days}d"), np.arange(0, days * DAY, period), devices)
     assert found == period
     assert len(readings) <= 4000
     assert len(set(readings.device)) in devices_kept
@@ -48,7 +48,7 @@ def test_thinning_keeps_evenly_spaced_readings_within_its_memory(
 
 
 def test_readings_after_the_period_are_not_learned_but_kept_to_be_judged():
-    sample = Sample(2, "1h")
+    sample = TrainingSample(2, "1h")
     readings, _ = feed(sample, np.arange(2 * HOUR))
     assert sample.progress == pytest.approx(sample.goal, rel=0.01)
     assert len(readings) == pytest.approx(HOUR, rel=0.01)
@@ -58,27 +58,27 @@ def test_readings_after_the_period_are_not_learned_but_kept_to_be_judged():
 @pytest.mark.parametrize("jump", [365 * DAY, -50 * 365 * DAY, 3 * HOUR])
 @pytest.mark.parametrize("rows", [slice(100, 101), slice(100, None, 50), slice(100, 400), slice(0, 300)])
 def test_a_clock_that_jumps_neither_ends_nor_stalls_the_learning(jump, rows):
-    sample, seconds = Sample(2, "1d"), np.arange(0, DAY / 2, 60)
+    sample, seconds = TrainingSample(2, "1d"), np.arange(0, DAY / 2, 60)
     seconds[rows] += jump
     assert feed(sample, seconds)[1] == 60
     assert sample.progress / sample.goal == pytest.approx(0.5, abs=0.11)
 
 
 def test_a_clock_that_shows_anything_at_all_counts_for_nothing():
-    sample = Sample(2, "1d")
+    sample = TrainingSample(2, "1d")
     feed(sample, np.random.default_rng(0).uniform(0, 1e9, 5000))
     assert sample.progress < 0.1 * sample.goal
 
 
 def test_one_device_whose_clock_races_does_not_end_it_for_the_fleet():
-    sample, step = Sample(2, "1d"), np.repeat(np.arange(100), 3)
+    sample, step = TrainingSample(2, "1d"), np.repeat(np.arange(100), 3)
     time = step * np.tile([1, 1, 5000], 100) * SECOND
     sample.add(Readings("abc", np.tile(np.arange(3), 100), time, np.zeros((300, 2))), np.ones(300, bool), 0.0)
     assert sample.progress == 99
 
 
 def test_with_a_stuck_clock_the_gateways_own_is_used():
-    sample = Sample(2, "1000s")
+    sample = TrainingSample(2, "1000s")
     for number in range(101):
         sample.add(Readings(["a"], np.array([0]), np.array([START]), np.zeros((1, 2))), np.array([True]), 10.0 * number)
     readings, period = sample.readings(["a"])
@@ -88,19 +88,19 @@ def test_with_a_stuck_clock_the_gateways_own_is_used():
 
 
 def test_nights_without_readings_count():
-    sample, seconds = Sample(2, "7d"), np.arange(0, 8 * DAY, 600)
+    sample, seconds = TrainingSample(2, "7d"), np.arange(0, 8 * DAY, 600)
     feed(sample, seconds[seconds % DAY < 8 * HOUR])
     assert sample.progress >= sample.goal
 
 
 def test_a_number_counts_the_readings_of_running_machines():
-    sample = Sample(2, 500)
+    sample = TrainingSample(2, 500)
     readings, _ = feed(sample, np.arange(2000.0), running=lambda seconds: seconds % 100 < 50)
     assert (sample.progress, len(readings), readings.values[-1, 0]) == (500, 500, 949)
 
 
 def test_a_dump_restores_it_and_channels_can_change():
-    first, second = Sample(3, "1h"), Sample(3, "1h")
+    first, second = TrainingSample(3, "1h"), TrainingSample(3, "1h")
     feed(first, np.arange(0.0, 4000), width=3)
     second.load(copy.deepcopy(first.dump()), ["sim01"])
     second.change_channels([2, -1])
