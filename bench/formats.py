@@ -27,7 +27,7 @@ from tests.support.payloads import as_nested_json, as_sensor_topics, as_sparkplu
 from tests.support.service import Service
 
 CHANNELS = numbered_channels(16)
-MESSAGES, BATCH, RUNS = 24_000, 500, 5
+MESSAGES, BATCH, RUNS = 60_000, 500, 5
 
 
 def one_message(encode):

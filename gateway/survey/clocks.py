@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.errors import BadMessageError
 from gateway.records import SECOND
-from gateway.survey.roles import Row, columns, last_key
+from gateway.survey.roles import FlatRow, columns, last_key
 from gateway.wire.payloads.paths import TIME_KEYS, time_finder
 from gateway.wire.payloads.times import SURELY_SET, parse_time
 
@@ -38,7 +38,7 @@ def is_named_time(path: str) -> bool:
     return last_key(path) in _NAMES
 
 
-def date_rows(rows: Sequence[Row], arrival: int, day_first: bool, own: Collection[str] = ()) -> dict[str, Any]:
+def date_rows(rows: Sequence[FlatRow], arrival: int, day_first: bool, own: Collection[str] = ()) -> dict[str, Any]:
     """Gives the rows their times, which leave their fields. Returns the mapping's `time` and `time_format`.
 
     A reading's `own` fields come before those of the message around it.

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _TOPICS, _MESSAGES, _BYTES = 4, 256, 100_000  # in a sample
 _SEARCHED = 5000  # messages, for those of the sample's topics
 _EVERY = 3600 * SECOND
-_LEAST = 8  # messages; the sample is studied again each time that it has grown fourfold
+_LEAST = 8  # messages; the sample is studied again when it has grown fourfold, or twofold and is complete
 
 
 def spelt(value: Any) -> str:
@@ -87,7 +87,7 @@ class LayoutWatch:
 
     def doubt(self) -> Doubt | None:
         size = len(self._sample)
-        is_due = size >= max(_LEAST, 4 * self._studied) or not self._to_search or self._doubt
+        is_due = size >= max(_LEAST, self._studied * (4 if self._to_search else 2)) or self._doubt
         if size > self._studied and is_due:
             self._studied = size
             try:

@@ -8,7 +8,7 @@ from typing import Any
 from gateway.names import split_tags
 from gateway.survey import roles, shapes
 from gateway.survey.clocks import date_rows, is_named_time
-from gateway.survey.roles import Row, is_numeric
+from gateway.survey.roles import FlatRow, is_numeric
 from gateway.survey.shapes import commonest, is_single_value, leaves, scalars
 from gateway.wire.payloads import opcua
 from gateway.wire.payloads.paths import DEVICE_STEP, finder, readings_at
@@ -40,7 +40,7 @@ class Layout:
         if self._steps:
             self.mapping = {"readings": ".".join(step for stage in self._steps for step in stage)} | self.mapping
 
-    def _rows(self, stages: list[list[str]]) -> tuple[list[Row], list[Any]]:
+    def _rows(self, stages: list[list[str]]) -> tuple[list[FlatRow], list[Any]]:
         """A row for each reading, with the fields of the objects around it too; and the readings themselves."""
         steps, rows, readings = [step for stage in stages for step in stage], [], []
         for message, (topic, document) in enumerate(self._documents):
@@ -53,7 +53,7 @@ class Layout:
                     fields |= around[id(node)]
                 own = leaves(nodes[0])
                 hidden = {_OUTER + path: fields[path] for path in own if path in fields}
-                rows.append(Row((topic, key), message, own | hidden | fields | own))
+                rows.append(FlatRow((topic, key), message, own | hidden | fields | own))
                 readings.append(nodes[0])
         return rows, readings
 
@@ -91,7 +91,7 @@ class Layout:
         for row, reading in zip(self.rows, self._readings, strict=True):
             for tag, record in (holder if type(holder := finder(path)(reading)) is dict else {}).items():
                 if type(record) is dict:
-                    records.append(Row((row.source, tag), row.message, leaves(record)))
+                    records.append(FlatRow((row.source, tag), row.message, leaves(record)))
         holders = [each for reading in self._readings if type(each := finder(path)(reading)) is dict]
         value = commonest(map(shapes.record_value, holders)) or "value"
         own_time = date_rows(records, self._arrival, self._split)
@@ -105,7 +105,7 @@ class Layout:
     def _read_readings(self, single: bool) -> None:
         """Readings whose fields are channels; or each is one record, of a tag that one of its fields names."""
         holder = None if single else commonest(map(shapes.holder_path, self._readings))
-        own = roles.columns(Row(None, 0, leaves(each)) for each in self._readings)
+        own = roles.columns(FlatRow(None, 0, leaves(each)) for each in self._readings)
         present = roles.columns(self.rows)
         numbers = [path for path, values in own.items() if path in present and any(map(is_numeric, values))]
         numbers = [path for path in numbers if not holder or path.startswith(f"{holder}.")]
@@ -134,7 +134,7 @@ class Layout:
     def _place_records(self, value: str, tag: str, devices: list[str]) -> None:
         if self._steps and DEVICE_STEP not in self._steps[-1]:
             self.mapping["values"] = ".".join(self._steps.pop())
-        marks = [Row(None, 0, {path: x for path, x in row.fields.items() if path != tag}) for row in self.rows]
+        marks = [FlatRow(None, 0, {path: x for path, x in row.fields.items() if path != tag}) for row in self.rows]
         self.mapping |= {"tag": tag, "value": value} | _quality(marks, [value])
         self._name_devices(devices)
         tags = sorted({str(row.fields[tag]) for row in self.rows if tag in row.fields})
@@ -204,21 +204,21 @@ def _cousins(path: str) -> tuple[str, ...]:
     return (*stem, key) if parent else (key,)
 
 
-def _quality(rows: Sequence[Row], measured: Sequence[str | None]) -> dict[str, Any]:
+def _quality(rows: Sequence[FlatRow], measured: Sequence[str | None]) -> dict[str, Any]:
     """OPC UA's status needs no mapping."""
     found = roles.quality(rows, [path for path in measured if path])
     is_status = found.get("quality", "").startswith(opcua.STATUS_KEYS) and type(found.get("good", [0])[0]) is int
     return {} if is_status and measured[0] in opcua.VALUE_PATHS else found
 
 
-def _quality_beside(rows: Sequence[Row], measured: list[str]) -> dict[str, Any]:
+def _quality_beside(rows: Sequence[FlatRow], measured: list[str]) -> dict[str, Any]:
     """Each channel may have its quality in a field of its own, as temp has in temp_quality."""
     present = list(roles.columns(rows))[:200]
     endings = Counter(other[len(path) :] for path in measured[:50] for other in present if other.startswith(path))
     for ending, _ in endings.most_common(4):
         mark = ending.lstrip("_.- ")
         pairs = [
-            Row(None, 0, {"": row.fields[path], mark: row.fields[path + ending]})
+            FlatRow(None, 0, {"": row.fields[path], mark: row.fields[path + ending]})
             for row in rows
             for path in measured
             if path in row.fields and path + ending in row.fields

@@ -25,7 +25,7 @@ _MOST_MARKS = 6  # different values of a quality
 
 
 @dataclass(slots=True)
-class Row:
+class FlatRow:
     """A reading or a record, as one flat object."""
 
     source: Hashable  # its topic, and whatever else is known to tell it from others
@@ -52,14 +52,14 @@ def naming(path: str) -> int:
     return 2 if last_key(path) in _DEVICE else int(bool(_NAMING.search(path.rpartition(".")[2])))
 
 
-def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
+def grouped(rows: Iterable[FlatRow], key: Callable[[FlatRow], Any]) -> dict[Any, list[FlatRow]]:
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
     return groups
 
 
-def columns(rows: Iterable[Row]) -> dict[str, list[Any]]:
+def columns(rows: Iterable[FlatRow]) -> dict[str, list[Any]]:
     found = defaultdict(list)
     for row in rows:
         for path, value in row.fields.items():
@@ -67,7 +67,7 @@ def columns(rows: Iterable[Row]) -> dict[str, list[Any]]:
     return found
 
 
-def identifying(rows: Sequence[Row], candidates: Iterable[str], in_doubt: bool) -> list[str]:
+def identifying(rows: Sequence[FlatRow], candidates: Iterable[str], in_doubt: bool) -> list[str]:
     """The fields that tell apart the series which one source mixes. `in_doubt` is the verdict on an unclear one."""
     values, chosen = columns(rows), list[str]()
     labels = [
@@ -94,7 +94,7 @@ def identifying(rows: Sequence[Row], candidates: Iterable[str], in_doubt: bool) 
         chosen.append(found[0])
 
 
-def _tells_apart(rows: list[Row], path: str) -> bool | None:
+def _tells_apart(rows: list[FlatRow], path: str) -> bool | None:
     """Whether the field's values stand for different series. None if that is plausible, and so is the opposite.
 
     Series take turns, each at its own steady pace, or report at the same instant. A state changes seldom, and a
@@ -128,14 +128,14 @@ def _tells_apart(rows: list[Row], path: str) -> bool | None:
     return at_once or uneven or explained(rows, path) > _MOST or None
 
 
-def _share_channels(series: Iterable[list[Row]], path: str) -> bool:
+def _share_channels(series: Iterable[list[FlatRow]], path: str) -> bool:
     names = Counter(
         key for rows in series for key, each in columns(rows).items() if key != path and is_numeric(each[0])
     )
     return 2 * sum(count > 1 for count in names.values()) > len(names) or not names
 
 
-def _keep_pace(rows: list[Row], path: str) -> bool:
+def _keep_pace(rows: list[FlatRow], path: str) -> bool:
     """Whether each value comes at even steps from start to end, by the rows' own times or else by their order."""
     for ticks in ([row.instant for row in rows], range(len(rows))):
         by_value: dict[Any, Counter[int]] = defaultdict(Counter)
@@ -159,7 +159,7 @@ def _is_noisy(values: list[Any]) -> bool:
     return 2 * len(set(numbers)) > len(values) and numbers != sorted(numbers)
 
 
-def explained(rows: Sequence[Row], path: str | None) -> float:
+def explained(rows: Sequence[FlatRow], path: str | None) -> float:
     """The largest share of a measurement's variance, on a scale of magnitudes, that goes with the field's value.
 
     With no field, it is the share that goes with the source.
@@ -181,7 +181,7 @@ def _squares(values: list[float]) -> float:
     return sum((each - mean) ** 2 for each in values)
 
 
-def quality(rows: Sequence[Row], measured: Sequence[str]) -> dict[str, Any]:
+def quality(rows: Sequence[FlatRow], measured: Sequence[str]) -> dict[str, Any]:
     """The mapping's `quality` and `good`, if a field says whether those `measured` are good.
 
     A field called `status` may as well report an alarm, whose values must be kept. So it counts only if its marks
@@ -212,6 +212,6 @@ def quality(rows: Sequence[Row], measured: Sequence[str]) -> dict[str, Any]:
     return {}
 
 
-def _dropped_out(rows: list[Row], measured: Sequence[str]) -> bool:
+def _dropped_out(rows: list[FlatRow], measured: Sequence[str]) -> bool:
     values = (number(row.fields.get(path)) for row in rows for path in measured)
     return all(math.isnan(each) or each == 0 or abs(each) in (999, 9999, 32767, 32768, 65535) for each in values)

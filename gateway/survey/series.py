@@ -7,7 +7,7 @@ from typing import Any
 from gateway.errors import BadMessageError
 from gateway.survey import roles
 from gateway.survey.examples import Example
-from gateway.survey.roles import Row
+from gateway.survey.roles import FlatRow
 from gateway.wire.payloads.influx import MEASUREMENT, channels_of, lines_of, tags_of
 
 
@@ -20,7 +20,7 @@ def influx_mapping(examples: Sequence[Example]) -> dict[str, Any]:
                 channels = channels_of(fields, tags[MEASUREMENT])
                 lines.append((tags, channels))
                 labels = {key: f"={value}" for key, value in tags.items()}  # a tag is text, even if it is all digits
-                rows.append(Row(each.heard.topic, message, channels | labels, time))
+                rows.append(FlatRow(each.heard.topic, message, channels | labels, time))
     if not rows:
         return {}
     shared = sorted(set.intersection(*(set(tags) for tags, _ in lines)) - {MEASUREMENT})
@@ -32,7 +32,7 @@ def influx_mapping(examples: Sequence[Example]) -> dict[str, Any]:
     # Whatever still gives one device's channel from several series must go into the channel's name.
     keys = list(dict.fromkeys(key for tags, _ in lines for key in tags if key not in devices))
     cells = [
-        Row(
+        FlatRow(
             (row.source, name, *map(tags.get, devices)),
             row.message,
             {"": 0} | {k: f"={tags.get(k)}" for k in keys},
@@ -47,7 +47,7 @@ def influx_mapping(examples: Sequence[Example]) -> dict[str, Any]:
     return {"device": devices if len(devices) > 1 else "".join(devices)} | ({"name_by": name_by} if name_by else {})
 
 
-def _channels_each(rows: list[Row], tags: list[str]) -> int:
+def _channels_each(rows: list[FlatRow], tags: list[str]) -> int:
     """The most channels that any device has, if these tags name it."""
     devices = roles.grouped(rows, lambda row: (row.source, *map(row.fields.get, tags))).values()
     return max(sum(roles.is_numeric(values[0]) for values in roles.columns(each).values()) for each in devices)

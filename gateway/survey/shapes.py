@@ -8,7 +8,7 @@ from typing import Any
 from gateway.names import loose
 from gateway.survey import roles
 from gateway.survey.clocks import is_named_time
-from gateway.survey.roles import Row, is_numeric, last_key
+from gateway.survey.roles import FlatRow, is_numeric, last_key
 from gateway.wire.payloads import opcua
 from gateway.wire.payloads.parts import flatten
 
@@ -40,7 +40,7 @@ def record_value(node: Any) -> str | None:
         return None
     if 2 * sum(map(is_single_value, children)) > len(children):
         return commonest(map(value_key, children))
-    values = roles.columns(Row(None, 0, scalars(child)) for child in children)
+    values = roles.columns(FlatRow(None, 0, scalars(child)) for child in children)
     numeric = [key for key, each in values.items() if any(map(is_numeric, each)) and not is_named_time(key)]
     varying = [key for key in numeric if len(set(values[key])) > 1]
     whole = all(len(values[key]) == len(children) for key in numeric)
