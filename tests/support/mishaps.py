@@ -7,6 +7,7 @@ links are mended and the site is checked.
 import shutil
 import time
 from contextlib import ExitStack
+from itertools import takewhile
 
 from tests.support.command import run_command
 from tests.support.ledger import CLOCKS
@@ -110,8 +111,10 @@ def refit_the_model(site):
 def forget_devices(site):
     site.possible.add("repeats")  # it forgets which readings it has had, too
     site.mend(site.local_link)
-    [stray] = site.publish([f"tmp-{len(site.story)}"])
-    site.service.until(lambda: stray.device in run_command("status", "--json", cwd=site.folder).stdout)
+    stray = f"tmp-{len(site.story)}"  # it goes on until it is heard, since the broker's queue may be full
+    site.service.until(
+        lambda: site.publish([stray]) and stray in run_command("status", "--json", cwd=site.folder).stdout
+    )
     site.command("forget", site.chance.choice(["tmp-*", "[st]*", "*"]))
 
 
@@ -142,6 +145,10 @@ def damage_the_snapshot(site):
 
 
 def damage_the_database(site):
+    """Only the database knows an earlier --id or topic, so such a change is finished first."""
+    this_round = takewhile(lambda each: each != "check", reversed(site.story))
+    if {"change_the_id", "change_the_topic"} & set(this_round):
+        site.check()
     _damage(site, "gateway.db")
 
 
