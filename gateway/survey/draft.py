@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gateway.errors import BadMessageError
+from gateway.layout.mapping import Layout
+from gateway.layout.roles import is_numeric
 from gateway.records import SECOND
 from gateway.survey.examples import Example, Heard, largest_group, sample
-from gateway.survey.layout import Layout
-from gateway.survey.roles import is_numeric
 from gateway.survey.series import influx_mapping
 from gateway.survey.tree import Topics, pattern_for
 from gateway.wire.payloads.births import Births

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from gateway.errors import BadMessageError
-from gateway.survey.roles import is_numeric
-from gateway.survey.shapes import is_single_value
+from gateway.layout.roles import is_numeric
+from gateway.layout.shapes import is_single_value
 from gateway.wire.payloads.documents import load_json
 from gateway.wire.payloads.influx import lines_of
 from gateway.wire.payloads.parts import flatten

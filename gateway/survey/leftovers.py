@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gateway.errors import BadMessageError
+from gateway.layout.roles import is_numeric
 from gateway.survey.draft import Found, read_all
 from gateway.survey.examples import Heard
-from gateway.survey.roles import is_numeric
 from gateway.wire.payloads.documents import load_json
 from gateway.wire.payloads.parts import flatten
 from gateway.wire.payloads.paths import TIME_KEYS

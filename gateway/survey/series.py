@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from gateway.errors import BadMessageError
-from gateway.survey import roles
+from gateway.layout import roles
+from gateway.layout.roles import FlatRow
 from gateway.survey.examples import Example
-from gateway.survey.roles import FlatRow
 from gateway.wire.payloads.influx import MEASUREMENT, channels_of, lines_of, tags_of
 
 

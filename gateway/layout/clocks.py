@@ -7,8 +7,8 @@ from itertools import pairwise, permutations
 from typing import Any
 
 from gateway.errors import BadMessageError
+from gateway.layout.roles import FlatRow, columns, last_key
 from gateway.records import SECOND
-from gateway.survey.roles import FlatRow, columns, last_key
 from gateway.wire.payloads.paths import TIME_KEYS, time_finder
 from gateway.wire.payloads.times import SURELY_SET, parse_time
 

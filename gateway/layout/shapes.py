@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gateway.layout import roles
+from gateway.layout.clocks import is_named_time
+from gateway.layout.roles import FlatRow, is_numeric, last_key
 from gateway.names import loose
-from gateway.survey import roles
-from gateway.survey.clocks import is_named_time
-from gateway.survey.roles import FlatRow, is_numeric, last_key
 from gateway.wire.payloads import opcua
 from gateway.wire.payloads.parts import flatten
 

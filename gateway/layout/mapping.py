@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from gateway.layout import roles, shapes
+from gateway.layout.clocks import date_rows, is_named_time
+from gateway.layout.roles import FlatRow, is_numeric
+from gateway.layout.shapes import commonest, is_single_value, leaves, scalars
 from gateway.names import split_tags
-from gateway.survey import roles, shapes
-from gateway.survey.clocks import date_rows, is_named_time
-from gateway.survey.roles import FlatRow, is_numeric
-from gateway.survey.shapes import commonest, is_single_value, leaves, scalars
 from gateway.wire.payloads import opcua
 from gateway.wire.payloads.paths import DEVICE_STEP, finder, readings_at
 
