@@ -175,3 +175,13 @@ def test_a_pump_with_a_running_condition_and_a_stuck_clock_is_judged_after_a_sta
     readings, engine = spaced(values[start - 10 : start + 140], 60), Runtime(gated, DetectionSettings())
     changes = engine.process(replace(readings, time=np.full(len(readings), START))).changes
     assert story(changes) == ["bias inboard_bearing"]
+
+
+@pytest.mark.parametrize("period", [300, 600])
+def test_a_mended_bearing_clears_though_each_run_has_few_readings(period):
+    mended = ONSET + 20
+    values = later(mended + 3, SlowFault("bearing", ONSET * DAY, (mended - ONSET) * DAY), period=period)
+    engine, changes = watch(pump_model(period), values, period=period)
+    day, alarmed = FITTED + np.arange(len(values)) * period / DAY, in_alarm(changes, len(values))
+    assert alarmed[(day > ONSET + 5) & (day < mended)].all()
+    assert engine.monitor.condition(0) == "normal"

@@ -84,6 +84,7 @@ class Standing:
     trip: Trip | None = None  # that raised it, unless another detector did
     evidence: int = 0  # that it has gone
     back: int = 1 << 30  # blocks since the machine was last in another kind of running
+    run: int = 1 << 30  # the length of the last run before that
     shown: dict[int, int] = field(default_factory=dict)  # by mode, the blocks in which the fault has shown
     first_size: float = 0.0
     published_size: float = 0.0
@@ -113,10 +114,11 @@ class Standing:
             self.shown[mode] = self.shown.get(mode, 0) + 1
         usual_mode = max(self.shown, key=self.shown.__getitem__, default=mode)
         if self.kind not in ("novel", "spike") and not alike[usual_mode]:
-            self.back = self.evidence = 0
+            self.back, self.run = 0, self.back if self.back > tuning.PATIENCE[0] else self.run
         else:
             self.back += 1
-        if self.back <= lag:  # after a start, a bearing takes a while to become hot again
+        # After a start, a bearing takes a while to become hot again. Where runs are short, their later half counts.
+        if self.back <= min(lag, self.run / 2):
             return None
         least, part, most = tuning.PATIENCE
         patience = tuning.WINDOW if self.kind == "spike" else min(max(self.blocks / part, least), most)
