@@ -54,6 +54,7 @@ def chart_document(board: Board, history: History, settings: Settings, query: Qu
         "device": name,
         "condition": device and device.condition,
         "model": device and device.model,
+        "shelved": device and (device.shelved or device.hushed),
         "shelves": [action_record(shelf) for shelf in board.log.shelves_of(name)],
         "alarm": fault_detail(fault, board) if fault else None,
         "channels": channels,

@@ -69,6 +69,7 @@ def fault_row(fault: Fault, board: Board) -> Row:
     event, device = alarm.raised, board.device(alarm.raised.device)
     cleared = first.cleared if all(each.cleared for each in fault) else None
     sizes = [device.sizes.get(each.raised.id) for each in fault] if device and not cleared else []
+    forgotten = any(action.what == "forget" for action in alarm.actions)  # its clear says only that it did not recover
     return {
         "id": event.fault,
         "device": event.device,
@@ -79,7 +80,7 @@ def fault_row(fault: Fault, board: Board) -> Row:
         "headline": _headline(alarm, next(filter(None, sizes), None)),
         "raised": time_of(first.raised) / SECOND,
         "cleared": cleared and time_of(cleared) / SECOND,
-        "reason": cleared and cleared.reason,
+        "reason": cleared and ("forgotten" if forgotten else cleared.reason),
     }
 
 
@@ -101,7 +102,8 @@ def _headline(alarm: Alarm, size_now: str | None) -> str:
     if size_now and subject:
         return f"{subject} is {size_now}{doubt}"
     if event.kind in ("bias", "spike") and event.channels:
-        channel, when = event.channels[0], "for a moment" if event.kind == "spike" else "when the alarm was raised"
+        raised = f"when it became {event.severity}" if event.escalates else "when the alarm was raised"
+        channel, when = event.channels[0], "for a moment" if event.kind == "spike" else raised
         if channel.observed is not None and channel.expected is not None:
             size = wording.sized(Size(channel.observed - channel.expected, None), channel.unit)
             return f"{subject} was {size} {when}{doubt}"

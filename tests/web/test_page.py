@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 from pydantic_core import to_json
 
+from gateway.detect.alarms import Action
 from gateway.durations import DAY, MINUTE
 from gateway.fitting import Training, fit_model
 from gateway.offline.pump import CHANNELS, FIRST_TIME, Pumps, SlowFault
@@ -246,6 +247,21 @@ def test_a_flood_is_one_row_and_the_view_stays_with_an_alarm_that_clears(page, f
     expect(page.locator("#active .message")).to_have_text(["sim999: it is sending nothing."])
     expect(page.locator("#alarms .head .note")).to_have_text("901 active · 1 shown")
     assert not page.errors
+
+
+def test_a_shelved_channel_and_a_forgotten_device_are_called_so(page, fleet):
+    fleet.log.note("sim01", Action("shelve", "ann", 0, "ch05", until=START))
+    fleet.alarm("sim01")
+    first, worse = fleet.alarm("sim02"), fleet.alarm("sim02", severity="critical")
+    fleet.log.note("sim02", Action("forget", "ann", 0))
+    for event in (worse, first):
+        fleet.clear(event)
+    fleet.board.show("sim02", None)
+    fleet.save_log()
+    page.goto(f"{fleet.url}/#device=sim01")
+    expect(page.locator("#device-condition")).to_have_text("alarm, shelved")
+    expect(page.locator("#past .note")).to_contain_text("no longer watched")
+    expect(page.locator("#past .message")).to_have_text("sim02: ch05 was 3 above expected when it became critical.")
 
 
 def test_while_nothing_is_scored_nothing_is_green_and_the_page_says_why(page, fleet):

@@ -81,12 +81,11 @@ function showCharts(view) {
 
 export function showHeading(view, watching) {
   if (!view || view.missing) return;
-  const shelved = view.shelves.some((shelf) => !shelf.kind && !shelf.channel);
-  if (view.condition) showCondition($("#device-condition"), { ...view, shelved }, watching);
+  if (view.condition) showCondition($("#device-condition"), view, watching);
   else say($("#device-condition"), "no longer watched", "idle");
   const age = Date.now() / 1000 - view.newest;
   const when = age > -5 && age < 3600 ? `${duration(Math.round(age))} ago` : view.newest && clockTime(view.newest);
-  say($("#heard"), joined(view.model, view.newest === null ? "no readings kept yet" : `last reading ${when}`));
+  say($("#heard"), joined(view.model, view.newest === null ? view.condition && "no readings kept yet" : `last reading ${when}`));
 }
 
 export function showDetail(view) {

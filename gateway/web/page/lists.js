@@ -8,7 +8,7 @@ const STATES = {
   unacknowledged: "not acknowledged", returned_unacknowledged: "not acknowledged", acknowledged: "acknowledged",
   shelved: "shelved",
 };
-const ENDINGS = { recovered: "back to normal", rebaselined: "taken as normal" };
+const ENDINGS = { recovered: "back to normal", rebaselined: "taken as normal", forgotten: "no longer watched" };
 const ROWS = 30, MOST_ROWS = 1000;
 
 export function toneOf({ cleared, state, severity }) {
