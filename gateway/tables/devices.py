@@ -109,7 +109,24 @@ def _reporting_in_turn(sample: Sample, rows: pl.DataFrame, at: int) -> bool:
         return True
     if hinted or bursts or (polled and unlike) or (text and (polled or unlike)):
         raise _ask(sample, [at], _OR_NONE)
+    if not text and _numbers_devices(rows.with_columns(number=sample.numbers(at).gather(rows["index"])), unlike):
+        raise _ask(sample, [at], _OR_NONE)
     return False
+
+
+def _numbers_devices(rows: pl.DataFrame, unlike: bool) -> bool:
+    """Whether a column may number devices that report when they please. `unlike` says that values jump with it.
+
+    A measurement or a state has values that are rare, or stays near its last value. Any other column needs three of
+    four signs, as each is common on its own.
+    """
+    number, gaps = pl.col("number"), _TIME.diff().drop_nulls()
+    counts = rows["number"].unique_counts().to_numpy()
+    if counts.max() > 20 * counts.min() or (rows.select(pl.corr(number, number.shift())).item() or 0) > 0.3:
+        return False
+    few, even = len(counts) <= _MOST_CANDIDATES, counts.max() <= 3 * counts.min()
+    irregular = rows.select(((gaps / gaps.median() - 1).abs() < 0.5).mean() < 0.8).item()
+    return bool(sum([few, even, irregular, unlike]) >= 3)
 
 
 def _is_regular(rows: pl.DataFrame, label: pl.Expr, gaps: pl.Expr) -> bool:

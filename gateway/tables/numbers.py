@@ -18,6 +18,7 @@ _DIGITS = {
     mark: re.compile(rf"(?=.*\d)(\d*|[1-9]\d{{0,2}}(?:[{other}' ]\d{{3}})+)(?:[{mark}](\d*))?")
     for mark, other in (".,", ",.")
 }
+TRUTHS = {"false": 0.0, "true": 1.0}
 _LONGEST = 64  # characters; longer text is no number
 
 
@@ -46,13 +47,17 @@ def tidy(cells: pl.Series) -> pl.Series:
 
 
 class NumberColumn:
-    """Reads one column. How it writes numbers is learnt from `sample`, its first cells."""
+    """Reads one column. How it writes numbers is learnt from `sample`, its first cells.
 
-    def __init__(self, label: str, sample: pl.Series) -> None:
+    In a column that was `chosen` by name and holds no numbers, true and false are 1 and 0, as in live payloads.
+    """
+
+    def __init__(self, label: str, sample: pl.Series, chosen: bool = False) -> None:
         self._label = label
         cells = tidy(sample).drop_nulls().unique(maintain_order=True).head(50) if sample.dtype == pl.String else ()
         parsed = {cell: number for cell in cells if (number := parse_number(cell))}
         numbers = list(parsed.values())
+        self._words = TRUTHS if chosen and not numbers else {}
         self.marks = _marks(numbers)  # the decimal marks that its cells prove
         self.has_commas = any("," in cell for cell in parsed)
         self.mark: str | None = None  # the one that decides a cell such as 1,234
@@ -85,7 +90,7 @@ class NumberColumn:
         numbers = {cell: number for cell in cells if (number := parse_number(cell))}
         if not self.mark and len(marks := _marks(list(numbers.values()))) == 1:
             self.mark = marks.pop()
-        values = {}
+        values = {cell: self._words[cell.lower()] for cell in cells if cell.lower() in self._words}
         for cell, number in numbers.items():
             if number.unit not in ("", self._unit):
                 if self._unit:

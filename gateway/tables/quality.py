@@ -79,7 +79,7 @@ def wide_qualities(sample: Sample) -> tuple[list[Quality], dict[int, str]]:
         cells, named = sample.cells[at], bool(_QUALITY_NAME.search(added))
         varies, text = cells.n_unique() > 1, not sample.is_numeric(at)
         known = has_opc_words(cells) or (_has_opc_codes(sample, at) and (named or varies or owner is not None))
-        stand_ins = varies and _marks_stand_ins(sample, at, judged)
+        stand_ins = varies and (_marks_stand_ins(sample, at, judged) or _marks_held_values(sample, at, judged))
         likely = named and (owner is not None or stand_ins or (text and cells.str.contains(_GOOD).any()))
         if stated or (stated is None and (known or likely)):
             values = sample.numbers(judged[0]) if judged else pl.zeros(len(cells), eager=True)
@@ -155,6 +155,16 @@ def _marks_stand_ins(sample: Sample, at: int, values: list[int], tag: int | None
         if len(marked) < 2 or marked.n_unique() > 1 or 50 * (numbers.filter(good) == marked[0]).sum() > good.sum():
             return False
     return True
+
+
+def _marks_held_values(sample: Sample, at: int, values: list[int]) -> bool:
+    """Whether rows with an unusual code only repeat earlier values, as when a logger holds the last good ones."""
+    if not values or at in values:
+        return False
+    good = is_good(sample.cells[at], usual_code(sample.cells[at], sample.names[at], sample.numbers(values[0])))
+    again = ~pl.DataFrame([sample.cells[each] for each in values]).to_struct().is_first_distinct()
+    marked = again.filter(~good)
+    return bool(len(marked) >= 5 and marked.sum() > 0.9 * len(marked) and 10 * again.filter(good).sum() < good.sum())
 
 
 def _ask(sample: Sample, columns: list[int]) -> UserError:

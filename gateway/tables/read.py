@@ -14,10 +14,11 @@ from gateway.counters import only_rises
 from gateway.errors import BadMessageError, UserError
 from gateway.names import listed, locate, loose, split_tags, without_unit
 from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, group_by_device, usable
-from gateway.sentinels import Sentinels, stray_number
+from gateway.sentinels import Sentinels
 from gateway.settings import Settings
 from gateway.tables import long
-from gateway.tables.numbers import tidy
+from gateway.tables.doubts import find_doubts
+from gateway.tables.numbers import TRUTHS, tidy
 from gateway.tables.quality import is_good, usual_code
 from gateway.tables.rows import FIELD, Rows, plain_name
 from gateway.wire.payloads.devices import DeviceRegistry
@@ -117,19 +118,7 @@ class Table:
 
     def doubts(self, readings: Readings) -> list[str]:
         """What may be wrong with readings that a model is about to learn."""
-        strays = defaultdict(list)
-        for name, values in zip(self.channels, readings.values.T, strict=True):
-            if (number := stray_number(values)) is not None:
-                strays[f"{number:.10g}"].append(name)
-        doubts = [
-            f"{number} recurs in {listed(names)}, far from all else. If it stands for no value, set --missing {number}."
-            for number, names in strays.items()
-        ]
-        groups = group_by_device(readings.device)
-        shared = np.count_nonzero(groups.steps(readings.time[groups.order]) == 0)
-        if 5 * shared > len(readings) and self._settings.device_column is None:
-            doubts.append(f"{shared:,} rows repeat a time. If they are of other machines, set --device-column.")
-        return doubts
+        return find_doubts(readings, self.channels, self._settings)
 
     def _headings(self, columns: Sequence[int]) -> str:
         return listed(self._rows.names[at] or f"column {at + 1}" for at in columns)
@@ -162,7 +151,10 @@ class Table:
         counts = len(readings) - np.isnan(readings.values).sum(axis=0)
         for at, count in zip(self._columns, counts, strict=True):
             name = self._rows.names[at]
-            if self._rows.texts.get(at, (0, ""))[0] * len(readings) > count * self._read:
+            texts, example = self._rows.texts.get(at, (0, ""))
+            if not count and example.lower() in TRUTHS:
+                reason = "true or false; to send it upstream, name it with the other --channels"
+            elif texts * len(readings) > count * self._read:
                 reason = "mostly text" if count else "text"
             elif not count:
                 reason = "no values"

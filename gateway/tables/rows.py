@@ -43,6 +43,7 @@ class Rows:
         # A short table may end in totals, which would spoil the pattern of its columns.
         judged = self.head.head(max(len(self.head) - _FOOTER, 10 * _FOOTER))
         sample = Sample(str(path), self.names, judged, wanted, settings)
+        self._wanted = sample.wanted
         self.times = self._find_times(sample, judged)
         if len(self.head) == HEAD_ROWS:
             sample.survey(self.times.columns if self.times else [], sample.named(DEVICE_NAMES), self._cells())
@@ -72,7 +73,7 @@ class Rows:
         Fields are under FIELD and their name. An empty cell is null, and one with text NaN.
         `pieces` says that a row is only part of a reading.
         """
-        self._numbers = {at: NumberColumn(self._label(at), self.head[str(at)]) for at in columns}
+        self._numbers = {at: NumberColumn(self._label(at), self.head[str(at)], at in self._wanted) for at in columns}
         self._fields = {key: NumberColumn(self._label(at), self.head[str(at)]) for key, at in self._coded.items()}
         agree_on_marks(
             [*self._numbers.values(), *self._fields.values()], self._settings.decimal, self._source.separator

@@ -16,9 +16,9 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from gateway.errors import UserError
 from gateway.names import listed
-from gateway.records import MAX_CHANNELS, numbered_channels
 from gateway.settings import Settings
 from gateway.tables.header import ROWS_SEARCHED, Grid, find_header, full_names
+from gateway.tables.nested import Nesting, find_nesting
 from gateway.tables.pasted import Chunks, in_header_order
 from gateway.tables.text import TextFile
 
@@ -53,7 +53,7 @@ def open_source(path: Path, settings: Settings, wanted: Collection[str]) -> Sour
     text = TextFile(path, settings.text_encoding)
     if not text.start.strip():
         raise UserError(f"{path} is empty. Export it again.")
-    source = _json(text) if _JSON.match(text.start) else _delimited(text, wanted)
+    source = _json(text, settings.device_column, wanted) if _JSON.match(text.start) else _delimited(text, wanted)
     if not settings.text_encoding and "1252" in text.encoding:
         source.notes.append("Read as Western European text. If names look wrong, set --text-encoding.")
     return source
@@ -179,10 +179,10 @@ def _parquet(path: Path) -> Source:
             for start in range(0, max(rows, 1), step):
                 yield table.slice(start, step).collect(), min((start + step) / max(rows, 1), 1)
 
-    return _typed(frames)
+    return _typed(frames, next(frames())[0], Nesting())
 
 
-def _json(text: TextFile) -> Source:
+def _json(text: TextFile, device_column: str | None, wanted: Collection[str]) -> Source:
     def frames() -> Chunks:
         with _explained(text.path, "JSON Lines"):
             if text.start.lstrip().startswith("["):
@@ -195,7 +195,9 @@ def _json(text: TextFile) -> Source:
                     yield _json_lines(text.path, block, line), done
                 line += block.count(b"\n")
 
-    return _typed(frames)
+    first = next(frames())[0]
+    with _explained(text.path, "JSON Lines"):
+        return _typed(frames, first, find_nesting(text.path, first, device_column, wanted))
 
 
 def _json_lines(path: Path, block: bytes, first_line: int) -> pl.DataFrame:
@@ -220,44 +222,20 @@ def _strict(text: bytes) -> bytes:
     return text
 
 
-def _typed(frames: Callable[[], Chunks]) -> Source:
+def _typed(frames: Callable[[], Chunks], first: pl.DataFrame, nesting: Nesting) -> Source:
     """A source whose format names and types its columns."""
-    names = _flat(next(frames())[0]).columns
+    names = nesting.flatten(first).columns
     notes: list[str] = []
 
     def chunks(_: Collection[str]) -> Chunks:
         for frame, done in frames():
-            frame = _flat(frame)
+            frame = nesting.flatten(frame)
             if not notes and (late := [name for name in frame.columns if name not in names]):
                 notes.append(f"Left out {listed(late)}: not in the first rows.")
             blank = pl.repeat(None, len(frame), dtype=pl.String, eager=True)
             yield pl.DataFrame({str(at): frame.get_column(name, default=blank) for at, name in enumerate(names)}), done
 
     return Source(names, chunks, notes=notes)
-
-
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """Nested objects and lists as columns, named as they are in live payloads."""
-    columns: dict[str, pl.Series] = {}
-
-    def add(name: str, cells: pl.Series) -> None:
-        prefix = "" if name == "values" else name + "."
-        if isinstance(cells.dtype, pl.Struct):
-            for inner in cells.struct.unnest():
-                add(prefix + inner.name, inner)
-        elif isinstance(cells.dtype, pl.List | pl.Array):
-            cells = cells.cast(pl.List(cells.dtype.inner))
-            count = min(cells.list.len().fill_null(0).to_numpy().max(initial=0), MAX_CHANNELS + 1)
-            for at, numbered in enumerate(numbered_channels(count)):
-                add(f"{prefix}{at}" if prefix else numbered, cells.list.get(at, null_on_oob=True))
-        elif cells.dtype.is_numeric() or cells.dtype in (pl.Datetime, pl.Date):
-            columns[name] = cells
-        else:
-            columns[name] = cells.cast(pl.String, strict=False)
-
-    for cells in frame:
-        add(cells.name, cells)
-    return pl.DataFrame(columns)
 
 
 @contextmanager
