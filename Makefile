@@ -19,7 +19,9 @@ lint: install $(BIOME)
 	$(BIOME) lint --error-on-warnings
 
 test: programs lint
-	$(BIN)/pytest -n 3 -q
+	@# The tests start the command hundreds of times, and some machines never cache its bytecode by themselves.
+	$(BIN)/python -m compileall -q gateway
+	$(BIN)/pytest -n 4 --dist worksteal -q
 
 # Real programs that the tests start on loopback, and npm.
 programs:

@@ -17,10 +17,11 @@ from gateway.detect.running import Gate
 from gateway.detect.settings import Rule
 from gateway.detect.silence import Silence
 from gateway.detect.unjudged import Unjudged
-from gateway.records import Arrays, Bools, Floats, Ints, Readings, nest, part
+from gateway.records import Arrays, Bools, Floats, Ints, Readings, nest, pack_texts, part, unpack_texts
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
 _SILENT = "silent"  # the slot of that alarm
+_MOST_GONE = 1000
 BESIDE_THE_MODEL: set[Kind] = {"silent", "rule"}  # no method knows of these alarms, and no baseline can end them
 
 
@@ -41,6 +42,7 @@ class Monitor:
         self.rules = Rules((), ())
         self.methods = Handover(Generation("", Unjudged(0), None))
         self.forgotten: set[int] = set()  # until they report again
+        self._gone: list[str] = []  # the last names that `keep` has dropped; they learn a baseline if they return
         self.channels: Sequence[str] = ()
         self.clock = 0.0  # seconds spent listening, at the last `tick`
         self._silence = Silence()
@@ -172,6 +174,7 @@ class Monitor:
         """Drops all other devices, and numbers these anew, as `names` has them. Call right after `take_changed`."""
         for each in (self.methods, self.gate, self.rules, self._silence):
             each.keep(devices)
+        self._gone = [*self._gone, *(self._names[device] for device in sorted(self.forgotten))][-_MOST_GONE:]
         known = len([name for name in names if name in self._index])
         self._names, self.forgotten = names, set()
         self._index = {name: device for device, name in enumerate(names[:known])}
@@ -220,7 +223,7 @@ class Monitor:
 
     def dump(self) -> Arrays:
         """Call right after `tick`."""
-        return {"forgotten": np.array(sorted(self.forgotten), np.int64)} | nest(
+        return {"forgotten": np.array(sorted(self.forgotten), np.int64), "gone": pack_texts(self._gone)} | nest(
             methods=self.methods.dump(),
             gate=self.gate.dump(),
             rules=self.rules.dump(),
@@ -233,6 +236,7 @@ class Monitor:
         self._index = {}
         self.meet(names, len(names))
         self.forgotten = set(arrays["forgotten"].tolist())
+        self._gone = unpack_texts(arrays["gone"]) if "gone" in arrays else []
         self.methods.load(part(arrays, "methods"))
         self.gate.load(part(arrays, "gate"))
         self.rules.load(part(arrays, "rules"))
@@ -247,6 +251,9 @@ class Monitor:
         for device in range(len(self._index), devices):
             self._index[names[device]] = device
             self._changed.add(device)
+            if names[device] in self._gone:
+                self._gone.remove(names[device])
+                self.methods.relearn(device)
 
     def _bind_rules(self, rules: Sequence[Rule]) -> None:
         old, self.rules = self.rules, Rules(rules, self.channels)

@@ -52,10 +52,10 @@ def was_set_back(state: StateFolder, runtimes: Collection[Runtime]) -> bool:
             "sent, and any alarms among them. A fault that is still there is raised anew. Check the disk.",
             lost,
         )
-        receipt.backup = True  # until a snapshot has the new streams, in case of a kill before that
-    if receipt.backup:
+        receipt.set_back = True  # until a snapshot has the new streams, in case of a kill before that
+    if receipt.set_back:
         _skip_numbers(state.alarms)
-    return receipt.backup
+    return receipt.set_back
 
 
 def _skip_numbers(alarms: AlarmLog) -> None:

@@ -152,7 +152,7 @@ class Runtimes(dict[str, Runtime]):
         arrays = nest(**{entry_key(each.key): dump_of(each) for each in self.values()})
         with translated():
             self._state.journal.write_snapshot(arrays | pack_listings(listings))
-        self._new_streams = self._state.receipt.backup = False
+        self._new_streams = self._state.receipt.set_back = False
         self._state.notes.framed = {each.key: each.framer.framed for each in self.values()}
         return [rejection for each in self.values() if each.channels for rejection in each.catch_up()]
 

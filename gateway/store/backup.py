@@ -34,7 +34,7 @@ def write_backup(out: Path, state: Path, models: Path, config: Path | None) -> l
         _copy_state(state, Path(scratch))
         for path in sorted(Path(scratch).iterdir()):
             archive.write(path, f"state/{path.name}")
-        archive.writestr(f"state/{RECEIPT}", Receipt(backup=True).model_dump_json())
+        archive.writestr(f"state/{RECEIPT}", Receipt(set_back=True).model_dump_json())
         for path in sorted(models.glob("*/*.json")):  # after the state, so that its models are all there
             archive.write(path, f"models/{path.relative_to(models)}")
         if config:

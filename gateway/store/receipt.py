@@ -20,7 +20,7 @@ class Receipt(BaseModel):
     readings: int = 0  # in all the streams so far
     unsent: int = 0  # of those, the ones that no broker had confirmed
     running: bool = False  # it has not been stopped in good order
-    backup: bool = False  # it is an older copy, by a restore or by damage, and its streams have yet to begin anew
+    set_back: bool = False  # it is an older copy, by a restore or by damage, and its streams have yet to begin anew
     losses: dict[str, int] = {}  # those above 0, which must not go back with the database
     # What the broker had delivered. These change too often for the database.
     packet_id: int = 0  # the last; 0 if it is not known

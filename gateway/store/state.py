@@ -234,7 +234,7 @@ def start_afresh(folder: Path, quota: int) -> Path:
             for alarm in (*old.recent, *(alarm for device in old.active for alarm in old.of(device))):
                 state.alarms.put(alarm)
         _take_losses(state.notes, receipt)
-        state.receipt = receipt.model_copy(update={"readings": 0, "unsent": 0, "backup": True})
+        state.receipt = receipt.model_copy(update={"readings": 0, "unsent": 0, "set_back": True})
         state.notes.losses.state_damaged += 1
         state.notes.losses.not_on_disk += receipt.unsent  # less those that prove readable, once they are on disk
         state.outbox.salvage(damaged, Lane.LOCAL_ALARMS, Lane.UPSTREAM_ALARMS, Lane.NOTIFICATIONS)

@@ -309,5 +309,5 @@ def test_a_cleared_alarm_and_who_accepted_it_are_still_known_after_a_kill(broker
     service.start()
     (alarm,) = json.loads(run_command("status", "--json", cwd=tmp_path).stdout)["log"]
     assert [(action["what"], action["user"]) for action in alarm["actions"]] == [("rebaseline", "ann")]
-    (shown,) = json.loads(service.get("/live.json")[1])["ended"]
+    (shown,) = json.loads(service.get("/past.json")[1])["rows"]
     assert (shown["id"], shown["reason"]) == (alarm["raised"]["id"], "rebaselined")

@@ -16,11 +16,11 @@ def model_status(client):
 
 
 def test_a_damaged_or_mismatched_version_leaves_the_old_one_running(broker, start_service, tmp_path, array):
-    client, service = broker.client("pca/#"), start_service("--broker", broker.url)
+    client, service = broker.client("pca/#"), start_service("--broker", broker.url, "--running", "ch16 > -99")
     registry = Registry(tmp_path / "models")
     registry.add(fitted(array.sample(300)[:, :8], version=2))
     registry.promote("pump", 2)
-    service.until(lambda: "has other channels" in (model_status(client).get("problem") or ""))
+    service.until(lambda: "needs 'ch16' among the channels" in (model_status(client).get("problem") or ""))
     registry.add(fitted(array.sample(300), version=3)).write_text("{")
     (tmp_path / "models/pump/active.json").write_text('{"promoted": [1, 3]}')
     service.until(lambda: "not a valid model" in model_status(client)["problem"])
@@ -61,7 +61,9 @@ def test_while_learning_a_silent_device_is_reported_and_stays_so_once_scoring_st
 ):
     (tmp_path / "models").mkdir()
     client, service = broker.client("pca/#"), start_service("--broker", broker.url, "--learn", 300)
-    client.publish_all([("sensors/quiet/readings", json.dumps({"ts": n / 2, "values": [n] * 16})) for n in range(5)])
+    client.publish_all(
+        [("sensors/quiet/readings", json.dumps({"ts": 1.7e9 + n / 2, "values": [n] * 16})) for n in range(5)]
+    )
     service.until(lambda: client.latest("pca/gateway/alarms/quiet").get("kind") == "silent")
     client.publish_all(messages_of(readings_of(array.sample(300))))
     service.reaches("readings_scored_total", 305)

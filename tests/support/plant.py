@@ -8,7 +8,7 @@ from gateway.fitting import Training, fit_model
 from gateway.offline.synthetic import SensorArray
 from gateway.records import SECOND, Readings, numbered_channels
 from gateway.store.registry import Registry
-from gateway.wire.frames.codec import decode, read_header
+from gateway.wire.frames.codec import FrameEncoder, decode, read_header
 from tests.support.command import run_command
 from tests.support.data import START
 
@@ -128,7 +128,7 @@ class Site:
             readings = decode(payload, model).readings
             for device, time, values in zip(readings.device, readings.time.tolist(), readings.values, strict=True):
                 found[key := (readings.names[device], time)] = values
-                assert not (np.abs(values - self.sent[key]) > 5 * model.pca.residual_sd).any()
+                assert not (np.abs(values - self.sent[key]) > FrameEncoder(model, "packed").bounds).any()
         assert found.keys() == self.sent.keys()
 
     def _received(self):
