@@ -1,5 +1,6 @@
 """`pca-gateway models`: the registry."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from gateway.cli.options import with_settings
 from gateway.cli.summary import print_summary
 from gateway.errors import UserError
+from gateway.names import listed
 from gateway.settings import Settings
 from gateway.store.registry import Registry, parse_version
 
@@ -47,8 +49,14 @@ def show(settings: Settings, name: Annotated[str | None, typer.Argument(metavar=
 @with_settings("models")
 def promote(settings: Settings, name: Name, version: Annotated[str, typer.Argument(metavar="vN")]) -> None:
     """Make a version the active one."""
-    Registry(settings.models).promote(name, parse_version(version))
+    registry, before = Registry(settings.models), []
+    with suppress(UserError):  # the active version may be damaged
+        before = registry.load(name).channels
+    registry.promote(name, parse_version(version))
     print(f"{name}@{version} is active. A running gateway takes it up within seconds.")
+    after = registry.load(name).channels
+    if gone := [channel for channel in before if channel not in after]:
+        print(f"It lacks {listed(gone)}. That is no longer watched, and its alarms are cleared.")
 
 
 @command.command()

@@ -64,8 +64,8 @@ def raised_by_rule(device: str, breach: Breach, moment: Moment, units: Mapping[s
     )
 
 
-def cleared(raised: Event, reason: Reason, moment: Moment, statistic: Statistic | None = None) -> Event:
-    message = wording.cleared(raised, reason)
+def cleared(raised: Event, reason: Reason, moment: Moment, statistic: Statistic | None, watched: bool) -> Event:
+    message = wording.cleared(raised, reason, watched)
     return replace(raised, state="cleared", reason=reason, message=message, **moment.fields(statistic))
 
 

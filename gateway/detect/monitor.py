@@ -223,7 +223,8 @@ class Monitor:
 
     def dump(self) -> Arrays:
         """Call right after `tick`."""
-        return {"forgotten": np.array(sorted(self.forgotten), np.int64), "gone": pack_texts(self._gone)} | nest(
+        own: Arrays = {"forgotten": np.array(sorted(self.forgotten), np.int64), "gone": pack_texts(self._gone)}
+        return own | nest(
             methods=self.methods.dump(),
             gate=self.gate.dump(),
             rules=self.rules.dump(),
@@ -309,7 +310,11 @@ class Monitor:
     def _end(
         self, row: int, device: int, alarm: Alarm, reason: Reason, moment: Moment, statistic: Statistic | None = None
     ) -> Change:
-        self.log.clear(alarm, event := events.cleared(alarm.raised, reason, moment, statistic))
+        gone = alarm.raised.kind != "process" and any(
+            each.name not in self.channels for each in alarm.raised.channels[:1]
+        )
+        event = events.cleared(alarm.raised, reason, moment, statistic, watched=not (gone or device in self.forgotten))
+        self.log.clear(alarm, event)
         return Change(row, device, event)
 
     def _moment(self, time: int, q: float | None = None) -> Moment:

@@ -74,7 +74,8 @@ def silent(device: str, seconds: float) -> str:
     return f"{device} has sent nothing for {span}."
 
 
-def cleared(event: Event, reason: Reason) -> str:
+def cleared(event: Event, reason: Reason, watched: bool = True) -> str:
+    """It is no longer `watched` if its device has been forgotten, or the model has lost its channel."""
     if event.kind == "silent":
         return f"{event.device} is {'reporting again' if reason == 'recovered' else 'no longer watched'}."
     if event.kind == "rule":
@@ -88,7 +89,8 @@ def cleared(event: Event, reason: Reason) -> str:
     subject = event.device if whole else f"{event.device}: {_listed(event.channels)}"
     be, have = ("is", "has") if whole or len(event.channels) == 1 else ("are", "have")
     if reason == "rebaselined":
-        return f"{subject} {have} not recovered, but {be} now judged against a new baseline."
+        now = "now judged against a new baseline" if watched else "no longer watched"
+        return f"{subject} {have} not recovered, but {be} {now}."
     return f"{subject} {be} back to normal."
 
 

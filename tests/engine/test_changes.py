@@ -113,3 +113,10 @@ def test_after_a_change_of_channels_the_old_model_sees_a_process_alarm_to_its_en
     changes = runtime.process(readings.take(slice(400, None)).columns(kept)).changes
     assert [(each.event.id, each.event.reason) for each in changes] == [(raised.id, "recovered")]
     assert changes[0].row + 400 >= 2000
+
+
+def test_the_clear_of_a_removed_channels_alarm_says_that_nothing_watches_it(model, array):
+    runtime = Runtime(model, DetectionSettings())
+    runtime.process(readings_of(faulty(array.sample(300), SensorFault("bias", 15, 4))))
+    (change,) = runtime.switch(fitted(array.sample(2000)[:, :15], version=2), runtime.settings, START)
+    assert change.event.message == "sim01: ch16 has not recovered, but is no longer watched."

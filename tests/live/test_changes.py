@@ -150,7 +150,7 @@ def test_a_sensor_is_added_and_another_removed_without_a_restart_or_a_lost_alarm
     assert Registry(tmp_path / "models").load("pump@v2").pca.mean[7] == pytest.approx(
         sound.values[:, 8].mean(), abs=0.1
     )
-    run_command("models", "promote", "pump", "v2", cwd=tmp_path)
+    assert "It lacks ch01." in run_command("models", "promote", "pump", "v2", cwd=tmp_path).stdout
     service.logs("Scoring with pump@v2")
     client.publish_all(messages(rows[1400:2600]))
     service.reaches("readings_scored_total", 2600)
