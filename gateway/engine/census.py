@@ -73,7 +73,7 @@ class ChannelCensus:
                     self.read_rows(route, topic, payload, flags, arrival)
 
     def channels(self, devices: int) -> list[str]:
-        """Those that most of the `devices` send; and unless values arrive apart or name themselves, most messages too."""
+        """Those that most `devices` send; and unless values arrive apart or name themselves, most messages too."""
         apart = any(self._joined) or any(route.mapping.name_by for route in self._routes)
         common = (name for name in self._counts if 2 * len(self._senders[name]) >= devices)
         return [name for name in common if apart or 2 * self._counts[name] > self._rows]
