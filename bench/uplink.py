@@ -1,7 +1,7 @@
 """Bytes, error and cost of score frames, beside general compressors.
 
 Run: python -m bench.uplink [--data DIR] [sizes] [wire] [defaults] [rivals] [costs]
-`rivals` needs `pip install pysz pcodec`. DIR holds the recordings that docs/uplink.md names. It exits with 1 if a
+`rivals` needs `pip install pysz pcodec`. DIR holds the recordings that docs/performance.md names. It exits with 1 if a
 target is missed.
 """
 

@@ -1,4 +1,4 @@
-"""Run: python -m bench.live [peers] [shapes] [refit] [latency] [quiet] [soak]
+"""Run: python -m bench.live [peers] [shapes] [refit] [latency] [flood] [quiet] [soak]
 
 With no argument it runs all but `soak`. `peers` needs Node.js and npm.
 """
@@ -42,7 +42,7 @@ def peers():
                 flat_out.append(feed(*subjects[name], 300_000))
     results = {name: [Run(*np.median(each, axis=0)) for each in both] for name, both in runs.items()}
     table(
-        f"CPU for each reading, medians of {ROUNDS} (targets: 4x Node-RED, 2x the script, 80% of the counter's rate)",
+        f"CPU for each reading, medians of {ROUNDS} (targets: 5x Node-RED, 2x the script, 80% of the counter's rate)",
         *("", "µs at 15,000/s", "ratio", "µs flat out", "ratio", "readings/s flat out", "peak MB"),
     )
     ours = results["pca-gateway"]
@@ -161,6 +161,16 @@ def latency():
         row(label, len(delays), *(f"{each:.1f} ms" for each in np.percentile(delays, [50, 99, 100])))
 
 
+def everyone(values, device, step):
+    values[step >= 150, 3] += 3
+
+
+def flood():
+    table("One fault on 1,000 devices at once (target: p99 250 ms)", "", "events", "median", "p99", "most")
+    delays = alarm_delays(5000, 40, everyone, devices=1000)
+    row("5,000 a second", len(delays), *(f"{each:.0f} ms" for each in np.percentile(delays, [50, 99, 100])))
+
+
 def quiet():
     table("Light load (targets: 3% of a core, 0.5% idle, ready in 1 s)", "measure", "result")
     with stage() as (folder, broker), gateway(folder, broker) as service:
@@ -192,5 +202,5 @@ def soak():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("peers", "shapes", "refit", "latency", "quiet"):
-        {each.__name__: each for each in (peers, shapes, refit, latency, quiet, soak)}[part]()
+    for part in sys.argv[1:] or ("peers", "shapes", "refit", "latency", "flood", "quiet"):
+        {each.__name__: each for each in (peers, shapes, refit, latency, flood, quiet, soak)}[part]()

@@ -34,13 +34,14 @@ def median_run(subject, broker, source, count, rate=None, runs=3):
     return Run(*np.median([feed(subject, broker, source, count, rate) for _ in range(runs)], axis=0))
 
 
-def alarm_delays(rate, seconds, faults):
+def alarm_delays(rate, seconds, faults, devices=100):
     """Milliseconds from when a deciding reading was due to be sent until its event reached a subscriber."""
-    with stage() as (folder, broker), gateway(folder, broker):
+    with stage() as (folder, broker), gateway(folder, broker) as service:
         listener, arrivals = broker.client("pca/+/alarms/#"), []
         listener.paho.on_message = lambda _, __, message: arrivals.append((time.time(), message.payload))
-        begin = time.time() + 3
-        publish(broker.port, list(encoded(Source(change=faults).packets(rate * seconds, begin, rate))), rate, begin)
+        begin, source = time.time() + 3, Source(devices, change=faults)
+        publish(broker.port, list(encoded(source.packets(rate * seconds, begin, rate))), rate, begin)
+        until(lambda: service.count() >= rate * seconds, pause=0.5)
         time.sleep(1)
     return np.array(
         [1e3 * (at - datetime.fromisoformat(json.loads(event)["time"]).timestamp()) for at, event in arrivals]
