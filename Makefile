@@ -18,7 +18,9 @@ lint: install $(BIOME)
 	$(BIN)/lint-imports --no-logo
 	$(BIOME) lint --error-on-warnings
 
-test: programs lint
+test:
+	@$(MAKE) -j2 programs install
+	@$(MAKE) lint
 	@# The tests start the command hundreds of times, and some machines never cache its bytecode by themselves.
 	$(BIN)/python -m compileall -q gateway
 	$(BIN)/pytest -n 4 --dist worksteal -q

@@ -125,10 +125,10 @@ class Site:
         found = {}
         for payload in self.client.payloads("pca/gateway/scores"):
             model = self.registry.load(read_header(payload).model_ref)
-            readings = decode(payload, model).readings
+            readings, bounds = decode(payload, model).readings, FrameEncoder(model, "packed").bounds
             for device, time, values in zip(readings.device, readings.time.tolist(), readings.values, strict=True):
                 found[key := (readings.names[device], time)] = values
-                assert not (np.abs(values - self.sent[key]) > FrameEncoder(model, "packed").bounds).any()
+                assert not (np.abs(values - self.sent[key]) > bounds).any()
         assert found.keys() == self.sent.keys()
 
     def _received(self):
