@@ -11,7 +11,6 @@ from enum import Enum, auto
 import numpy as np
 
 from gateway.detect.monitor import Change, Monitor
-from gateway.detect.running import Gate
 from gateway.detect.settings import DetectionSettings, Rule
 from gateway.engine.appraisal import Appraisal
 from gateway.engine.backlog import Backlog, Kept, as_batches
@@ -151,9 +150,6 @@ class Runtime:
             self.framer.add(scored)
             self._learn_from(scored, np.concatenate(pending.running), now)
         return Settled(pending, scored, self._tick(pending, now), now)
-
-    def new_gate(self) -> Gate:
-        return gate_for(self.model, self.settings)
 
     def new_sample(self) -> TrainingSample:
         return TrainingSample(len(self.channels), self._learn or 1)

@@ -40,8 +40,8 @@ def recover(state: StateFolder, blank: Callable[[str, int], Runtime]) -> dict[st
     return runtimes
 
 
-def was_set_back(state: StateFolder, runtimes: Collection[Runtime]) -> bool:
-    """Whether the state is older than what has gone upstream, so that its readings' next indexes are used up."""
+def note_setback(state: StateFolder, runtimes: Collection[Runtime]) -> None:
+    """Marks the receipt if the state is older than what has gone upstream, so that its next indexes are used up."""
     receipt, losses = state.receipt, state.notes.losses
     if receipt.position > state.journal.position:
         taken, framed = sum(each.taken for each in runtimes), sum(each.framer.framed for each in runtimes)
@@ -55,7 +55,6 @@ def was_set_back(state: StateFolder, runtimes: Collection[Runtime]) -> bool:
         receipt.set_back = True  # until a snapshot has the new streams, in case of a kill before that
     if receipt.set_back:
         _skip_numbers(state.alarms)
-    return receipt.set_back
 
 
 def _skip_numbers(alarms: AlarmLog) -> None:

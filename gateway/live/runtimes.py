@@ -11,7 +11,7 @@ from gateway.engine.replay import dump_of, entry_of, resume
 from gateway.engine.runtime import Runtime, Stage
 from gateway.live.manager import ModelManager, keep_models
 from gateway.live.plan import Plan, encoder_for
-from gateway.live.recovery import recover, was_set_back
+from gateway.live.recovery import note_setback, recover
 from gateway.live.reload import reloaded
 from gateway.live.replaced import add_published
 from gateway.names import listed, printable
@@ -43,7 +43,7 @@ class Runtimes(dict[str, Runtime]):
         self._routes = [(plan.name, route) for plan in plans for route in range(len(plan.routes))]
         self._router = Router([[route.pattern] for plan in plans for route in plan.routes])
         self.update(recover(state, self._blank))
-        self._new_streams = was_set_back(state, self.values())
+        note_setback(state, self.values())
         keep_models(plans, [runtime.model for runtime in self.values() if runtime.stage is Stage.SCORING])
         self._errors_logged = False
         self._crowded, self._make_room_at = set[str](), 0.0  # the models that have had to refuse a device
@@ -143,7 +143,7 @@ class Runtimes(dict[str, Runtime]):
                 resume(self[name], self._state.alarms, wall_time())
             if self[name].monitor.forgotten:
                 self._depart(self[name].drop_forgotten())
-            if self._new_streams:
+            if self._state.receipt.set_back:
                 self[name].framer.stream = secrets.randbits(32)
             manager.update(self[name], wall_time())
         self._adopt_orphans()
@@ -152,7 +152,7 @@ class Runtimes(dict[str, Runtime]):
         arrays = nest(**{entry_key(each.key): dump_of(each) for each in self.values()})
         with translated():
             self._state.journal.write_snapshot(arrays | pack_listings(listings))
-        self._new_streams = self._state.receipt.set_back = False
+        self._state.receipt.set_back = False
         self._state.notes.framed = {each.key: each.framer.framed for each in self.values()}
         return [rejection for each in self.values() if each.channels for rejection in each.catch_up()]
 
