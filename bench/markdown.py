@@ -1,13 +1,51 @@
-"""Results as Markdown tables, ready for the docs."""
+"""Results as Markdown tables, printed as they come and written into the docs."""
+
+import statistics
+from contextlib import contextmanager
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+_END = "<!-- end -->"
+_lines = []  # of the tables since the present section began
+
+
+@contextmanager
+def section(name, page="performance.md"):
+    """The tables made inside it replace what stands between `<!-- name -->` and the next `<!-- end -->` in the page.
+
+    Their titles are only printed. If the benchmark fails, the page stays as it was.
+    """
+    path = DOCS / page
+    _around(path, name)  # so that a missing mark is found before the benchmark has run
+    _lines.clear()
+    yield
+    before, after = _around(path, name)
+    path.write_text("\n".join([before, *_lines, "", after]))
+
+
+def _around(path, name):
+    """The page up to the end of the section's first mark, and from the start of its last."""
+    before, start, rest = path.read_text().partition(f"<!-- {name} -->")
+    _, end, after = rest.partition(_END)
+    if not end:
+        raise SystemExit(f"{path} needs the lines <!-- {name} --> and {_END}, where the table is to go.")
+    return before + start, end + after
 
 
 def table(title, *columns):
     print(f"\n{title}\n")
+    _lines.append("")
     row(*columns)
     row(*["---"] * len(columns))
 
 
 def row(*cells):
-    print(
-        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
-    )
+    line = "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |"
+    _lines.append(line)
+    print(line, flush=True)
+
+
+def spread(runs, digits=1):
+    """The median of several runs, and their range."""
+    median, least, most = (f"{each(runs):,.{digits}f}" for each in (statistics.median, min, max))
+    return f"{median} ({least} to {most})"
