@@ -8,7 +8,11 @@ import numpy as np
 from paho.mqtt.properties import VariableByteIntegers
 from pydantic_core import to_json
 
+from gateway.fitting import Training, fit_model
+from gateway.offline.pump import CHANNELS, FIRST_TIME, Pumps, pump_history
 from gateway.offline.synthetic import SensorArray
+from gateway.records import SECOND, Readings
+from tests.support.data import START, fitted
 
 _CONNECT = b"\x10\x10\x00\x04MQTT\x04\x02\x00\x00\x00\x04load"
 _WINDOW = 2000  # messages
@@ -36,6 +40,10 @@ class Source:
             self._change(values, device, step)
         return device.tolist(), values.round(4)
 
+    def model(self):
+        """Fitted on its next readings."""
+        return fitted(self.values(4000)[1])
+
     def packets(self, count, start, rate):
         """The packets of each reading, whose times run from `start` at `rate` a second."""
         for first in range(0, count, _CHUNK):
@@ -52,6 +60,29 @@ class Source:
                     yield [
                         (b"%b/ch%02d" % (topic, at), b'{"ts":%.3f,"value":%b}' % (stamp, cell)) for at, cell in cells
                     ]
+
+
+class PumpSource:
+    """Pumps that start and stop, with named channels. Each states a time 10 seconds on, however fast it is sent."""
+
+    _PERIOD = 10
+
+    def __init__(self, devices=100, root="sensors"):
+        self.devices, self._root, self._made = devices, root.encode(), 0
+        self._pumps = Pumps(devices, self._PERIOD, seed=1)
+
+    def model(self):
+        """Fitted on two weeks of another pump of the type."""
+        times, values = pump_history(0, 14, self._PERIOD)
+        readings = Readings(["pump"], np.zeros(len(times), np.int64), times, values)
+        return fit_model(Training(readings, CHANNELS, "simulated", timed=True), "pump", 1, START).model
+
+    def packets(self, count, *_):
+        for values in self._pumps.sample(count).tolist():
+            step, device = divmod(self._made, self.devices)
+            self._made += 1
+            reading = {"ts": FIRST_TIME // SECOND + step * self._PERIOD} | dict(zip(CHANNELS, values, strict=True))
+            yield [(b"%b/d%d/readings" % (self._root, device), to_json(reading))]
 
 
 def encoded(readings):

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from bench.live.load import Source
 from gateway.store.registry import Registry
-from tests.support.data import fitted
 from tests.support.mqtt import Mosquitto, until
 from tests.support.service import Service
 
@@ -26,13 +25,13 @@ def stage(*lines, training=None):
     own = ["max_queued_messages 3000000", "max_queued_bytes 0", "autosave_interval 0", *lines]
     kept = [line for line in shipped if line[:1].isalpha() and line.split()[0] not in {each.split()[0] for each in own}]
     with tempfile.TemporaryDirectory() as name, Mosquitto(folder := Path(name), *kept, *own) as broker:
-        Registry(folder / "models").add(fitted((training or Source(1, seed=0)).values(4000)[1]))
+        Registry(folder / "models").add((training or Source(1, seed=0)).model())
         yield folder, broker
 
 
 @contextmanager
-def gateway(folder, broker, *flags):
-    with Service(folder, "--broker", broker.url, *flags) as service:
+def gateway(folder, broker, *flags, env=None):
+    with Service(folder, "--broker", broker.url, *flags, env=env) as service:
         service.count = lambda: service.metric("readings_scored_total")
         yield service
 
@@ -72,9 +71,10 @@ def install_peers():
 
 def _node_red(folder, broker, root, model):
     """MQTT in, one function that projects and batches, MQTT out."""
+    stored = json.loads(model.read_text())
     start = f"""
-        const project = global.get("project")({json.dumps(json.loads(model.read_text())["parameters"])});
-        const state = {{ project, batch: [], count: 0 }};
+        const project = global.get("project")({json.dumps(stored["parameters"])});
+        const state = {{ project, channels: {json.dumps(stored["parameters"]["channels"])}, batch: [], count: 0 }};
         context.set("state", state);
         setInterval(() => {{
             state.count += state.batch.length;
@@ -85,7 +85,8 @@ def _node_red(folder, broker, root, model):
         }}, 250);"""
     each = """
         const state = context.get("state");
-        const { scores, q } = state.project(msg.payload.values);
+        const values = msg.payload.values ?? state.channels.map((name) => msg.payload[name]);
+        const { scores, q } = state.project(values);
         state.batch.push([msg.topic.split("/")[1], msg.payload.ts, scores, q]);"""
     linked = {"z": "tab", "broker": "broker"}
     flow = [
