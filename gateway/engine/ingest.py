@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -63,7 +62,7 @@ class Ingest:
                 name for name in decoded.unknown if name in self.unknown or len(self.unknown) < MAX_CHANNELS
             )
             if messages and messages.flags[0] & UNORDERED:
-                decoded = _by_time(decoded)
+                decoded = decoded.take(decoded.readings.time.argsort(kind="stable"))
             if len(readings := self._admit(decoded, messages)):
                 parts.append(readings.split(self.fields))
         return parts, rejections
@@ -115,14 +114,3 @@ class Ingest:
             return readings.take(new)
         self._join.add(compress(decoded.updates, new.tolist()))
         return self._join.take(self._devices.names)
-
-
-def _by_time(decoded: Contents) -> Contents:
-    order = np.argsort(decoded.readings.time, kind="stable")
-    return replace(
-        decoded,
-        readings=decoded.readings.take(order),
-        identity=decoded.identity[order],
-        message=decoded.message[order],
-        updates=decoded.updates and [decoded.updates[row] for row in order],
-    )

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from gateway.records import SECOND
 from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.columns import read_columns
 from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
+from gateway.wire.payloads.shortcut import Shortcut
 from tests.support.data import START
 from tests.support.payloads import (
     FOLDER,
@@ -278,7 +278,7 @@ _LONE = _CELLS | st.fixed_dictionaries({}, optional={"ts": _STAMPS, "t": _STAMPS
 )
 def test_the_quick_way_reads_a_sensors_topic_as_the_general_way_does(sent, mapping):
     general, quick = (decoder_for(["a", "b"], topic="p/{device}/{channel}", mapping=mapping) for _ in range(2))
-    general._shortcut = lambda _: None
+    general._shortcut._rows = None
     messages = [("p/d/b", "1"), *((f"p/d/{channel}", payload) for channel, payload in sent)]
     one, other = (decoder.decode(batch(messages), 0) for decoder in (general, quick))
     assert (one.rejections, one.identity.tolist()) == (other.rejections, other.identity.tolist())
@@ -313,19 +313,20 @@ _CLOCKS = [
 @given(st.data(), st.sampled_from(_SHAPES), st.sampled_from(_CLOCKS), st.lists(_DOCUMENTS, max_size=1))
 def test_a_whole_batch_is_read_as_its_messages_are_one_by_one(data, shape, clock, odd):
     cells = data.draw(st.sampled_from([_NUMBERS, _NUMBERS | st.none(), _CELLS]))
-    documents = data.draw(st.lists(st.builds(shape, clock, cells, cells), min_size=1, max_size=3)) * 24 + odd
+    documents = data.draw(st.lists(st.builds(shape, clock, cells, cells), min_size=1, max_size=3))
+    documents = documents + odd + documents
     messages = batch([(f"sensors/d{at % 2}/readings", json.dumps(each)) for at, each in enumerate(documents)])
     settings = PayloadSettings(timezone="Europe/Berlin", missing=[0])
     general, quick = (Decoder(settings, ["a", "b"], DeviceRegistry(9), Births(), ["on"]) for _ in range(2))
     quick.decode(batch([(f"sensors/d{at}/readings", "[1, 2]") for at in (0, 1)]), 0)
-    general._plain_json, general._shortcut = False, lambda _: None
+    general._shortcut._rows = None
     general.decode(batch([(f"sensors/d{at}/readings", "[1, 2]") for at in (0, 1)]), 0)
     one, other = (asdict(decoder.decode(messages, START)) for decoder in (general, quick))
     np.testing.assert_equal(one, other)
 
 
-def test_a_batch_of_one_shape_with_nulls_is_read_by_columns():
+def test_a_batch_of_one_shape_with_nulls_takes_the_shortcut():
     payloads = [b'{"ts": 1773129600.5, "a": 1, "b": null}', b'{"ts": 1773129601, "b": 2, "a": true}']
-    times, values = read_columns(payloads, Binding(["a", "b"], {}), None)
+    times, values = Shortcut(PayloadSettings(), Binding(["a", "b"], {}), 2).read(payloads)
     assert times.tolist() == [START + SECOND // 2, START + SECOND]
     np.testing.assert_array_equal(values, [[1, NAN], [1, 2]])

@@ -3,8 +3,10 @@
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import repeat
 from operator import itemgetter
+from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
@@ -14,23 +16,23 @@ from gateway.records import SECOND, Floats, Ints, Readings, Update, usable
 from gateway.wire.messages import MAX_PAYLOAD, OVERSIZED, RETAINED, Messages
 from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.columns import read_columns
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.named import Candidates
 from gateway.wire.payloads.parts import Fields, flatten
 from gateway.wire.payloads.reader import MessageReader, NamedPart, refuse_control, time_of
 from gateway.wire.payloads.settings import PayloadSettings
-from gateway.wire.payloads.shortcut import is_plain_json, shortcut_for
+from gateway.wire.payloads.shortcut import UNREAD, Shortcut
 from gateway.wire.payloads.times import is_unset
 from gateway.wire.topics import TopicCache
 
 COUNTED = 0x8000  # among a kept message's flags: it gave no reading when it came, and was counted then
 _SAMPLED = 0x10000  # among a message's flags: it is searched for values that the model lacks
 _NO_SHORTCUT = RETAINED | OVERSIZED | _SAMPLED
-_LEAST_FOR_COLUMNS, _SKIPPED = 24, 20  # messages in a batch; batches that go without, after it has failed
 _SAMPLE_EVERY = SECOND // 25
 _MOST_UNKNOWN = 100  # names from one batch
 
+_Source = tuple[int, Sequence[int], int]  # a topic's device; and for the join, its column and its checksum
+_NEW_TOPIC: _Source = (-1, (), 0)
 _as_row = struct.Struct("d").pack
 
 
@@ -52,22 +54,35 @@ class Contents:
     rejections: list[Rejection]
     updates: list[Update] | None  # for a joined stream
     retained: list[Update]  # last known values, for the join to start from
-    unset_clocks: int  # rows that got the time of arrival, since their device's clock is not set
     unknown: list[str]  # the names of numbers that nothing takes, once for each sighting in a sample of the messages
+
+    @property
+    def unset_clocks(self) -> int:
+        """How many rows got the time of arrival because their device's clock is not set."""
+        return int(np.count_nonzero((self.identity >= 0) & (self.identity != self.readings.time)))
+
+    def take(self, rows: Ints) -> Self:
+        updates = self.updates and list(map(self.updates.__getitem__, rows.tolist()))
+        readings, identity, message = self.readings.take(rows), self.identity[rows], self.message[rows]
+        return replace(self, readings=readings, identity=identity, message=message, updates=updates)
 
 
 @dataclass(slots=True)
 class _Batch:
-    arrival: int  # advances by 1 µs with each message, since the join takes equal times for one scan
-    devices: list[int] = field(default_factory=list)
-    marks: list[int] = field(default_factory=list)  # as `Contents.identity`
-    arrivals: list[int] = field(default_factory=list)
+    """What the general path finds in some messages."""
+
+    now: int
+    heads: list[tuple[int, int, int]] = field(default_factory=list)  # of each row: message, device and identity
     rows: list[bytes] = field(default_factory=list)  # of native float64
+    only_fields: list[int] = field(default_factory=list)  # the rows of whole readings that have no channel
     updates: list[Update] = field(default_factory=list)
     retained: list[Update] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
-    only_fields: list[int] = field(default_factory=list)  # the rows of whole readings that have no channel
+
+    def arrival(self, message: Any) -> Any:
+        """For one place or an array of them. Each has its own, since the join takes equal times for one scan."""
+        return self.now + 1 + message
 
 
 class Decoder:
@@ -82,90 +97,65 @@ class Decoder:
         fields: Sequence[str] = (),
     ) -> None:
         self._settings, self._devices, self._joined = settings, devices, settings.join is not None
-        self._width = 1 if self._joined else len(channels) + len(fields)
         self._reader = MessageReader(settings, births)
         self._binding = Binding(channels, settings.mapping.channels, fields)
         self._no_channels = _as_row(math.nan) * len(channels)
-        self._shortcut = shortcut_for(settings, self._binding, len(channels))
-        # The device and the channels that `_read` found for a topic whose payload the shortcut could read.
-        self._known = TopicCache[tuple[int, Sequence[int]]]()
-        self._plain_json, self._zone, self._to_skip = is_plain_json(settings), settings.zone, 0
+        self._shortcut = Shortcut(settings, self._binding, len(channels))
+        self._sources = TopicCache[_Source]()  # what the general path found for topics that the shortcut can read
         self._candidates, self._taken, self._sampled_at = Candidates(settings), {*channels, *fields}, 0
 
     def decode(self, messages: Messages, now: int) -> Contents:
-        sampled = None  # the message to search for values that the model lacks
+        """The shortcut makes a row for every message. The general path's rows replace those that are of no use."""
+        flags, batch = np.array(messages.flags, np.int64), _Batch(now)
         if messages and abs(now - self._sampled_at) >= _SAMPLE_EVERY:
-            self._sampled_at, sampled = now, now % len(messages)  # in effect at random, so each device gets its turn
-        if len(messages) >= _LEAST_FOR_COLUMNS and self._plain_json:
-            self._to_skip -= 1
-            if self._to_skip < 0 and (contents := self._decode_columns(messages, now, sampled)):
-                return contents
-        return self._decode_each(messages, now, sampled)
-
-    def _decode_columns(self, messages: Messages, now: int, sampled: int | None) -> Contents | None:
-        known = list(map(self._known.get, messages.topics))
-        if None in known or any(flags & _NO_SHORTCUT for flags in set(messages.flags)):
-            return None
-        if not (columns := read_columns(messages.payloads, self._binding, self._zone)):
-            self._to_skip = _SKIPPED  # odd messages seldom come alone, and each try parses the batch twice
-            return None
-        (mark, values), devices = columns, np.array(list(map(itemgetter(0), known)), np.int64)  # type: ignore[arg-type]
-        batch = _Batch(now)
-        if sampled is not None:
-            parts = self._reader.read(messages.topics[sampled], messages.payloads[sampled], now, 0)
-            batch.unknown = self._unknown_in(parts)
-        return self._contents(batch, now, devices, mark, values, np.arange(len(messages)))
-
-    def _decode_each(self, messages: Messages, now: int, sampled: int | None) -> Contents:
-        batch, all_flags = _Batch(now), messages.flags
-        if sampled is not None:
-            all_flags = all_flags.copy()
-            all_flags[sampled] |= _SAMPLED
-        for topic, payload, flags in zip(messages.topics, messages.payloads, all_flags, strict=True):
-            batch.arrival += 1
-            quick = None if flags & _NO_SHORTCUT else self._shortcut(payload)
-            if quick and (known := self._known.get(topic)):
-                (device, columns), (time, content) = known, quick
-                if self._joined:
-                    batch.updates.append((device, batch.arrival if time is None else time, columns, (content,)))
-                batch.devices.append(device)
-                batch.arrivals.append(batch.arrival)
-                batch.marks.append(-1 if time is None else time)
-                batch.rows.append(_as_row(crc32(payload, crc32(topic))) if self._joined else content)
-                continue
+            flags[now % len(messages)] |= _SAMPLED  # in effect at random, so each device gets its turn
+            self._sampled_at = now
+        stated, values = self._shortcut.read(messages.payloads)
+        sources = list(map(self._sources.get, messages.topics, repeat(_NEW_TOPIC)))
+        place, device = np.arange(len(messages)), np.array(list(map(itemgetter(0), sources)), np.int64)
+        is_read = stated != UNREAD
+        usual = is_read & (device >= 0) & (flags & _NO_SHORTCUT == 0)
+        for at, own_flags, remember in np.array([place, flags, is_read]).T[~usual].tolist():
             try:
-                self._read(batch, topic, payload, flags, remember=bool(quick))
+                self._read(batch, at, messages.topics[at], messages.payloads[at], own_flags, remember)
             except BadMessageError as error:
-                if not flags & COUNTED:
-                    batch.rejections.append(Rejection(topic, error.reason, str(error)))
-        devices, mark, arrivals = (np.array(each, np.int64) for each in (batch.devices, batch.marks, batch.arrivals))
-        values = np.frombuffer(b"".join(batch.rows)).reshape(-1, self._width)
-        return self._contents(batch, now, devices, mark, values, arrivals - (now + 1))
+                if not own_flags & COUNTED:
+                    batch.rejections.append(Rejection(messages.topics[at], error.reason, str(error)))
+        if self._joined:
+            time, columns = np.where(is_unset(stated), batch.arrival(place), stated), map(itemgetter(1), sources)
+            batch.updates[:0] = zip(device.tolist(), time.tolist(), columns, zip(values[:, 0].tolist()), strict=True)
+            values = np.array(list(map(crc32, messages.payloads, map(itemgetter(2), sources))), float)[:, None]
+        both = self._contents(np.array([place, device, stated]), values, batch)
+        rows = np.append(place[usual], np.arange(len(messages), len(both.message)))
+        return both.take(rows[both.message[rows].argsort(kind="stable")])
 
-    def _contents(self, batch: _Batch, now: int, devices: Ints, mark: Ints, values: Floats, message: Ints) -> Contents:
-        timed, dated = mark >= 0, ~is_unset(mark)
+    def _contents(self, heads: Ints, values: Floats, batch: _Batch) -> Contents:
+        """The shortcut's rows, followed by those of the batch."""
+        message, device, identity = np.hstack([heads, np.array(batch.heads, np.int64).reshape(-1, 3).T])
+        first, held = len(values), None
+        values = np.append(values, np.frombuffer(b"".join(batch.rows))).reshape(-1, values.shape[1])
         if not self._joined:
             values = usable(values, self._settings.missing)
-        held = None
         if batch.only_fields:  # that is how they differ from readings whose values are all bad
             held = np.zeros(values.shape, bool)
-            held[batch.only_fields] = True
+            held[first:][batch.only_fields] = True
+        time = np.where(is_unset(identity), batch.now, identity)
         return Contents(
-            readings=Readings(self._devices.names, devices, np.where(dated, mark, now), values, held),
-            identity=mark,
+            readings=Readings(self._devices.names, device, time, values, held),
+            identity=identity,
             message=message,
             rejections=batch.rejections,
             updates=batch.updates if self._joined else None,
             retained=batch.retained,
-            unset_clocks=int(np.count_nonzero(timed & ~dated)),
             unknown=batch.unknown[:_MOST_UNKNOWN],
         )
 
-    def _read(self, batch: _Batch, topic: bytes, payload: bytes, flags: int, remember: bool) -> None:
+    def _read(self, batch: _Batch, at: int, topic: bytes, payload: bytes, flags: int, remember: bool) -> None:
         """The general path. A message's good parts are taken even if it is rejected for another."""
         refuse_unread(flags, self._settings)
-        problem, taken, checksum = None, 0, crc32(payload, crc32(topic)) if self._joined else 0
-        parts = self._reader.read(topic, payload, batch.arrival, flags)
+        problem, taken, arrival = None, 0, batch.arrival(at)
+        checksum = crc32(payload, crc32(topic)) if self._joined else 0
+        parts = self._reader.read(topic, payload, arrival, flags)
         for number, (name, time, fields) in enumerate(parts):
             if fields is None and name not in self._devices:
                 continue  # the death of a device that was never heard
@@ -179,17 +169,15 @@ class Decoder:
                 continue
             taken += 1
             if self._joined:
-                update = (device, time_of(time, batch.arrival), columns, values)
+                update = (device, time_of(time, arrival), columns, values)
                 (batch.retained if flags & RETAINED else batch.updates).append(update)
             elif columns:
                 batch.only_fields.append(len(batch.rows))
             if not flags & RETAINED:
-                batch.devices.append(device)
-                batch.arrivals.append(batch.arrival)
-                batch.marks.append(~number if time is None or time < 0 else time)
+                batch.heads.append((at, device, ~number if time is None or time < 0 else time))
                 batch.rows.append(_as_row(number << 32 | checksum) if self._joined else row)
             if remember:
-                self._known.remember(topic, (device, columns))
+                self._sources.remember(topic, (device, columns, crc32(topic)))
         if (flags & _SAMPLED or not taken) and not problem and len(batch.unknown) < _MOST_UNKNOWN:
             batch.unknown += self._unknown_in(parts)
         if problem:

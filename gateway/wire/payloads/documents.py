@@ -28,12 +28,6 @@ def load_json(payload: bytes) -> Any:
         raise BadMessageError("json", f"not JSON ({error}); for another form, set --format") from None
 
 
-def plain_fields(reading: Any) -> Any:
-    """A reading's channels where no mapping places them: its `values` if that is a list or an object, else itself."""
-    values = reading.get("values") if type(reading) is dict else None
-    return values if type(values) is list or type(values) is dict else reading
-
-
 class JsonParser:
     """`single` says that the topic names the channel, so that a payload may be one bare value."""
 
@@ -91,8 +85,8 @@ class JsonParser:
         if self._single and type(values) is dict:
             if (value := self._value(values)) is not None or mapping.value or "value" in values:
                 fields = {"": value}
-        elif not self._values:
-            fields = plain_fields(values)
+        elif not self._values and type(values) is dict and type(values.get("values")) in (list, dict):
+            fields = values["values"]
         if mapping.name_by:
             fields = _renamed(fields, mapping.name_by)
         if mapping.quality and _CHANNEL in mapping.quality:
