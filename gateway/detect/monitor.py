@@ -17,6 +17,7 @@ from gateway.detect.running import Gate
 from gateway.detect.settings import Rule
 from gateway.detect.silence import Silence
 from gateway.detect.unjudged import Unjudged
+from gateway.fields import measured_rows
 from gateway.records import Arrays, Bools, Floats, Ints, Readings, nest, pack_texts, part, unpack_texts
 
 Condition = Literal["learning", "normal", "alarm", "degraded", "silent", "stopped"]
@@ -50,22 +51,24 @@ class Monitor:
         self._index: dict[str, int] = {}  # of the devices that have been heard
         self._changed: set[int] = set()
 
-    def hear(self, names: Sequence[str], device: Ints, time: Ints) -> None:
+    def hear(self, device: Ints, time: Ints) -> None:
         """Notes that devices have just reported."""
-        self.meet(names, int(device.max()) + 1)
         if self.forgotten and (back := self.forgotten.intersection(device.tolist())):
             self.forgotten -= back
             self._changed |= back
         self._silence.hear(device, time)
 
-    def observe(self, readings: Readings, running: Bools, q: Floats | None = None, ruled: bool = True) -> list[Change]:
-        """Judges the `running` readings, and if `ruled` tests the rules on all. Returns the changes in order of row.
+    def observe(self, readings: Readings, running: Bools, q: Floats | None = None, fresh: bool = True) -> list[Change]:
+        """Judges the `running` readings, and tests the rules on all. Returns the changes in order of row.
 
-        `q` is each reading's Q, which events quote.
+        `q` is each reading's Q, which events quote. Readings that have waited for a model are not `fresh`: their
+        devices were heard, and the rules tested, when they came.
         """
         self.meet(readings.names, int(readings.device.max()) + 1)
+        if fresh and len(heard := readings.take(measured_rows(readings))):
+            self.hear(heard.device, heard.time)
         rows, changes = np.flatnonzero(running), []
-        breaches = self.rules.judge(readings, self.clock) if ruled else []
+        breaches = self.rules.judge(readings, self.clock) if fresh else []
         findings = at_rows(self.methods.judge(readings.take(running)), rows) if len(rows) else []
         every: list[Breach | Finding] = [*breaches, *findings]
         for found in sorted(every, key=lambda each: each.row):
@@ -104,8 +107,8 @@ class Monitor:
         gate.load(self.gate.dump())
         old, self.methods = self.methods, Handover(generation)
         same_channels = list(channels) == list(self.channels)
-        self.ref, self.channels, self.gate = ref, channels, gate
-        self._bind_rules(self.rules.rules)
+        self.ref, self.gate = ref, gate
+        self.set_channels(channels)
         self._changed.update(self._index.values())
         if old.current.pca is None:
             return self.align(self.log, now)
@@ -116,6 +119,11 @@ class Monitor:
         whole = {device for device, kinds in self.troubled().items() if "process" in kinds}
         self.methods.take_at_once(device for device in self._index.values() if device not in whole)
         return changes + self.align(self.log, now)
+
+    def set_channels(self, channels: Sequence[str]) -> None:
+        """Those of the readings from now on. Only while there is no model can they change without a `switch`."""
+        self.channels = channels
+        self._bind_rules(self.rules.rules)
 
     def retune(self, generation: Generation, gate: Gate) -> list[Change]:
         """Goes on with the same model and other limits. What has been learned stays, so they apply at once."""

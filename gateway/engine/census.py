@@ -5,60 +5,54 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 from gateway.engine.ingest import Batch
 from gateway.errors import BadMessageError
-from gateway.fields import coded
-from gateway.records import MAX_CHANNELS, MAX_VALUE, numbered_channels
+from gateway.records import MAX_CHANNELS, numbered_channels
 from gateway.wire.messages import RETAINED
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import refuse_unread
 from gateway.wire.payloads.named import Candidates, no_numbers
 from gateway.wire.payloads.parts import flatten
-from gateway.wire.payloads.reader import MessageReader, refuse_control, time_of
+from gateway.wire.payloads.reader import MessageReader, refuse_control
 from gateway.wire.payloads.settings import PayloadSettings
 
 _MOST_NAMES = 8 * MAX_CHANNELS  # a payload may use ever new keys
 
 
 class ChannelCensus:
-    def __init__(self, routes: Sequence[PayloadSettings], fields: Sequence[str] = ()) -> None:
-        """`fields` are as in `fields.py`, but may be channels too."""
+    def __init__(self, routes: Sequence[PayloadSettings]) -> None:
         self.births = Births()
         self._routes, self._readers = routes, [MessageReader(route, self.births) for route in routes]
         self._candidates = [Candidates(route) for route in routes]
-        self._fields = [[route.mapping.channels.get(name, name) for name in fields] for route in routes]
-        self._joined = [route.join is not None for route in routes]
-        self._held: dict[str, list[float]] = {}  # by device of a joined route, its fields' last values
         self.readings = 0  # near enough: the join decides in the end
         self.latest: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=32))  # by channel, a few values
+        self.flags: dict[str, None] = {}  # the names of values that are true or false, in order of arrival
         self._rows = 0
         self._lengths: Counter[int] = Counter()  # of the rows whose values are numbered
         self._counts: Counter[str] = Counter()  # by channel, the rows that have it
         self._senders: dict[str, set[str]] = defaultdict(set)  # by channel, the devices that send it
         self._rounds: dict[str, set[str]] = {}  # by device, its channels since its last reading began
 
-    def read_rows(
-        self, route: int, topic: bytes, payload: bytes, flags: int, arrival: int
-    ) -> list[tuple[str, int, list[float]]]:
-        """The device, the time and the fields of each row in a message that has a value."""
-        refuse_unread(flags, self._routes[route])
+    def read(
+        self, route: int, topic: bytes, payload: bytes, flags: int, arrival: int, fields: Sequence[str] = ()
+    ) -> list[str]:
+        """Returns the devices for which the message has a number, or one of the `fields`."""
+        refuse_unread(flags, settings := self._routes[route])
         heard, is_known = [], False
         parts = self._readers[route].read(topic, payload, arrival, flags)
-        for device, time, fields in parts:
-            if fields is None:
-                self._held.pop(device, None)
-                continue
-            values, is_known = self._candidates[route].among(flat := flatten(fields)), device in self._rounds
+        for device, flat in ((device, flatten(given)) for device, _, given in parts if given is not None):
+            values, is_known = self._candidates[route].among(flat), device in self._rounds
+            if len(self.flags) < MAX_CHANNELS:
+                self.flags |= dict.fromkeys(self._candidates[route].flags_among(flat))
             if good := {name: value for name, value in values.items() if not math.isnan(value)}:
                 if "ch01" in values and list(values) == numbered_channels(len(values)):
                     self._lengths[len(values)] += 1
                 self._count_channels(device, good)
                 if not flags & RETAINED:
                     self._count_reading(device, set(values))
-            if good or not flat.keys().isdisjoint(self._fields[route]):
-                heard.append((device, time_of(time, arrival), self._row(route, device, flat)))
+            if good or any(settings.mapping.channels.get(name, name) in flat for name in fields):
+                heard.append(device)
         refuse_control(parts)
         # A known device's message counts even if all its values are bad, since that is worth an alarm.
         if not heard and not is_known:
@@ -70,11 +64,11 @@ class ChannelCensus:
         for route, messages, arrival in batches:
             for topic, payload, flags, _ in islice(messages.rows(), most):
                 with suppress(BadMessageError):
-                    self.read_rows(route, topic, payload, flags, arrival)
+                    self.read(route, topic, payload, flags, arrival)
 
     def channels(self, devices: int) -> list[str]:
         """Those that most `devices` send; and unless values arrive apart or name themselves, most messages too."""
-        apart = any(self._joined) or any(route.mapping.name_by for route in self._routes)
+        apart = any(route.join or route.mapping.name_by for route in self._routes)
         common = (name for name in self._counts if 2 * len(self._senders[name]) >= devices)
         return [name for name in common if apart or 2 * self._counts[name] > self._rows]
 
@@ -85,15 +79,6 @@ class ChannelCensus:
     def positions(self) -> list[str]:
         """The channels of the list of values that most messages are, if they are."""
         return next((numbered_channels(n) for n, rows in self._lengths.items() if 2 * rows > self._rows), [])
-
-    def _row(self, route: int, device: str, flat: dict[str, Any]) -> list[float]:
-        names, settings = self._fields[route], self._routes[route]
-        last = self._held.get(device) if self._joined[route] else None
-        row = [coded(flat[name]) if name in flat else last[at] if last else math.nan for at, name in enumerate(names)]
-        row = [each if abs(each) <= MAX_VALUE and each not in settings.missing else math.nan for each in row]
-        if row and self._joined[route] and (last or len(self._held) < settings.max_devices):
-            self._held[device] = row
-        return row
 
     def _count_channels(self, device: str, values: dict[str, float]) -> None:
         self._rows += 1

@@ -8,10 +8,12 @@ values. So a reading is a repeat in only two cases.
   how it looks when a broker returns to an older save, or a sensor sends its buffer again.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.records import MAX_CHANNELS, Arrays, Bools, Ints, Readings, grown
+from gateway.records import Arrays, Bools, Ints, Readings, grown
 
 Words = NDArray[np.uint32]
 
@@ -117,7 +119,7 @@ def _content(readings: Readings) -> Ints:
 
 
 def _hashed(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    hashes: NDArray[np.uint64] = np.vecdot(_mix(words), _WEIGHTS[: words.shape[1]])
+    hashes: NDArray[np.uint64] = np.vecdot(_mix(words), _weights(words.shape[1]))
     return hashes
 
 
@@ -129,5 +131,7 @@ def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return words
 
 
-# Odd multipliers from a fixed formula, since fingerprints are stored.
-_WEIGHTS = _mix(np.arange(1, MAX_CHANNELS + 3, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)) | np.uint64(1)
+@cache
+def _weights(count: int) -> NDArray[np.uint64]:
+    """Odd multipliers from a fixed formula, since fingerprints are stored."""
+    return _mix(np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)) | np.uint64(1)

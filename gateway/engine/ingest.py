@@ -19,33 +19,40 @@ Batch = tuple[int, Messages, int]  # the number of a route, its messages, and wh
 
 
 class Ingest:
-    def __init__(self, channels: Sequence[str], devices: DeviceRegistry) -> None:
-        self._devices, self.channels, self.fields = devices, list(channels), list[str]()
-        self.unknown: Counter[str] = Counter()  # sightings of values that are neither
+    """Call `read` before the first messages."""
+
+    def __init__(
+        self, channels: Sequence[str], devices: DeviceRegistry, routes: Sequence[PayloadSettings] = ()
+    ) -> None:
+        self._devices, self.routes = devices, routes
+        self._channels, self._fields = list(channels), list[str]()
+        self.unknown: Counter[str] = Counter()  # sightings of values that are neither channels nor fields
         self.repeated = 0
         self.odd_times: Counter[str] = Counter()  # readings that got the time of arrival, and not their own
         self._deduplicator, self._join, self.births = Deduplicator(), Join(len(channels), JoinRule()), Births()
         self._decoders: list[Decoder] = []
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:
-        self._decoders = [Decoder(route, self.channels, self._devices, self.births, self.fields) for route in routes]
+        self.routes = routes
+        self._decoders = [Decoder(route, self._channels, self._devices, self.births, self._fields) for route in routes]
         self._join.rule = next((route.join for route in routes if route.join), JoinRule())
 
     def read(self, channels: Sequence[str], fields: Sequence[str]) -> None:
-        """Says what to take from the messages. Call `open` afterwards."""
-        known, self.channels, self.fields = [*self.channels, *self.fields], list(channels), list(fields)
+        """Says what to take from the messages."""
+        known, self._channels, self._fields = [*self._channels, *self._fields], list(channels), list(fields)
         columns = [known.index(name) if name in known else -1 for name in (*channels, *fields)]
-        if columns != list(range(len(known))) or fields:
-            self._join.change_channels(columns, len(fields))
+        self._join.change_channels(columns, len(fields))
+        self.open(self.routes)
 
     def remember(self, readings: Readings) -> None:
         """Takes readings for delivered whose fingerprints are of state format 1."""
         self._deduplicator.admit(readings, readings.time, readings.time * 0, np.zeros(len(readings), bool))
 
     def keep(self, devices: list[int]) -> None:
-        """Follows `DeviceRegistry.keep`. Call `open` afterwards."""
+        """Follows `DeviceRegistry.keep`."""
         self._join.keep(devices)
         self._deduplicator = Deduplicator()  # its fingerprints are of the old numbers
+        self.open(self.routes)  # and so are those that the decoders remember
 
     def take(self, batches: Iterable[Batch]) -> tuple[list[Readings], list[Rejection]]:
         parts: list[Readings] = []
@@ -64,7 +71,7 @@ class Ingest:
             if messages and messages.flags[0] & UNORDERED:
                 decoded = decoded.take(decoded.readings.time.argsort(kind="stable"))
             if len(readings := self._admit(decoded, messages)):
-                parts.append(readings.split(self.fields))
+                parts.append(readings.split(self._fields))
         return parts, rejections
 
     def end_rounds(self, clock: float | None) -> Readings:
@@ -73,7 +80,7 @@ class Ingest:
             self._join.finish()
         else:
             self._join.tick(clock)
-        return self._join.take(self._devices.names).split(self.fields)
+        return self._join.take(self._devices.names).split(self._fields)
 
     def news(self) -> Arrays:
         """What has changed since the last call, for the journal."""

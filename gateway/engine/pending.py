@@ -1,6 +1,5 @@
 """What a runtime gathers from one commit to the next."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gateway.detect.monitor import Change
@@ -17,7 +16,6 @@ class Pending:
     scored: list[Scored] = field(default_factory=list)  # each batch without those
     running: list[Bools] = field(default_factory=list)  # which of the scored were judged
     caught_up: bool = False  # whether the readings are the backlog's
-    heard: list[Sequence[float]] = field(default_factory=list)  # of what went into the backlog: device, time, fields
     orders: list[tuple[int, int]] = field(default_factory=list)  # an operator's, by device
 
 

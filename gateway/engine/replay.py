@@ -32,22 +32,25 @@ def dump_of(runtime: Runtime) -> Arrays:
         "rules": np.frombuffer(_Rules.dump_json(runtime.monitor.rules.rules), np.uint8),
         "recorded": pack_texts(runtime.recorded),
         "unlabelled": pack_texts(runtime.unlabelled),
+        "channels": pack_texts(runtime.monitor.channels),
     }
     parts = nest(monitor=runtime.monitor.dump(), sample=runtime.sample.dump() if runtime.sample else {})
-    decoding = {} if runtime.stage is Stage.LISTENING else runtime.ingest.dump()
-    return own | parts | decoding | runtime.backlog.dump() | runtime.serials.dump()
+    return own | parts | runtime.ingest.dump() | runtime.backlog.dump() | runtime.serials.dump()
 
 
 def entry_of(runtime: Runtime, settled: Settled) -> Arrays:
     """All that `replay` needs to repeat what has just been settled. It is empty if nothing has happened."""
     entry, pending = runtime.ingest.news() | runtime.backlog.news(), settled.pending
-    if readings := settled.readings:
+    readings = settled.readings
+    if runtime.stage is Stage.LISTENING and (entry or readings):
+        # Under another name, or the history would have these readings a second time when the backlog is scored.
+        own = {"channels": pack_texts(runtime.monitor.channels)}
+        entry |= nest(unscored=own | (readings.arrays() if readings else {}))
+    elif readings:
         entry |= replace(readings, device=runtime.serials.of(readings.device)).arrays()
         entry["channels"] = pack_texts(runtime.channels)  # for the history, since a later model may have others
     if pending.caught_up:
         entry["caught_up"] = np.array(True)
-    if pending.heard:
-        entry["heard"] = np.array(pending.heard, np.float64)  # exact for times up to the year 2255
     if pending.orders:
         entry["orders"] = np.array(pending.orders)
     if names := runtime.devices.names[pending.devices_before :]:
@@ -64,8 +67,10 @@ def restore(runtime: Runtime, lineage: Sequence[str], dump: Arrays) -> None:
     if lineage:
         runtime.switch(*parse_label(lineage[-1]), 0)
         runtime.monitor.methods.earlier = [generation_for(*parse_label(label)) for label in lineage[:-1]]
-        runtime.ingest.load(dump)
         runtime.framer.scored = int(dump["scored"])
+    elif "channels" in dump:
+        runtime.listen_for(unpack_texts(dump["channels"]))
+    runtime.ingest.load(dump)
     runtime.framer.stream, runtime.serials = int(dump.get("stream", runtime.key)), Serials.load(dump)
     runtime.unlabelled = unpack_texts(dump["unlabelled"]) if "unlabelled" in dump else runtime.channels
     runtime.devices.restore(unpack_texts(dump["names"]))
@@ -83,15 +88,21 @@ def replay(runtime: Runtime, entry: Arrays) -> None:
     runtime.clock, now = entry["clocks"].tolist()
     runtime.monitor.clock = runtime.clock  # the ticks between entries are not repeated, and rules go by them
     runtime.pending.orders = [(device, order) for device, order in entry.get("orders", np.zeros(0)).tolist()]
-    runtime.pending.heard = entry.get("heard", np.zeros(0)).tolist()
     runtime.backlog = Backlog() if "caught_up" in entry else runtime.backlog
     runtime.backlog.load(entry)
+    if unscored := part(entry, "unscored"):
+        runtime.listen_for(unpack_texts(unscored["channels"]))
     runtime.ingest.load(entry)
+    if "values" in unscored:
+        runtime.take([Readings.of_arrays(unscored, runtime.devices.names)])
     if "values" in entry:
         readings = Readings.of_arrays(entry | {"device": runtime.serials.find(entry["device"])}, runtime.devices.names)
         runtime.take([readings], fresh="caught_up" not in entry)
         if "repeats.prints" in entry:
             runtime.ingest.remember(readings)
+    if "heard" in entry:  # state format 1 has only the devices and times of unscored readings
+        runtime.monitor.meet(runtime.devices.names, len(runtime.devices.names))
+        runtime.monitor.hear(*entry["heard"].T[:2].astype(np.int64))
     runtime.settle(int(now))
 
 

@@ -23,11 +23,11 @@ from gateway.engine.pending import EVERY_CHANNEL, FORGET, Pending, Settled
 from gateway.engine.sample import TrainingSample, stuck_values
 from gateway.engine.serials import Serials
 from gateway.errors import BadMessageError, UserError
-from gateway.fields import measured_rows
+from gateway.fields import measured_rows, with_channels
 from gateway.model import Model
 from gateway.pca.projection import Projection
 from gateway.provisional import is_provisional
-from gateway.records import Bools, Readings
+from gateway.records import MAX_CHANNELS, Bools, Readings
 from gateway.wire.messages import Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import COUNTED, Rejection
@@ -35,10 +35,11 @@ from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 
 _SKIMMED = 50  # messages of each batch in which to look for channels that a provisional model lacks
+_NO_CHANNEL = ""  # stands in until a number has come, so that a flag can make a row for the rules
 
 
 class Stage(Enum):
-    LISTENING = auto()  # no model: messages wait in the backlog, and only silence and rules are watched
+    LISTENING = auto()  # no model: messages wait in the backlog, and are watched only for silence and rules
     SAMPLING = auto()  # a provisional model: readings go upstream, and into the sample
     SCORING = auto()
 
@@ -85,41 +86,43 @@ class Runtime:
         self.recorded: list[str] = []  # sensors that the model lacks; they go into the journal, for a later fit
         self.announced: list[str] = []  # those of them that have turned up in this run
         self.unlabelled: list[str] = []  # the channels of journal entries of state format 1, which do not name them
-        self._routes: Sequence[PayloadSettings] = ()
+        self._named: Sequence[str] = ()  # the channels that the model is to have, if the user has chosen them
         if model and is_provisional(model):
             raise UserError(f"{model.ref} only forwards readings while a model is learned. Wait for that, or fit one.")
         self.monitor.set_rules(rules, 0)
         if model:
             self.switch(model, settings, 0)
+        else:
+            self.listen_for([])
 
     def process(self, readings: Readings, fresh: bool = True) -> Outcome:
-        """Scores and judges one reading or more. The alarms do not depend on how a stream is cut into calls.
-
-        Readings that have waited are not `fresh`: their devices were heard, and the rules tested, when they came.
-        """
-        readings = self.monitor.gate.with_states(readings)
-        measured = measured_rows(readings)
-        if fresh and len(heard := readings.take(measured)):
-            self.monitor.hear(heard.names, heard.device, heard.time)
+        """Scores and judges one reading or more. The alarms do not depend on how a stream is cut into calls."""
+        readings, measured = self.monitor.gate.with_states(readings), measured_rows(readings)
         projection, gated = self.model.pca.project(readings.values), self.monitor.gate.running(readings)
         running = measured if gated is None else measured & gated
         changes = self.monitor.observe(readings, running, projection.q if self.stage is Stage.SCORING else None, fresh)
         return Outcome(self.model, readings, projection, running, changes)
 
     def receive(self, batches: Sequence[Batch]) -> list[Rejection]:
+        kept_out = None
         if self.stage is Stage.LISTENING:
-            return [rejection for batch in batches for rejection in self._keep(*batch)]
-        if self.stage is Stage.SAMPLING:
+            kept_out = [rejection for batch in batches for rejection in self._keep(*batch)]
+            self.listen_for(self._named or self.census.positions() or self.census.channels(len(self.census.devices)))
+        elif self.stage is Stage.SAMPLING:
             self.census.skim(batches, _SKIMMED)
         parts, rejections = self.ingest.take(batches)
         self.take(parts)
-        return rejections
+        return rejections if kept_out is None else kept_out  # what is kept may yet suit the model
 
     def take(self, parts: list[Readings], fresh: bool = True) -> None:
         """Processes readings, and keeps the result for `settle`."""
         if not any(map(len, parts)):
             return
         readings = Readings.concatenate(parts)
+        if self.stage is Stage.LISTENING:
+            self.monitor.observe(readings, running=np.zeros(len(readings), bool))
+            self.pending.rows.append(readings)
+            return
         try:
             outcome = self.process(readings, fresh)
         except Exception as error:  # a fault of the detector's; the broker would bring its cause again at each start
@@ -139,8 +142,7 @@ class Runtime:
 
     def end_rounds(self, every: bool = False) -> None:
         """Takes the readings that have waited long enough in the join for the rest of their values, or all of them."""
-        if self.stage is not Stage.LISTENING:
-            self.take([self.ingest.end_rounds(None if every else self.clock)])
+        self.take([self.ingest.end_rounds(None if every else self.clock)])
 
     def settle(self, now: int) -> Settled:
         """Does what can wait for a commit."""
@@ -162,7 +164,14 @@ class Runtime:
     def fields(self) -> list[str]:
         """What it needs of a reading besides the channels."""
         wanted = (*self.monitor.gate.fields, *self.monitor.rules.fields, *self.recorded)
-        return [name for name in dict.fromkeys(wanted) if name not in self.channels]
+        return [name for name in dict.fromkeys(wanted) if name not in self.monitor.channels]
+
+    @property
+    def flags_left_out(self) -> list[str]:
+        """While learning, the true/false values that will be no channels, although the user has not chosen so."""
+        if self.stage is Stage.SCORING or self._named:
+            return []
+        return [name for name in self.census.flags if name not in self.monitor.channels]
 
     @property
     def taken(self) -> int:
@@ -171,32 +180,39 @@ class Runtime:
 
     @property
     def births(self) -> Births:
-        """What Sparkplug nodes have declared, as whatever now reads the messages has it."""
-        return self.census.births if self.stage is Stage.LISTENING else self.ingest.births
+        return self.ingest.births
 
-    def open(self, routes: Sequence[PayloadSettings]) -> None:
-        """Says how messages are to be read."""
-        self._routes = routes
-        self._bind()
+    def open(self, routes: Sequence[PayloadSettings], channels: Sequence[str] = ()) -> None:
+        """Says how messages are to be read, and which channels the user wants learned."""
+        self.ingest.open(routes)
+        self.census, self._named = ChannelCensus(routes), channels
         if self.stage is Stage.LISTENING:
+            self.census.skim(as_batches(self.backlog.kept, routes))
+            self.births.load(self.census.births.dump(everything=True))  # state format 1 has them only in the backlog
             # Other settings may name the devices otherwise, and the old names must not fall silent.
             named = set(self.devices.known_as(self.census.devices))
             self.pending.orders += [
                 (device, FORGET) for device, name in enumerate(self.devices.names) if name not in named
             ]
-        else:
-            self.census = ChannelCensus(routes)
+
+    def listen_for(self, channels: Sequence[str]) -> None:
+        """With no model yet, makes readings of the channels that it will probably have."""
+        known, channels = self.monitor.channels, list(channels[:MAX_CHANNELS]) or [_NO_CHANNEL]
+        if channels != known:
+            self.pending.rows = [with_channels(each, known, channels) for each in self.pending.rows]
+            self.monitor.set_channels(channels)
+            self.ingest.read(channels, self.fields)
 
     def set_rules(self, rules: Sequence[Rule], recorded: Sequence[str], now: int) -> None:
         """Also says which sensors to record. It needs what `switch` needs."""
         before, self.recorded = self.fields, list(recorded)
         self.monitor.set_rules(rules, now)
         if self.fields != before:
-            self._bind()
+            self.ingest.read(self.monitor.channels, self.fields)
 
     def catch_up(self) -> list[Rejection]:
         """Scores the backlog, now that there is a model. Call it between two calls of `settle`, with nothing else."""
-        parts, rejections = self.ingest.take(as_batches(self.backlog.kept, self._routes))
+        parts, rejections = self.ingest.take(as_batches(self.backlog.kept, self.ingest.routes))
         self.take(parts, fresh=False)
         self.pending.caught_up, self.backlog = bool(self.backlog.kept), Backlog()
         return rejections
@@ -213,9 +229,11 @@ class Runtime:
             ref = self.name if provisional else model.ref
             changes = self.monitor.switch(ref, model.channels, generation, gate, now)
         self.monitor.methods.earlier = [retuned(each, settings) for each in self.monitor.methods.earlier]
+        if self.stage is Stage.LISTENING:  # the backlog is read again, from its start
+            self.ingest = Ingest((), self.devices, self.ingest.routes)
         self.model, self.settings, self.appraisal = model, settings, Appraisal()
         self.stage = Stage.SAMPLING if provisional else Stage.SCORING
-        self._bind()
+        self.ingest.read(model.channels, self.fields)
         if self.sample and model.channels != known:
             self.sample.change_channels([known.index(name) if name in known else -1 for name in model.channels])
         if provisional:
@@ -255,9 +273,7 @@ class Runtime:
         self.clocks.keep(kept)
         if self.sample:
             self.sample.keep(kept, self.devices.names)
-        if self.stage is not Stage.LISTENING:
-            self.ingest.keep(kept.tolist())
-            self.ingest.open(self._routes)
+        self.ingest.keep(kept.tolist())
         return [names[device] for device in forgotten]
 
     @property
@@ -266,23 +282,16 @@ class Runtime:
         methods = self.monitor.methods
         return [generation.label for generation in (*methods.earlier, methods.current) if generation.label]
 
-    def _bind(self) -> None:
-        """Has the messages read for the present channels and fields."""
-        if self.stage is Stage.LISTENING:
-            self.census = ChannelCensus(self._routes, self.fields)
-            self.census.skim(as_batches(self.backlog.kept, self._routes) if self._routes else ())
-        else:
-            self.ingest.read(self.channels, self.fields)
-            self.ingest.open(self._routes)
-
     def _keep(self, route: int, messages: Messages, arrival: int) -> Iterable[Rejection]:
+        """Counts the messages in the census and adds them to the backlog, unless no model could read them."""
+        fields = self.fields
         for topic, payload, flags, packet_id in messages.rows():
             try:
-                heard = self.census.read_rows(route, topic, payload, flags, arrival)
-                self.pending.heard += [(self.devices.index(name), time, *fields) for name, time, fields in heard]
+                for name in self.census.read(route, topic, payload, flags, arrival, fields):
+                    self.devices.index(name)
             except BadMessageError as error:
                 yield Rejection(topic, error.reason, str(error))
-                if self._routes[route].format == "sparkplug":  # its deaths and sequence numbers still matter
+                if self.ingest.routes[route].format == "sparkplug":  # its deaths and sequence numbers still matter
                     self.backlog.add(Kept(arrival, flags | COUNTED, packet_id, topic, payload))
             else:
                 self.backlog.add(Kept(arrival, flags, packet_id, topic, payload))
@@ -299,15 +308,8 @@ class Runtime:
             self.appraisal.add(scored, running, self.model, self.monitor)
 
     def _tick(self, pending: Pending, now: int) -> list[Change]:
-        """What waits for a commit: rules while there is no model, silence, the handover, and an operator's orders."""
-        changes = []
-        if pending.heard:
-            table = np.array(pending.heard, np.float64)
-            device, time = table[:, :2].T.astype(np.int64)
-            heard = Readings(self.devices.names, device, time, table[:, 2:]).split(self.fields)
-            self.monitor.hear(heard.names, heard.device, heard.time)
-            changes += self.monitor.observe(heard, np.zeros(len(heard), bool))
-        changes += self.monitor.tick(self.clock, now, self.devices.known_as(self.births.alive()))
+        """Sees to silence, the handover, and an operator's orders."""
+        changes = self.monitor.tick(self.clock, now, self.devices.known_as(self.births.alive()))
         for device, order in pending.orders:
             if order == FORGET:
                 self.monitor.forget(device, now)

@@ -85,18 +85,17 @@ def test_numbers_that_nothing_takes_are_named_from_a_sample():
     assert apart.unknown == ["c", "c"]
 
 
-def test_a_census_gives_the_fields_and_holds_them_on_a_joined_route():
-    census = ChannelCensus([PayloadSettings(topic="{device}/{channel}", missing=[-1])], ["on", "a"])
+def test_a_census_takes_a_wanted_flag_for_a_sign_of_its_device_and_not_for_a_channel():
+    census = ChannelCensus([PayloadSettings(topic="{device}/{channel}", missing=[-1])])
     sent = [(b"p7/on", b"true"), (b"p7/a", b"4"), (b"p7/a", b"-1")]
-    rows = [row for topic, payload in sent for *_, row in census.read_rows(0, topic, payload, 0, START)]
-    np.testing.assert_array_equal(rows, [[1, NAN], [1, 4], [1, NAN]])
-    assert census.channels(1) == ["a"]
+    assert [census.read(0, topic, payload, 0, START, ["on"]) for topic, payload in sent] == [["p7"], ["p7"], []]
+    assert (census.channels(1), list(census.flags)) == (["a"], ["on"])
 
 
 @pytest.mark.parametrize("payload", [b"{}", b'{"a": "1,5", "b": "2,5"}', b'{"on": true}'])
 def test_while_learning_a_message_with_no_number_is_rejected(payload):
     with pytest.raises(BadMessageError, match="expected numbers"):
-        ChannelCensus([PayloadSettings()]).read_rows(0, TOPIC.encode(), payload, 0, START)
+        ChannelCensus([PayloadSettings()]).read(0, TOPIC.encode(), payload, 0, START)
 
 
 def sparkplug_flag(channels, tripped):

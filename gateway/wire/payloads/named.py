@@ -1,6 +1,7 @@
 """A message's values by name, for when no model says which channels to look for."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from gateway.errors import BadMessageError
@@ -22,12 +23,17 @@ class Candidates:
 
     def among(self, flat: dict[str, Any]) -> dict[str, float]:
         """Under the model's names, with NaN for bad values."""
+        return {name: self._number(value) for name, value in self._free(flat) if type(value) is not bool}
+
+    def flags_among(self, flat: dict[str, Any]) -> list[str]:
+        """Those that are left out only for being true or false."""
+        return [name for name, value in self._free(flat) if type(value) is bool]
+
+    def _free(self, flat: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         marks = {self._quality.replace("{channel}", name) for name in flat} if self._quality else ()
-        return {
-            self._renamed.get(name, name): self._number(value)
-            for name, value in flat.items()
-            if name not in self._roles and name not in marks and type(value) is not bool and 0 < len(name) <= MAX_NAME
-        }
+        for name, value in flat.items():
+            if name not in self._roles and name not in marks and 0 < len(name) <= MAX_NAME:
+                yield self._renamed.get(name, name), value
 
     def _number(self, raw: object) -> float:
         value = number(raw)
