@@ -112,11 +112,11 @@ class Ingest:
         self._join.seed(decoded.retained)
         if not len(readings):
             return readings
-        flags, packet_ids = (np.array(column)[decoded.message] for column in (messages.flags, messages.packet_ids))
+        flags, packet_ids = np.array([messages.flags, messages.packet_ids])[:, decoded.message]
         new = self._deduplicator.admit(readings, decoded.identity, packet_ids, flags & REDELIVERED != 0)
-        self.repeated += int(np.count_nonzero(~new))
-        late = int(np.count_nonzero(new & (decoded.identity < 0) & (flags & QUEUED != 0)))
-        self.odd_times.update(late=late, reboot=decoded.unset_clocks)
+        self.repeated += len(new) - int(np.count_nonzero(new))
+        self.odd_times["late"] += int(np.count_nonzero(new & (decoded.identity < 0) & (flags & QUEUED != 0)))
+        self.odd_times["reboot"] += decoded.unset_clocks
         if decoded.updates is None:
             return readings.take(new)
         self._join.add(compress(decoded.updates, new.tolist()))

@@ -5,7 +5,6 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
-from operator import itemgetter
 from typing import Any, Self
 from zlib import crc32
 
@@ -26,13 +25,10 @@ from gateway.wire.payloads.times import is_unset
 from gateway.wire.topics import TopicCache
 
 COUNTED = 0x8000  # among a kept message's flags: it gave no reading when it came, and was counted then
-_SAMPLED = 0x10000  # among a message's flags: it is searched for values that the model lacks
-_NO_SHORTCUT = RETAINED | OVERSIZED | _SAMPLED
 _SAMPLE_EVERY = SECOND // 25
 _MOST_UNKNOWN = 100  # names from one batch
+_COLUMNS = 1 << 16  # more than there are, so that one number can hold a device and a column
 
-_Source = tuple[int, Sequence[int], int]  # a topic's device; and for the join, its column and its checksum
-_NEW_TOPIC: _Source = (-1, (), 0)
 _as_row = struct.Struct("d").pack
 
 
@@ -101,44 +97,53 @@ class Decoder:
         self._binding = Binding(channels, settings.mapping.channels, fields)
         self._no_channels = _as_row(math.nan) * len(channels)
         self._shortcut = Shortcut(settings, self._binding, len(channels))
-        self._sources = TopicCache[_Source]()  # what the general path found for topics that the shortcut can read
+        # For a topic that the shortcut can read, the device and the first column that the general path found.
+        self._sources = TopicCache[int]()
         self._candidates, self._taken, self._sampled_at = Candidates(settings), {*channels, *fields}, 0
 
     def decode(self, messages: Messages, now: int) -> Contents:
         """The shortcut makes a row for every message. The general path's rows replace those that are of no use."""
-        flags, batch = np.array(messages.flags, np.int64), _Batch(now)
-        if messages and abs(now - self._sampled_at) >= _SAMPLE_EVERY:
-            flags[now % len(messages)] |= _SAMPLED  # in effect at random, so each device gets its turn
-            self._sampled_at = now
-        stated, values = self._shortcut.read(messages.payloads)
-        sources = list(map(self._sources.get, messages.topics, repeat(_NEW_TOPIC)))
-        place, device = np.arange(len(messages)), np.array(list(map(itemgetter(0), sources)), np.int64)
-        is_read = stated != UNREAD
-        usual = is_read & (device >= 0) & (flags & _NO_SHORTCUT == 0)
-        for at, own_flags, remember in np.array([place, flags, is_read]).T[~usual].tolist():
-            try:
-                self._read(batch, at, messages.topics[at], messages.payloads[at], own_flags, remember)
-            except BadMessageError as error:
-                if not own_flags & COUNTED:
-                    batch.rejections.append(Rejection(messages.topics[at], error.reason, str(error)))
+        count, batch, (stated, values) = len(messages), _Batch(now), self._shortcut.read(messages.payloads)
+        sources = np.fromiter(map(self._sources.get, messages.topics, repeat(-1)), np.int64, count)
+        place, (device, column), is_read = np.arange(count), np.divmod(sources, _COLUMNS), stated != UNREAD
         if self._joined:
-            time, columns = np.where(is_unset(stated), batch.arrival(place), stated), map(itemgetter(1), sources)
-            batch.updates[:0] = zip(device.tolist(), time.tolist(), columns, zip(values[:, 0].tolist()), strict=True)
-            values = np.array(list(map(crc32, messages.payloads, map(itemgetter(2), sources))), float)[:, None]
-        both = self._contents(np.array([place, device, stated]), values, batch)
-        rows = np.append(place[usual], np.arange(len(messages), len(both.message)))
-        return both.take(rows[both.message[rows].argsort(kind="stable")])
-
-    def _contents(self, heads: Ints, values: Floats, batch: _Batch) -> Contents:
-        """The shortcut's rows, followed by those of the batch."""
-        message, device, identity = np.hstack([heads, np.array(batch.heads, np.int64).reshape(-1, 3).T])
-        first, held = len(values), None
+            time = np.where(is_unset(stated), batch.arrival(place), stated).tolist()
+            batch.updates += zip(device.tolist(), time, zip(column.tolist()), zip(values[:, 0].tolist()), strict=True)
+            checksums = np.fromiter(map(crc32, messages.payloads), np.int64, count)
+            values = _fingerprint(0, column, checksums).astype(float)[:, None]
+        usual, sampled = is_read & (sources >= 0), self._sample(count, now)
+        if any(flags & (RETAINED | OVERSIZED) for flags in set(messages.flags)):
+            usual &= np.array(messages.flags) & (RETAINED | OVERSIZED) == 0
+        if sampled is not None and usual[sampled]:
+            self._note_unknown(batch, self._reader.read(messages.topics[sampled], messages.payloads[sampled], now, 0))
+        if usual.all():
+            return self._contents(batch, place, device, stated, values)
+        for at, remember in zip(place[~usual].tolist(), is_read[~usual].tolist(), strict=True):
+            try:
+                self._read(batch, messages, at, remember, at == sampled)
+            except BadMessageError as error:
+                if not messages.flags[at] & COUNTED:
+                    batch.rejections.append(Rejection(messages.topics[at], error.reason, str(error)))
+        found = np.array(batch.heads, np.int64).reshape(-1, 3).T
+        message, device, identity = np.hstack([[place, device, stated], found])
         values = np.append(values, np.frombuffer(b"".join(batch.rows))).reshape(-1, values.shape[1])
+        rows = np.append(place[usual], np.arange(count, len(values)))
+        return self._contents(batch, message, device, identity, values).take(rows[message[rows].argsort(kind="stable")])
+
+    def _sample(self, count: int, now: int) -> int | None:
+        """Now and then, the place of a message to search for values that the model lacks."""
+        if not count or abs(now - self._sampled_at) < _SAMPLE_EVERY:
+            return None
+        self._sampled_at = now
+        return now % count  # in effect at random, so each device gets its turn
+
+    def _contents(self, batch: _Batch, message: Ints, device: Ints, identity: Ints, values: Floats) -> Contents:
+        held = None
         if not self._joined:
             values = usable(values, self._settings.missing)
         if batch.only_fields:  # that is how they differ from readings whose values are all bad
             held = np.zeros(values.shape, bool)
-            held[first:][batch.only_fields] = True
+            held[-len(batch.rows) :][batch.only_fields] = True
         time = np.where(is_unset(identity), batch.now, identity)
         return Contents(
             readings=Readings(self._devices.names, device, time, values, held),
@@ -150,11 +155,12 @@ class Decoder:
             unknown=batch.unknown[:_MOST_UNKNOWN],
         )
 
-    def _read(self, batch: _Batch, at: int, topic: bytes, payload: bytes, flags: int, remember: bool) -> None:
+    def _read(self, batch: _Batch, messages: Messages, at: int, remember: bool, sampled: bool) -> None:
         """The general path. A message's good parts are taken even if it is rejected for another."""
+        topic, payload, flags = messages.topics[at], messages.payloads[at], messages.flags[at]
         refuse_unread(flags, self._settings)
         problem, taken, arrival = None, 0, batch.arrival(at)
-        checksum = crc32(payload, crc32(topic)) if self._joined else 0
+        checksum = crc32(payload) if self._joined else 0
         parts = self._reader.read(topic, payload, arrival, flags)
         for number, (name, time, fields) in enumerate(parts):
             if fields is None and name not in self._devices:
@@ -167,7 +173,7 @@ class Decoder:
                 if not (self._joined and error.reason == "channels" and name in self._devices):
                     problem = error
                 continue
-            taken += 1
+            taken, column = taken + 1, columns[0] if columns else 0
             if self._joined:
                 update = (device, time_of(time, arrival), columns, values)
                 (batch.retained if flags & RETAINED else batch.updates).append(update)
@@ -175,13 +181,13 @@ class Decoder:
                 batch.only_fields.append(len(batch.rows))
             if not flags & RETAINED:
                 batch.heads.append((at, device, ~number if time is None or time < 0 else time))
-                batch.rows.append(_as_row(number << 32 | checksum) if self._joined else row)
+                batch.rows.append(_as_row(_fingerprint(number, column, checksum)) if self._joined else row)
             if remember:
-                self._sources.remember(topic, (device, columns, crc32(topic)))
-        if (flags & _SAMPLED or not taken) and not problem and len(batch.unknown) < _MOST_UNKNOWN:
-            batch.unknown += self._unknown_in(parts)
+                self._sources.remember(topic, device * _COLUMNS + column)
         if problem:
             raise problem
+        if (sampled or not taken) and len(batch.unknown) < _MOST_UNKNOWN:
+            self._note_unknown(batch, parts)
         refuse_control(parts)
         if not taken:
             raise BadMessageError("other_channel", "the model has none of these channels")
@@ -204,10 +210,15 @@ class Decoder:
             return [*columns, *extra[0]], [*values, *extra[1]], b""
         return columns, values, b""
 
-    def _unknown_in(self, parts: list[NamedPart]) -> list[str]:
+    def _note_unknown(self, batch: _Batch, parts: list[NamedPart]) -> None:
         named = (self._candidates.among(flatten(fields)) for *_, fields in parts if isinstance(fields, dict))
         numbers = (name for values in named for name, value in values.items() if not math.isnan(value))
-        return [name for name in dict.fromkeys(numbers) if name not in self._taken]
+        batch.unknown += [name for name in dict.fromkeys(numbers) if name not in self._taken]
+
+
+def _fingerprint(part: int, column: Any, checksum: Any) -> Any:
+    """Tells a device's updates apart, by their place in the message, first column and payload. It takes arrays too."""
+    return (part * _COLUMNS + column) << 32 | checksum
 
 
 def refuse_unread(flags: int, settings: PayloadSettings) -> None:
