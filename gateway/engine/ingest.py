@@ -21,15 +21,12 @@ Batch = tuple[int, Messages, int]  # the number of a route, its messages, and wh
 class Ingest:
     """Call `read` before the first messages."""
 
-    def __init__(
-        self, channels: Sequence[str], devices: DeviceRegistry, routes: Sequence[PayloadSettings] = ()
-    ) -> None:
-        self._devices, self.routes = devices, routes
-        self._channels, self._fields = list(channels), list[str]()
+    def __init__(self, devices: DeviceRegistry, routes: Sequence[PayloadSettings] = ()) -> None:
+        self._devices, self.routes, self._channels, self._fields = devices, routes, list[str](), list[str]()
         self.unknown: Counter[str] = Counter()  # sightings of values that are neither channels nor fields
         self.repeated = 0
         self.odd_times: Counter[str] = Counter()  # readings that got the time of arrival, and not their own
-        self._deduplicator, self._join, self.births = Deduplicator(), Join(len(channels), JoinRule()), Births()
+        self._deduplicator, self._join, self.births = Deduplicator(), Join(0, JoinRule()), Births()
         self._decoders: list[Decoder] = []
 
     def open(self, routes: Sequence[PayloadSettings]) -> None:

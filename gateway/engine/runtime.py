@@ -78,7 +78,7 @@ class Runtime:
         self.clock = 0.0  # seconds spent listening
         self.fed = False  # whether it has had a reading in this run
         self.devices = DeviceRegistry(0) if devices is None else devices
-        self.ingest, self.clocks = Ingest((), self.devices), Clocks()
+        self.ingest, self.clocks = Ingest(self.devices), Clocks()
         self.monitor, self.appraisal, self.framer = Monitor(name, units or {}), Appraisal(), Framer(stream)
         self.backlog, self.census = Backlog(), ChannelCensus(())
         self.sample: TrainingSample | None = None
@@ -230,7 +230,7 @@ class Runtime:
             changes = self.monitor.switch(ref, model.channels, generation, gate, now)
         self.monitor.methods.earlier = [retuned(each, settings) for each in self.monitor.methods.earlier]
         if self.stage is Stage.LISTENING:  # the backlog is read again, from its start
-            self.ingest = Ingest((), self.devices, self.ingest.routes)
+            self.ingest = Ingest(self.devices, self.ingest.routes)
         self.model, self.settings, self.appraisal = model, settings, Appraisal()
         self.stage = Stage.SAMPLING if provisional else Stage.SCORING
         self.ingest.read(model.channels, self.fields)

@@ -116,12 +116,9 @@ class Learning:
     def _fit_backlog(self, channels: list[str], messages: Sequence[Kept]) -> None:
         _check_count(channels)
         settings, wanted, routes = self._settings, self._wanted, self._plan.routes
-        ingest, gate = (
-            Ingest((), DeviceRegistry(settings.max_devices)),
-            Gate(settings.running, settings.settle, channels),
-        )
+        ingest = Ingest(DeviceRegistry(settings.max_devices), routes)
+        gate = Gate(settings.running, settings.settle, channels)
         ingest.read(channels, gate.fields)
-        ingest.open(routes)
         readings = Readings.concatenate([*ingest.take(as_batches(messages, routes))[0], ingest.end_rounds(None)])
         if not len(readings):
             raise UserError(f"No reading has the channels {listed(channels)}. Check --channels.")

@@ -80,7 +80,7 @@ class ModelManager:
         """Gives the runtime its `successor`, and at first the settings of this run."""
         model, self.successor, self.changed = self.successor, None, False
         if not self._opened:
-            runtime.open(self._plan.routes)
+            runtime.open(self._plan.routes, self._settings.channels or ())
             self.watch(as_batches(runtime.backlog.kept, self._plan.routes))
             model, self._opened = model or (runtime.model if runtime.channels else None), True
         if model:

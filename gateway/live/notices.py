@@ -18,6 +18,11 @@ def notices_of(runtimes: Iterable[Runtime]) -> list[str]:
                 f"Readings have {printable(listed(new))}, which {monitor.ref} lacks. That is recorded but "
                 "not watched. To watch it, run `pca-gateway fit` on the state folder with --channels, and promote."
             )
+        if flags := runtime.flags_left_out:
+            notices.append(
+                f"True/false fields are not learned, and do not go upstream: {printable(listed(flags))}. Rules can "
+                "still use them. To send them, restart with --channels naming them and the other channels."
+            )
         for predicate in monitor.predicates():
             if predicate.tested >= _PATIENCE:
                 unseen[predicate.text] = unseen.get(predicate.text, predicate.unseen) & predicate.unseen

@@ -9,6 +9,7 @@ import pytest
 from gateway.detect.settings import DetectionSettings, Rule
 from gateway.engine.replay import dump_of, entry_of, replay, restore, resume
 from gateway.engine.runtime import Runtime
+from gateway.live.notices import notices_of
 from gateway.records import MAX_CHANNELS, SECOND, numbered_channels
 from gateway.wire.messages import REDELIVERED
 from gateway.wire.payloads.devices import DeviceRegistry
@@ -123,3 +124,4 @@ def test_a_flag_is_named_as_left_out_unless_the_user_has_chosen_the_channels(cha
     runtime = listening(APART, channels)
     feed(runtime, list(messages(APART)))
     assert runtime.flags_left_out == left_out
+    assert ["do not go upstream: on." in notice for notice in notices_of([runtime])] == [True] * len(left_out)
