@@ -29,7 +29,7 @@ def recover(state: StateFolder, blank: Callable[[str, int], Runtime]) -> dict[st
             runtime.framer.framed = framed.get(key, 0) if lineage else 0
             if runtime.framer.waiting > 0:
                 raise DamagedStateError("the database is older than the snapshot")
-        for entry in journal.read_entries():
+        for entry in journal.read_entries(state.notes.transactions, state.notes.position):
             for runtime in runtimes.values():
                 if own := part(entry, entry_key(runtime.key)):
                     replay(runtime, own)

@@ -4,11 +4,11 @@ import shutil
 import sqlite3
 import tempfile
 import zipfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
 
 from gateway.errors import UserError
-from gateway.store.database import DATABASE, SNAPSHOT
+from gateway.store.database import DATABASE, JOURNAL, SNAPSHOT
 from gateway.store.files import PRIVATE, replacing
 from gateway.store.receipt import RECEIPT, Receipt
 
@@ -32,8 +32,8 @@ def write_backup(out: Path, state: Path, models: Path, config: Path | None) -> l
     ):
         archive.comment = FORMAT
         _copy_state(state, Path(scratch))
-        for path in sorted(Path(scratch).iterdir()):
-            archive.write(path, f"state/{path.name}")
+        for path in sorted(filter(Path.is_file, Path(scratch).rglob("*"))):
+            archive.write(path, f"state/{path.relative_to(scratch)}")
         archive.writestr(f"state/{RECEIPT}", Receipt(set_back=True).model_dump_json())
         for path in sorted(models.glob("*/*.json")):  # after the state, so that its models are all there
             archive.write(path, f"models/{path.relative_to(models)}")
@@ -64,6 +64,7 @@ def restore_backup(backup: Path, state: Path, models: Path) -> bytes | None:
         for path in targets.values():
             for suffix in ("-wal", "-shm"):  # SQLite would write an earlier database's log into this one
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
+        shutil.rmtree(state / JOURNAL, ignore_errors=True)  # an earlier state's, of no use without its snapshot
         for name, path in targets.items():
             with archive.open(name) as member, replacing(path, PRIVATE if name.startswith("state/") else None) as file:
                 shutil.copyfileobj(member, file)
@@ -84,6 +85,7 @@ def _copy_state(state: Path, into: Path) -> None:
         before = (state / SNAPSHOT).stat()
         shutil.copyfile(state / SNAPSHOT, into / SNAPSHOT)
         _copy_database(state / DATABASE, into)
+        _copy_journal(state / JOURNAL, into / JOURNAL)  # after the database, which must not be ahead of it
         after = (state / SNAPSHOT).stat()
         if (before.st_ino, before.st_mtime_ns) == (after.st_ino, after.st_mtime_ns):
             break
@@ -92,6 +94,13 @@ def _copy_state(state: Path, into: Path) -> None:
     for path in state.glob("*.db"):
         if path.name != DATABASE:
             _copy_database(path, into)
+
+
+def _copy_journal(journal: Path, into: Path) -> None:
+    into.mkdir(exist_ok=True)
+    for path in journal.glob("*"):
+        with suppress(FileNotFoundError):  # the gateway has just reused one of the oldest
+            shutil.copyfile(path, into / path.name)
 
 
 def _copy_database(path: Path, into: Path) -> None:

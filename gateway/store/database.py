@@ -8,8 +8,8 @@ from pathlib import Path
 from gateway.errors import UserError
 from gateway.store.files import PRIVATE
 
-FORMAT_VERSION = 2  # of the database, its journal entries and the snapshot together
-DATABASE, SNAPSHOT = "gateway.db", "snapshot.npz"
+FORMAT_VERSION = 2  # of the database, the journal and the snapshot together
+DATABASE, SNAPSHOT, JOURNAL = "gateway.db", "snapshot.npz", "journal"
 
 ALARM_TABLES = """
 -- `cleared` numbers the alarms in the order of their clears, and is null while one is active.
@@ -24,8 +24,6 @@ CREATE TABLE devices (name BLOB PRIMARY KEY, alarms INTEGER NOT NULL, shelf BLOB
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE notes (id INTEGER PRIMARY KEY CHECK (id = 1), json TEXT NOT NULL);
--- An entry's position is the count of bytes up to its end.
-CREATE TABLE journal (position INTEGER PRIMARY KEY, entry BLOB NOT NULL);
 CREATE TABLE models (topic TEXT PRIMARY KEY, payload BLOB NOT NULL);
 -- AUTOINCREMENT, because a sender's cursor relies on ids that never return.
 CREATE TABLE outbox (

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,11 @@ from gateway.errors import UserError
 from gateway.fields import fold_field_rows, with_channels
 from gateway.model import Model
 from gateway.names import listed
-from gateway.records import Floats, Readings, part, unpack_texts
-from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskError, translated
-from gateway.store.journal import Listing, decode_entry, entry_key, unpack_listings
-
-_LEAST_BYTES = 28  # of a reading in the journal: its device, its time and two channels
+from gateway.records import Arrays, Floats, Readings, part, unpack_texts
+from gateway.store.database import DATABASE, JOURNAL, SNAPSHOT, DamagedStateError, DiskError, translated
+from gateway.store.entries import decode_entry
+from gateway.store.journal import Listing, entry_key, unpack_listings
+from gateway.store.segments import Record, Segments
 
 
 def read_history(
@@ -35,21 +35,13 @@ def read_history(
             f"{folder} is not a gateway's state folder. Give a table, or the folder that `run` has as --state."
         )
     try:
-        with (
-            translated(),
-            closing(sqlite3.connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", uri=True)) as database,
-        ):
-            return _read(database, folder, name, newest, without)
+        with translated():
+            return _read(folder, name, newest, without)
     except (DamagedStateError, DiskError) as error:
         raise UserError(f"Cannot read the history in {folder}: {error}.") from None
 
 
-def _read(
-    database: sqlite3.Connection, folder: Path, name: str, newest: float, without: Collection[int]
-) -> tuple[Readings, list[str]]:
-    # The query comes first, so that the snapshot is at least as new as the oldest entry that it sees.
-    entries = database.execute("SELECT position, entry FROM journal ORDER BY position DESC")
-    (size,) = database.execute("SELECT total(length(entry)) FROM journal").fetchone()
+def _read(folder: Path, name: str, newest: float, without: Collection[int]) -> tuple[Readings, list[str]]:
     with np.load(folder / SNAPSHOT) as snapshot:
         listing = _listing(snapshot, folder, name)
         key, covered = entry_key(listing.key), int(snapshot["position"])
@@ -58,17 +50,17 @@ def _read(
             {each: snapshot[f"{key}.{each}"] for each in Serials().dump() if f"{key}.{each}" in snapshot}
         )
         unlabelled = unpack_texts(snapshot[f"{key}.unlabelled"]) if f"{key}.unlabelled" in snapshot else []
-    wanted = int(min(newest, size / _LEAST_BYTES))
+    wanted = _count(folder, key, newest)
     stack = _Stack(wanted, len(listing.channels))
     later_names: list[str] = []
-    for position, blob in entries:
-        if not wanted and position <= covered:
+    reached: int | None = None  # the position down to which the entries have no gap
+    for record in _newest_first(folder):
+        if not wanted and record.position <= covered:
             break
-        entry = decode_entry(blob)
-        own = part(entry, key)
-        if "names" in own and position > covered:
+        reached = record.start if reached in (None, record.position) else reached
+        own = _own(record, key)
+        if "names" in own and record.position > covered:
             later_names[:0] = unpack_texts(own["names"])
-        own = own or part(entry, f"{key}-past")  # where format version 1 put the readings that it had learned from
         if "values" in own and wanted:
             device = serials.find(own["device"])
             readings = Readings.of_arrays(own | {"device": device}, names).take(slice(-wanted, None))
@@ -76,10 +68,35 @@ def _read(
             readings = with_channels(readings, channels, listing.channels)
             stack.put_before(readings.take(~np.isin(readings.device, [-1, *without])))
             wanted -= len(readings)
+    if (reached or 0) > covered:  # so some devices' names may be missing
+        raise DamagedStateError("the newest part has a gap; if the gateway is running, try again")
     if not len(readings := stack.readings(names + later_names)):
         whose = "from devices with sound sensors" if without else "yet"
         raise UserError(f"{folder} holds no readings of {listing.name} {whose}.")
     return fold_field_rows(readings.take(readings.device < len(readings.names))), listing.channels
+
+
+def _newest_first(folder: Path) -> Iterator[Record]:
+    with closing(sqlite3.connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", uri=True)) as database:
+        if database.execute("PRAGMA user_version").fetchone() == (1,):  # `run` has yet to upgrade it
+            yield from map(Record._make, database.execute("SELECT position, 0, entry FROM journal ORDER BY 1 DESC"))
+            return
+    segments = Segments(folder / JOURNAL)
+    for start in reversed(segments.starts):
+        yield from reversed(list(segments.read(start)))
+
+
+def _own(record: Record, key: str) -> Arrays:
+    entry = decode_entry(record.entry)
+    return part(entry, key) or part(entry, f"{key}-past")  # where format version 1 put what it had learned from
+
+
+def _count(folder: Path, key: str, most: float) -> int:
+    count = 0
+    for record in _newest_first(folder):
+        if (count := count + len(_own(record, key).get("values", ()))) >= most:
+            return int(most)
+    return count
 
 
 def model_in(folder: Path, name: str) -> tuple[Model, DetectionSettings]:

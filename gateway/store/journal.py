@@ -1,20 +1,18 @@
 """The engine's state on disk: a snapshot now and then, and a journal of what has happened since."""
 
 import json
-import math
-import sqlite3
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
-from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gateway.records import Arrays, pack_texts, unpack_texts
-from gateway.store.database import DamagedStateError
+from gateway.store.database import JOURNAL, SNAPSHOT, DamagedStateError
+from gateway.store.entries import decode_entry, encode_entry
 from gateway.store.files import PRIVATE, replacing
+from gateway.store.segments import Record, Segments
 
 # A snapshot is due at the first of these. The size bounds the disk space and the share of writes that goes to
 # snapshots; with the count it also bounds the replay at start.
@@ -46,11 +44,10 @@ def entry_key(key: int) -> str:
 
 
 class Journal:
-    def __init__(self, database: sqlite3.Connection, snapshot: Path) -> None:
-        self._database, self._path = database, snapshot
-        self._added: list[tuple[int, bytes]] = []
+    def __init__(self, folder: Path) -> None:
+        self._path, self._segments = folder / SNAPSHOT, Segments(folder / JOURNAL)
+        self._added: list[Record] = []
         self._position = self._covered = 0  # of the last entry, and of the last that the snapshot includes
-        self._trim = False
         self._entries = self.snapshot_bytes = 0
 
     def read_snapshot(self) -> Arrays | None:
@@ -70,20 +67,28 @@ class Journal:
         self.snapshot_bytes = self._path.stat().st_size
         return arrays
 
-    def read_entries(self) -> Iterator[Arrays]:
-        """Those after the snapshot. Read both, in that order, before writing."""
-        query = "SELECT position, entry FROM journal WHERE position > ? ORDER BY position"
-        for position, entry in self._database.execute(query, (self._position,)):
-            arrays = decode_entry(entry)
-            if position != self._position + len(entry) or not self.snapshot_bytes:
-                raise DamagedStateError("the journal does not follow on from the snapshot")
-            yield arrays
-            self._position, self._entries = position, self._entries + 1
+    def read_entries(self, transactions: int, committed: int) -> Iterator[Arrays]:
+        """Those after the snapshot. Read both, in that order, before writing.
+
+        The database has had so many `transactions`, and at the last of them the journal's position was `committed`.
+        An entry whose own transaction is missing was never acknowledged, and is removed.
+        """
+        records = (record for start in self._segments.since(self._covered) for record in self._segments.read(start))
+        for record in (record for record in records if record.position > self._covered):
+            if record.start != self._position or record.transaction > transactions:
+                break
+            if not self.snapshot_bytes:
+                raise DamagedStateError("the snapshot is missing")
+            yield decode_entry(record.entry)
+            self._position, self._entries = record.position, self._entries + 1
+        if self._position < committed:
+            raise DamagedStateError("the journal does not lead from the snapshot to the database")
+        self._segments.cut(self._position)
 
     def add(self, entry: Arrays) -> None:
-        encoded = _encode(entry)
+        encoded = encode_entry(entry)
         self._position, self._entries = self._position + len(encoded), self._entries + 1
-        self._added.append((self._position, encoded))
+        self._added.append(Record(self._position, 0, encoded))
 
     @property
     def position(self) -> int:
@@ -105,36 +110,29 @@ class Journal:
         with replacing(self._path, PRIVATE) as file:
             np.savez(file, allow_pickle=False, position=self._position, **arrays)
             self.snapshot_bytes = file.tell()
-        self._covered, self._entries, self._trim = self._position, 0, True
+        self._covered, self._entries = self._position, 0
+
+    def removed(self) -> bool:
+        """Whether someone has deleted a file that the next start would need."""
+        if self.snapshot_bytes and not self._path.exists():
+            return True
+        return self.length > 0 and self._segments.missing(self._covered)
 
     @property
     def dirty(self) -> bool:
-        return bool(self._added or self._trim)
+        return bool(self._added)
 
-    def write(self, history: int) -> None:
-        """Of the entries that a snapshot has made unnecessary, the last `history` bytes stay."""
-        if self._trim:
-            self._database.execute("DELETE FROM journal WHERE position <= ?", (self._covered - history,))
-        self._database.executemany("INSERT INTO journal VALUES (?, ?)", self._added)
+    def write(self, transaction: int, history: int) -> None:
+        """The new entries count once the database has had that `transaction`. The last `history` bytes of all stay."""
+        if self._added:
+            records = [record._replace(transaction=transaction) for record in self._added]
+            self._segments.write(records, min(self._covered, self._position - history))
 
     def committed(self) -> None:
-        self._added, self._trim = [], False
+        if self._added:
+            self._segments.confirm(self._added)
+        self._added = []
 
-
-def _encode(arrays: Arrays) -> bytes:
-    """A CRC-32, a line of JSON with names, types and shapes, then the arrays. `np.savez` costs ten times as much."""
-    header = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
-    parts: list[Any] = [header.encode() + b"\n", *(np.ascontiguousarray(array).data for array in arrays.values())]
-    checksum = reduce(lambda value, part: zlib.crc32(part, value), parts, 0)
-    return b"".join([checksum.to_bytes(4), *parts])
-
-
-def decode_entry(entry: object) -> Arrays:
-    if not isinstance(entry, bytes) or zlib.crc32(memoryview(entry)[4:]).to_bytes(4) != entry[:4]:
-        raise DamagedStateError("a journal entry fails its checksum")
-    at = entry.index(b"\n", 4) + 1
-    arrays = {}
-    for name, dtype, shape in json.loads(entry[4:at]):
-        arrays[name] = np.frombuffer(entry, dtype, math.prod(shape), at).reshape(shape).copy()  # aligned
-        at += arrays[name].nbytes
-    return arrays
+    def drop_history(self) -> None:
+        """Frees the space of the entries that the snapshot includes."""
+        self._segments.drop(self._covered)

@@ -1,4 +1,4 @@
-"""Brings a state folder of format version 1 to version 2, which has the alarm log.
+"""Brings a state folder of format version 1 to version 2, which has the alarm log, and the journal in files.
 
 Version 1 kept its active alarms in the snapshot, and found those raised since by replaying the journal. Only its own
 detector could do that. So they are gathered from wherever else they were written: the outbox, the shelved alarms
@@ -6,10 +6,12 @@ among the notes, and the devices' retained states on the brokers.
 """
 
 import json
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -17,9 +19,11 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from gateway.detect.alarms import Action, Alarm, AlarmLog, Event, EventJson
 from gateway.records import Arrays, nest, part, unpack_texts
 from gateway.store.alarms import write_log
-from gateway.store.database import ALARM_TABLES, DATABASE, SNAPSHOT, DamagedStateError, connect, translated
+from gateway.store.database import ALARM_TABLES, DATABASE, JOURNAL, DamagedStateError, connect, translated
+from gateway.store.entries import decode_entry
 from gateway.store.journal import Journal, Listing, entry_key, unpack_listings
 from gateway.store.outbox import Lane
+from gateway.store.segments import SEGMENT_BYTES, Record, Segments
 
 _Ledger = TypeAdapter(tuple[dict[int, dict[str, Event]], dict[int, int]])  # by device: alarms by slot, and raises
 # A device's count of alarms goes into their ids. Raises since the snapshot are not counted, so it skips ahead.
@@ -44,12 +48,23 @@ def migrate(folder: Path, retained_states: Callable[[list[str]], list[bytes]]) -
         if database.execute("PRAGMA user_version").fetchone() != (1,):
             return
         try:
-            log = _gather(database, Journal(database, folder / SNAPSHOT), retained_states)
-        except (ValueError, KeyError, IndexError) as error:
+            log = _gather(database, journal := Journal(folder), retained_states)
+            _move_journal(database, folder, journal.position)
+        except (ValueError, KeyError, IndexError, TypeError) as error:
             raise DamagedStateError(str(error).partition("\n")[0]) from error
-        database.executescript(f"BEGIN; {ALARM_TABLES} PRAGMA user_version = 2;")
+        database.executescript(f"BEGIN; {ALARM_TABLES} DROP TABLE journal; PRAGMA user_version = 2;")
         with database:
             write_log(database, log)
+        with suppress(sqlite3.OperationalError):  # without room for it, the file only stays larger than it need be
+            database.execute("VACUUM")
+
+
+def _move_journal(database: sqlite3.Connection, folder: Path, covered: int) -> None:
+    """The entries after the snapshot, which has `covered` the others, begin a file: a start needs no more."""
+    shutil.rmtree(folder / JOURNAL, ignore_errors=True)  # of an earlier try
+    records = map(Record._make, database.execute("SELECT position, 0, entry FROM journal ORDER BY position"))
+    for _, some in groupby(records, lambda record: (record.position - covered - 1) // SEGMENT_BYTES):
+        Segments(folder / JOURNAL).write(list(some), needless=0)
 
 
 def _gather(database: sqlite3.Connection, journal: Journal, ask: Callable[[list[str]], list[bytes]]) -> AlarmLog:
@@ -64,7 +79,10 @@ def _gather(database: sqlite3.Connection, journal: Journal, ask: Callable[[list[
         _read_ledger(part(snapshot, f"{key}.monitor.ledger"), names, log)
         snapshot = nest(**{f"{key}.monitor.alarms": log.dump(names)}) | snapshot
     journal.write_snapshot(snapshot)  # it only gains arrays, and still covers the same entries
-    for entry in journal.read_entries():
+    later = dict(database.execute("SELECT position, entry FROM journal WHERE position > ?", (journal.position,)))
+    if journal.position + sum(map(len, later.values())) != max(later, default=journal.position):
+        raise DamagedStateError("the journal does not follow on from the snapshot")
+    for entry in map(decode_entry, later.values()):
         for key, listing in listings.items():
             if f"{key}.names" in entry:
                 homes |= dict.fromkeys(unpack_texts(entry[f"{key}.names"]), listing)
@@ -74,7 +92,7 @@ def _gather(database: sqlite3.Connection, journal: Journal, ask: Callable[[list[
     )
     unsent = database.execute("SELECT payload FROM outbox WHERE lane != ? ORDER BY id", (Lane.FRAMES,))
     events = [*notes.withheld.values(), *_parsed(lambda text: [EventJson.validate_json(text)], unsent)]
-    if journal.length:
+    if later:
         events += _parsed(lambda text: _StateV1.model_validate_json(text).alarms, zip(ask(list(homes))))
     known = [(alarm.slot, alarm.raised) for device in log.active for alarm in log.of(device)]
     known += [(_slot(e, homes[e.device]), e) for e in events if e.state == "raised" and e.device in homes]

@@ -1,4 +1,8 @@
-"""The state folder: everything that survives a restart, committed in one transaction."""
+"""The state folder: everything that survives a restart, of which a commit stores all or nothing.
+
+Most commits only add an entry to the journal. If there is more, such as an alarm or a frame, a transaction of the
+database follows. The entry bears that transaction's number, and does not count without it.
+"""
 
 import fcntl
 import logging
@@ -14,7 +18,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from gateway.errors import UserError
 from gateway.store.alarms import mark_saved, read_devices, read_log, write_log
-from gateway.store.database import DATABASE, SNAPSHOT, DamagedStateError, DiskError, connect, translated
+from gateway.store.database import DATABASE, JOURNAL, SNAPSHOT, DamagedStateError, DiskError, connect, translated
 from gateway.store.files import PRIVATE, sync
 from gateway.store.journal import Journal
 from gateway.store.outbox import Lane, Outbox
@@ -58,6 +62,8 @@ class Notes(BaseModel):
 
     # Tells gateways with one --id apart. It is made with the state folder, and a backup keeps it.
     instance: str = Field(default_factory=lambda: secrets.token_hex(4))
+    transactions: int = 0  # of the database, so far
+    position: int = 0  # of the journal, at the last of those
     framed: dict[int, int] = {}  # by runtime, the readings that are in frames
     departed: list[str] = []  # devices whose retained state a broker may still hold
     former_id: str | None = None  # an earlier --id, under which a broker may still hold retained topics
@@ -86,7 +92,8 @@ class StateFolder:
             self.close()
             raise DamagedStateError(str(error).partition("\n")[0]) from error
         self._saved_models: dict[str, bytes] | None = None
-        self.journal = Journal(self._database, folder / SNAPSHOT)
+        self.journal = Journal(folder)
+        self._transactions = self.notes.transactions
         self.receipt, self._saved_receipt = read_receipt(folder), Receipt()  # at first, the last run's
         _take_losses(self.notes, self.receipt)
         self._inode = (folder / DATABASE).stat().st_ino
@@ -98,24 +105,13 @@ class StateFolder:
         SQLite's `checkpoint` takes several times as long as the rest, and can be left to a later commit.
         """
         with translated():
-            self._database.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES if checkpoint else 0}")
             if self.journal.dirty or self.outbox.dirty:
                 self._shed()
-            notes = self.notes.model_dump_json().encode()
-            with self._database:
-                if self.outbox.dirty:
-                    self.outbox.write()
-                if self.journal.dirty:
-                    self.journal.write(0 if self._cramped else self._history)
-                write_log(self._database, self.alarms)
-                if notes != self._saved_notes:
-                    self._database.execute("REPLACE INTO notes VALUES (1, ?)", (notes.decode(),))
-                if self.models != self._saved_models:
-                    self._database.execute("DELETE FROM models")
-                    self._database.executemany("INSERT INTO models VALUES (?, ?)", self.models.items())
-        self._saved_notes, self._saved_models = notes, dict(self.models)
-        mark_saved(self.alarms)
-        self.outbox.committed()
+            if self._database_changed():
+                self.journal.write(self._transactions + 1, self._history)
+                self._write_database(checkpoint)
+            else:
+                self.journal.write(self._transactions, self._history)
         self.journal.committed()
         self.receipt.position = self.journal.position
         self.receipt.losses = self.notes.losses.model_dump(exclude_defaults=True)
@@ -136,8 +132,7 @@ class StateFolder:
                 f"The state in {self._folder} was replaced while the gateway ran, so it has stopped. What it had not "
                 "yet sent is lost. Stop it before you restore a backup."
             )
-        needed = [f"{DATABASE}-wal", *[SNAPSHOT] * bool(self.journal.snapshot_bytes)]
-        return not all((self._folder / name).exists() for name in needed)
+        return self.journal.removed() or not (self._folder / f"{DATABASE}-wal").exists()
 
     def put_back(self) -> None:
         """Writes a removed database out again. Only `close` may follow."""
@@ -158,6 +153,28 @@ class StateFolder:
     def close(self) -> None:
         self._database.close()
 
+    def _database_changed(self) -> bool:
+        if self.outbox.dirty or self.alarms.unsaved_devices or self.models != self._saved_models:
+            return True
+        return self.notes.model_dump_json().encode() != self._saved_notes
+
+    def _write_database(self, checkpoint: bool) -> None:
+        self.notes.transactions, self.notes.position = self._transactions + 1, self.journal.position
+        notes = self.notes.model_dump_json()
+        self._database.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES if checkpoint else 0}")
+        with self._database:
+            if self.outbox.dirty:
+                self.outbox.write()
+            write_log(self._database, self.alarms)
+            self._database.execute("REPLACE INTO notes VALUES (1, ?)", (notes,))
+            if self.models != self._saved_models:
+                self._database.execute("DELETE FROM models")
+                self._database.executemany("INSERT INTO models VALUES (?, ?)", self.models.items())
+        self._transactions += 1
+        self._saved_notes, self._saved_models = notes.encode(), dict(self.models)
+        mark_saved(self.alarms)
+        self.outbox.committed()
+
     def _shed(self) -> None:
         losses = self.notes.losses
         losses.outbox_full += sum(row.readings for row in self.outbox.shed(Lane.FRAMES, self._room_for_frames()))
@@ -173,13 +190,17 @@ class StateFolder:
 
     def _room_for_frames(self) -> int:
         """The quota, or less if the disk would fill first: a full disk would stop the alarms too."""
-        spare = shutil.disk_usage(self._folder).free - _RESERVE - 2 * self.journal.snapshot_bytes
-        self._cramped = spare < 0
-        if not self._cramped:
+        self._cramped = self._spare_bytes() < 0
+        if self._cramped:
+            self.journal.drop_history()
+        if not self._cramped or self._spare_bytes() >= 0:
             return self._quota
         # The file must not grow, but it never shrinks either: frames may keep the pages that it already has.
         reusable = (self._folder / DATABASE).stat().st_size - _RESERVE // 8
         return min(self._quota, max(reusable * 3 // 4, _LEAST_QUOTA))
+
+    def _spare_bytes(self) -> int:
+        return shutil.disk_usage(self._folder).free - _RESERVE - 2 * self.journal.snapshot_bytes
 
 
 @contextmanager
@@ -216,7 +237,7 @@ def start_afresh(folder: Path, quota: int) -> Path:
     aside = folder / _DAMAGED
     shutil.rmtree(aside, ignore_errors=True)  # only the latest is kept, so that a bad card cannot fill up
     aside.mkdir(0o700)
-    for name in _STATE_FILES:  # the receipt stays, so that the loss is counted even if this is cut short
+    for name in (JOURNAL, *_STATE_FILES):  # the receipt stays, so that the loss is counted even if this is cut short
         with suppress(FileNotFoundError):
             (folder / name).rename(aside / name)
     with closing(StateFolder(folder, quota)) as state, closing(sqlite3.connect(aside / DATABASE)) as damaged:

@@ -38,30 +38,35 @@ def one_offs(names):
     return [(f"sensors/{name}/readings", json.dumps([0] * 16)) for name in names]
 
 
-@pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
-def test_a_damaged_write_ahead_log_is_noticed_and_its_readings_counted(
-    start_broker, start_service, tmp_path, model, messages, damage
+@pytest.mark.parametrize(
+    ("victim", "damage"), [*(("gateway.db-wal", how) for how in ("flip", "cut", "delete")), ("journal/*", "flip")]
+)
+def test_a_damaged_write_ahead_log_or_journal_is_noticed_and_its_readings_counted(
+    start_broker, start_service, tmp_path, model, messages, victim, damage
 ):
     local, upstream = start_broker(), start_broker()
     client, heard = local.client(), Heard(upstream.client("pca/#"), model)
-    service, wal = start_service("--broker", local.url, "--upstream", nowhere()), tmp_path / "state" / "gateway.db-wal"
+    service = start_service("--broker", local.url, "--upstream", nowhere())
     client.publish_all(messages[:200])
     service.reaches("readings_scored_total", 200)
-    sound = wal.stat().st_size
+    run_command("status", cwd=tmp_path)
+    (path,) = (tmp_path / "state").glob(victim)
+    sound = path.stat().st_size
     client.publish_all(messages[200:500])
     service.reaches("readings_scored_total", 500)
     run_command("status", cwd=tmp_path)  # answered after a later commit, so all is acknowledged
     service.kill()
-    content = wal.read_bytes()
-    wal.write_bytes(content[: sound + 99] + (b"" if damage == "cut" else b"?" + content[sound + 100 :]))
+    content = path.read_bytes()
+    path.write_bytes(content[: sound + 99] + (b"" if damage == "cut" else b"?" + content[sound + 100 :]))
     if damage == "delete":
-        wal.unlink()
+        path.unlink()
     service.start("--upstream", upstream.url, "--flush", 0.1)
     client.publish_all(messages[500:])
     service.reaches("losses_total", 1, cause="state_damaged")
     lost = service.metric("losses_total", cause="not_on_disk")
     service.until(lambda: len(heard.update().readings) + lost == 600)
-    assert lost == (500 if damage == "delete" else 300)
+    if victim == "gateway.db-wal":  # otherwise it depends on how many were in frames, which are salvaged
+        assert lost == (500 if damage == "delete" else 300)
 
 
 def test_an_alarm_outlives_a_damaged_snapshot_and_clears_under_its_id(broker, start_service, tmp_path, messages, array):
@@ -78,7 +83,7 @@ def test_an_alarm_outlives_a_damaged_snapshot_and_clears_under_its_id(broker, st
     assert len({event["id"] for event in client.documents("#")}) == 1
 
 
-@pytest.mark.parametrize("what", ["files", "folder", "snapshot"])
+@pytest.mark.parametrize("what", ["*.*", "folder", "snapshot.npz", "journal/*"])
 def test_state_deleted_while_running_stops_the_gateway_and_loses_nothing(
     start_broker, start_service, tmp_path, model, messages, what
 ):
@@ -91,7 +96,7 @@ def test_state_deleted_while_running_stops_the_gateway_and_loses_nothing(
         state.rename(tmp_path / "gone")
         shutil.rmtree(tmp_path / "gone")
     else:
-        for path in list(state.glob("*.*" if what == "files" else "snapshot.npz")):
+        for path in list(state.glob(what)):
             path.unlink()
     client.publish_all(messages[400:])
     assert service.process.wait(60) == 2

@@ -11,9 +11,11 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gateway.offline.synthetic import SensorArray
+from gateway.store.history import read_history
 from gateway.store.migration import migrate
 from gateway.store.registry import Registry
 from gateway.store.state import StateFolder
@@ -107,6 +109,15 @@ def test_an_interrupted_migration_is_made_again(tmp_path):
         (alarm,), (shelved,) = state.alarms.of("sim01"), state.alarms.of("sim03")
         assert (alarm.raised.id, alarm.withheld, shelved.withheld) == (raise_of("sim01", events)["id"], False, True)
         assert list(state.alarms.shelves) == ["sim03"]
+
+
+def test_the_history_is_the_same_before_and_after(tmp_path):
+    unpack("sent", tmp_path)
+    before, _ = read_history(tmp_path / "state", "pump")
+    migrate(tmp_path / "state", lambda _: [])
+    after, _ = read_history(tmp_path / "state", "pump")
+    assert len(before) == 3 * KILLED_AT
+    np.testing.assert_equal(after.arrays(), before.arrays())
 
 
 def make_archive(name, checkout):
