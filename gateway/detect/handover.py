@@ -151,4 +151,4 @@ class Handover:
 
 def at_rows(findings: list[Finding], rows: Ints) -> list[Finding]:
     """Findings in some of a batch's `rows`, renumbered for the whole batch."""
-    return [replace(finding, row=int(rows[finding.row])) for finding in findings]
+    return [each if rows[each.row] == each.row else replace(each, row=int(rows[each.row])) for each in findings]

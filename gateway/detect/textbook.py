@@ -6,7 +6,7 @@ import numpy as np
 
 from gateway.detect.findings import Band, Finding, Judged, Kind, Size, Suspect
 from gateway.pca.projection import Pca, Projection
-from gateway.records import Arrays, Floats, Ints, Readings, grown
+from gateway.records import Arrays, Floats, Ints, Readings, group_by_device, grown, kept_rows
 
 _TO_RAISE = 4
 _TO_CLEAR = 10
@@ -41,17 +41,15 @@ class Textbook:
             self._judged.append(readings)
         self._raised = grown(self._raised, len(readings.names))
         self._run = grown(self._run, len(readings.names))
-        order = np.argsort(readings.device, kind="stable")
-        device, place = readings.device[order], np.arange(len(order))[:, None]
+        groups = group_by_device(readings.device)
+        order, device, first, place = groups.order, groups.device, groups.first, np.arange(len(readings))[:, None]
         projection, missing = self._pca.project(readings.values), np.isnan(readings.values).any(axis=1)
         flags = np.column_stack([projection.q > self._q_limit, projection.t2 > self._t2_limit, missing])
         side = np.where(flags[order], 1, -1)
 
-        first = np.diff(device, prepend=-1) != 0
         began = np.maximum.accumulate(np.where(first[:, None] | (side != np.roll(side, 1, axis=0)), place, 0))
         run = side * (place - began + 1 + first[began] * np.maximum(side * self._run[device], 0))
-        last = np.roll(first, -1)
-        self._run[device[last]] = run[last]
+        groups.carry(run, self._run)
 
         findings = []
         for at, check in np.argwhere((run == _TO_RAISE) | (run == -_TO_CLEAR)).tolist():
@@ -115,8 +113,7 @@ class Textbook:
     start_over = relearn
 
     def keep(self, devices: Ints) -> None:
-        size = int(devices.max(initial=-1)) + 1
-        self._raised, self._run = (grown(each, size)[devices] for each in (self._raised, self._run))
+        self._raised, self._run = kept_rows(self._raised, devices), kept_rows(self._run, devices)
         self._judged = self._judged and []
 
     def duplicate(self, device: int, copies: Ints) -> None:

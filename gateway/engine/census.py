@@ -21,13 +21,14 @@ _MOST_NAMES = 8 * MAX_CHANNELS  # a payload may use ever new keys
 
 
 class ChannelCensus:
-    def __init__(self, routes: Sequence[PayloadSettings]) -> None:
-        self.births = Births()
+    def __init__(self, routes: Sequence[PayloadSettings], chosen: Sequence[str] = ()) -> None:
+        """`chosen` are the channels to be learned, if the user has named them."""
+        self.births, self._chosen = Births(), list(chosen)
         self._routes, self._readers = routes, [MessageReader(route, self.births) for route in routes]
         self._candidates = [Candidates(route) for route in routes]
         self.readings = 0  # near enough: the join decides in the end
         self.latest: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=32))  # by channel, a few values
-        self.flags: dict[str, None] = {}  # the names of values that are true or false, in order of arrival
+        self.flags: dict[str, None] = {}  # the names of true/false values, unless the channels are chosen
         self._rows = 0
         self._lengths: Counter[int] = Counter()  # of the rows whose values are numbered
         self._counts: Counter[str] = Counter()  # by channel, the rows that have it
@@ -43,7 +44,7 @@ class ChannelCensus:
         parts = self._readers[route].read(topic, payload, arrival, flags)
         for device, flat in ((device, flatten(given)) for device, _, given in parts if given is not None):
             values, is_known = self._candidates[route].among(flat), device in self._rounds
-            if len(self.flags) < MAX_CHANNELS:
+            if not self._chosen and len(self.flags) < MAX_CHANNELS:
                 self.flags |= dict.fromkeys(self._candidates[route].flags_among(flat))
             if good := {name: value for name, value in values.items() if not math.isnan(value)}:
                 if "ch01" in values and list(values) == numbered_channels(len(values)):
@@ -71,6 +72,10 @@ class ChannelCensus:
         apart = any(route.join or route.mapping.name_by for route in self._routes)
         common = (name for name in self._counts if 2 * len(self._senders[name]) >= devices)
         return [name for name in common if apart or 2 * self._counts[name] > self._rows]
+
+    def likely_channels(self) -> list[str]:
+        """Those that a model would have now. Until a number has come it is a nameless one, so that flags make rows."""
+        return self._chosen or (self.positions() or self.channels(len(self.devices)))[:MAX_CHANNELS] or [""]
 
     @property
     def devices(self) -> Collection[str]:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from gateway.records import Floats, Readings
+from gateway.records import Bools, Floats, Readings
 from gateway.wire.frames.codec import FrameEncoder
 from gateway.wire.frames.rests import Rests
 
@@ -20,7 +20,7 @@ class Scored:
     q: Floats
     t2: Floats
 
-    def take(self, rows: slice) -> Self:
+    def take(self, rows: slice | Bools) -> Self:
         return type(self)(self.readings.take(rows), self.scores[rows], self.q[rows], self.t2[rows])
 
     @classmethod

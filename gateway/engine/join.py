@@ -55,10 +55,6 @@ class _Device:
         if len(columns) > 1 or time == self.time:
             self.scans = 1
         self.time, self.ticked = time, -1
-        if (width := len(columns)) > 1 and columns == range(len(self.fresh)):
-            self.values[:width], self.times[:width] = array("d", values), array("q", [time]) * width
-            self.fresh = bytearray([1]) * width
-            return
         for at, column in enumerate(columns):
             self.values[column], self.times[column], self.fresh[column] = values[at], time, 1
 

@@ -12,9 +12,9 @@ EVERY_CHANNEL, FORGET = -1, -2  # orders, besides the number of a channel to reb
 @dataclass
 class Pending:
     devices_before: int = 0  # those known at the last commit
-    rows: list[Readings] = field(default_factory=list)  # each batch, with the rows that only bring a field
-    scored: list[Scored] = field(default_factory=list)  # each batch without those
-    running: list[Bools] = field(default_factory=list)  # which of the scored were judged
+    scored: list[Scored] = field(default_factory=list)  # each batch, with the rows that only bring a field
+    running: list[Bools] = field(default_factory=list)  # which of those were judged
+    unscored: list[Readings] = field(default_factory=list)  # in place of both, while there is no model
     caught_up: bool = False  # whether the readings are the backlog's
     orders: list[tuple[int, int]] = field(default_factory=list)  # an operator's, by device
 
@@ -22,13 +22,7 @@ class Pending:
 @dataclass(frozen=True)
 class Settled:
     pending: Pending
-    scored: Scored | None
+    readings: Readings | None  # every row, for the journal
+    scored: Scored | None  # without the rows that only bring a field
     changes: list[Change]  # those that no reading has caused
     now: int
-
-    @property
-    def readings(self) -> Readings | None:
-        """All the rows as one. They are nearly always the scored ones, which need not be copied again."""
-        if self.scored and len(self.scored.readings) == sum(map(len, self.pending.rows)):
-            return self.scored.readings
-        return Readings.concatenate(self.pending.rows) if self.pending.rows else None

@@ -27,7 +27,7 @@ from gateway.fields import measured_rows, with_channels
 from gateway.model import Model
 from gateway.pca.projection import Projection
 from gateway.provisional import is_provisional
-from gateway.records import MAX_CHANNELS, Bools, Readings
+from gateway.records import Bools, Readings
 from gateway.wire.messages import Messages
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.decoder import COUNTED, Rejection
@@ -35,7 +35,6 @@ from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.settings import PayloadSettings
 
 _SKIMMED = 50  # messages of each batch in which to look for channels that a provisional model lacks
-_NO_CHANNEL = ""  # stands in until a number has come, so that a flag can make a row for the rules
 
 
 class Stage(Enum):
@@ -86,17 +85,19 @@ class Runtime:
         self.recorded: list[str] = []  # sensors that the model lacks; they go into the journal, for a later fit
         self.announced: list[str] = []  # those of them that have turned up in this run
         self.unlabelled: list[str] = []  # the channels of journal entries of state format 1, which do not name them
-        self._named: Sequence[str] = ()  # the channels that the model is to have, if the user has chosen them
         if model and is_provisional(model):
             raise UserError(f"{model.ref} only forwards readings while a model is learned. Wait for that, or fit one.")
         self.monitor.set_rules(rules, 0)
         if model:
             self.switch(model, settings, 0)
         else:
-            self.listen_for([])
+            self.listen_for(self.census.likely_channels())
 
     def process(self, readings: Readings, fresh: bool = True) -> Outcome:
-        """Scores and judges one reading or more. The alarms do not depend on how a stream is cut into calls."""
+        """Scores and judges one reading or more. The alarms do not depend on how a stream is cut into calls.
+
+        Readings that have waited for the model are not `fresh`.
+        """
         readings, measured = self.monitor.gate.with_states(readings), measured_rows(readings)
         projection, gated = self.model.pca.project(readings.values), self.monitor.gate.running(readings)
         running = measured if gated is None else measured & gated
@@ -104,15 +105,16 @@ class Runtime:
         return Outcome(self.model, readings, projection, running, changes)
 
     def receive(self, batches: Sequence[Batch]) -> list[Rejection]:
-        kept_out = None
         if self.stage is Stage.LISTENING:
-            kept_out = [rejection for batch in batches for rejection in self._keep(*batch)]
-            self.listen_for(self._named or self.census.positions() or self.census.channels(len(self.census.devices)))
-        elif self.stage is Stage.SAMPLING:
+            rejections = [rejection for batch in batches for rejection in self._keep(*batch)]
+            self.listen_for(self.census.likely_channels())
+            self.take(self.ingest.take(batches)[0])  # what it rejects may yet suit the model
+            return rejections
+        if self.stage is Stage.SAMPLING:
             self.census.skim(batches, _SKIMMED)
         parts, rejections = self.ingest.take(batches)
         self.take(parts)
-        return rejections if kept_out is None else kept_out  # what is kept may yet suit the model
+        return rejections
 
     def take(self, parts: list[Readings], fresh: bool = True) -> None:
         """Processes readings, and keeps the result for `settle`."""
@@ -121,7 +123,7 @@ class Runtime:
         readings = Readings.concatenate(parts)
         if self.stage is Stage.LISTENING:
             self.monitor.observe(readings, running=np.zeros(len(readings), bool))
-            self.pending.rows.append(readings)
+            self.pending.unscored.append(readings)
             return
         try:
             outcome = self.process(readings, fresh)
@@ -133,12 +135,9 @@ class Runtime:
             self.errors.append(error)
             self.monitor.start_over(int(readings.device[0]))  # its state may be the cause
             outcome = Outcome(self.model, readings, self.model.pca.project(readings.values), np.zeros(1, bool), [])
-        self.pending.rows.append(readings := outcome.readings)
-        if (measured := measured_rows(readings)).any():
-            rows, projection = slice(None) if measured.all() else measured, outcome.projection
-            scored = Scored(readings.take(rows), projection.scores[rows], projection.q[rows], projection.t2[rows])
-            self.pending.scored.append(scored)
-            self.pending.running.append(outcome.running[rows])
+        projection = outcome.projection
+        self.pending.scored.append(Scored(outcome.readings, projection.scores, projection.q, projection.t2))
+        self.pending.running.append(outcome.running)
 
     def end_rounds(self, every: bool = False) -> None:
         """Takes the readings that have waited long enough in the join for the rest of their values, or all of them."""
@@ -147,11 +146,13 @@ class Runtime:
     def settle(self, now: int) -> Settled:
         """Does what can wait for a commit."""
         pending, self.pending = self.pending, Pending(len(self.devices.names))
-        scored = Scored.concatenate(pending.scored) if pending.scored else None
-        if scored:
-            self.framer.add(scored)
-            self._learn_from(scored, np.concatenate(pending.running), now)
-        return Settled(pending, scored, self._tick(pending, now), now)
+        readings, scored = Readings.concatenate(pending.unscored) if pending.unscored else None, None
+        if pending.scored:
+            every = Scored.concatenate(pending.scored)
+            if (measured := measured_rows(readings := every.readings)).any():
+                self.framer.add(scored := every.take(measured))
+                self._learn_from(scored, np.concatenate(pending.running)[measured], now)
+        return Settled(pending, readings, scored, self._tick(pending, now), now)
 
     def new_sample(self) -> TrainingSample:
         return TrainingSample(len(self.channels), self._learn or 1)
@@ -169,9 +170,7 @@ class Runtime:
     @property
     def flags_left_out(self) -> list[str]:
         """While learning, the true/false values that will be no channels, although the user has not chosen so."""
-        if self.stage is Stage.SCORING or self._named:
-            return []
-        return [name for name in self.census.flags if name not in self.monitor.channels]
+        return [] if self.stage is Stage.SCORING else [name for name in self.census.flags if name not in self.channels]
 
     @property
     def taken(self) -> int:
@@ -185,7 +184,7 @@ class Runtime:
     def open(self, routes: Sequence[PayloadSettings], channels: Sequence[str] = ()) -> None:
         """Says how messages are to be read, and which channels the user wants learned."""
         self.ingest.open(routes)
-        self.census, self._named = ChannelCensus(routes), channels
+        self.census = ChannelCensus(routes, channels)
         if self.stage is Stage.LISTENING:
             self.census.skim(as_batches(self.backlog.kept, routes))
             self.births.load(self.census.births.dump(everything=True))  # state format 1 has them only in the backlog
@@ -195,11 +194,10 @@ class Runtime:
                 (device, FORGET) for device, name in enumerate(self.devices.names) if name not in named
             ]
 
-    def listen_for(self, channels: Sequence[str]) -> None:
+    def listen_for(self, channels: list[str]) -> None:
         """With no model yet, makes readings of the channels that it will probably have."""
-        known, channels = self.monitor.channels, list(channels[:MAX_CHANNELS]) or [_NO_CHANNEL]
-        if channels != known:
-            self.pending.rows = [with_channels(each, known, channels) for each in self.pending.rows]
+        if channels != (known := self.monitor.channels):
+            self.pending.unscored = [with_channels(each, known, channels) for each in self.pending.unscored]
             self.monitor.set_channels(channels)
             self.ingest.read(channels, self.fields)
 

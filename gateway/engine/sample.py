@@ -11,7 +11,7 @@ import numpy as np
 
 from gateway.detect.monitor import Monitor
 from gateway.durations import parse_duration
-from gateway.records import SECOND, Arrays, Bools, Floats, Ints, Readings, grown, kept_rows, nest, part
+from gateway.records import SECOND, Arrays, Bools, Floats, Ints, Readings, group_by_device, grown, kept_rows, nest, part
 
 MOST_CELLS, _MOST_ROWS = 1_600_000, 100_000
 _MINUTE = 64.0  # seconds; strides are powers of two
@@ -82,9 +82,8 @@ class TrainingSample:
         If the devices' clocks do not run, the times are made up from that period.
         """
         rows = {name: column[: self._size].copy() for name, column in self._rows.items()}
-        order = np.argsort(rows["device"], kind="stable")
-        alike = np.diff(rows["device"][order]) == 0
-        steps = np.diff(rows["time"][order])[alike] / np.diff(rows["number"][order])[alike] / SECOND
+        groups = group_by_device(rows["device"])
+        steps = groups.steps(rows["time"][groups.order]) / groups.steps(rows["number"][groups.order]) / SECOND
         period = float(np.median(steps)) if len(steps) else 0.0
         if self._size and period <= 0:
             period = float(np.median(self._paces()[rows["device"]]))
@@ -141,17 +140,16 @@ class TrainingSample:
         """Adds to each device's count and elapsed time. Returns each reading's number among its device's."""
         devices, fills = self._devices, {"stride": self._totals["newcomer"]}
         devices.update({name: grown(each, len(readings.names), fills.get(name, 0)) for name, each in devices.items()})
-        order = np.argsort(readings.device, kind="stable")
-        device, time = readings.device[order], readings.time[order]
-        place = np.arange(len(order)) - device.searchsorted(device)
-        number = devices["count"][device] + place
-        step = np.where(number > 0, time - np.where(place > 0, np.roll(time, 1), devices["time"][device]), 0) / SECOND
+        groups = group_by_device(readings.device)
+        device, time = groups.device, readings.time[groups.order]
+        number = devices["count"][device] + np.arange(len(device)) - device.searchsorted(device)
+        step = np.where(number > 0, time - groups.previous(time, devices["time"]), 0) / SECOND
         # Steps keep their sign, so a clock that jumps and returns has added nothing.
         long = np.abs(step) > self._longest
         np.add.at(devices["steps"], device, np.where(long, 0, step))
         np.add.at(devices["pauses"], device[long], np.sign(step[long]) * self._longest)
         devices["count"][device], devices["time"][device] = number + 1, time  # a device's last row stands
-        numbers: Ints = number[np.argsort(order)]
+        numbers: Ints = number[np.argsort(groups.order)]
         return numbers
 
     def _paces(self) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gateway.engine.join import Join
+from gateway.engine.ingest import Ingest
 from gateway.errors import BadMessageError, UserError
 from gateway.records import MAX_CHANNELS, SECOND, Readings
 from gateway.sentinels import sentinels_in
@@ -19,7 +19,6 @@ from gateway.survey.examples import Heard
 from gateway.survey.leftovers import left_out
 from gateway.wire.messages import RETAINED, Messages
 from gateway.wire.payloads.births import Births
-from gateway.wire.payloads.decoder import Decoder
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.named import Candidates, no_numbers
 from gateway.wire.payloads.parts import IGNORED, flatten
@@ -87,20 +86,13 @@ class Census:
 
     def readings(self) -> Readings:
         """What `run` would make of the first messages, with a model of all the channels."""
-        channels, rule = list(self.channels), self.settings.join
-        decoder = Decoder(self.settings, channels, DeviceRegistry(self.settings.max_devices), Births())
-        batches = [
-            decoder.decode(Messages().append(each.topic, each.payload, RETAINED * each.retained), each.time)
+        ingest = Ingest(DeviceRegistry(self.settings.max_devices), [self.settings])
+        ingest.read(list(self.channels), ())
+        parts, _ = ingest.take(
+            (0, Messages().append(each.topic, each.payload, RETAINED * each.retained), each.time)
             for each in islice(self._heard, _STUDIED)
-        ]
-        if rule is None:
-            return Readings.concatenate([each.readings for each in batches])
-        join = Join(len(channels), rule)
-        for each in batches:
-            join.seed(each.retained)
-            join.add(each.updates or ())
-        join.finish()
-        return join.take(batches[-1].readings.names)
+        )
+        return Readings.concatenate([*parts, ingest.end_rounds(None)])
 
     def sentinels(self) -> list[float]:
         """The numbers that stand for no value. Late ones show among each channel's extremes."""

@@ -17,7 +17,7 @@ from gateway.wire.payloads.binding import Binding
 from gateway.wire.payloads.births import Births
 from gateway.wire.payloads.devices import DeviceRegistry
 from gateway.wire.payloads.named import Candidates
-from gateway.wire.payloads.parts import Fields, flatten
+from gateway.wire.payloads.parts import flatten
 from gateway.wire.payloads.reader import MessageReader, NamedPart, refuse_control, time_of
 from gateway.wire.payloads.settings import PayloadSettings
 from gateway.wire.payloads.shortcut import UNREAD, Shortcut
@@ -95,7 +95,7 @@ class Decoder:
         self._settings, self._devices, self._joined = settings, devices, settings.join is not None
         self._reader = MessageReader(settings, births)
         self._binding = Binding(channels, settings.mapping.channels, fields)
-        self._no_channels = _as_row(math.nan) * len(channels)
+        self._channels = len(channels)
         self._shortcut = Shortcut(settings, self._binding, len(channels))
         # For a topic that the shortcut can read, the device and the first column that the general path found.
         self._sources = TopicCache[int]()
@@ -166,7 +166,8 @@ class Decoder:
             if fields is None and name not in self._devices:
                 continue  # the death of a device that was never heard
             try:
-                columns, values, row = self._bind(fields)
+                columns, values = ((), ()) if fields is None else self._binding.cells(fields)
+                row = b"" if fields is None or self._joined else self._binding.row(fields, columns, values)
                 device = self._devices.index(name)  # only a good reading makes a device
             except BadMessageError as error:
                 # A joined device that has shown some of the channels may well publish others besides.
@@ -177,7 +178,7 @@ class Decoder:
             if self._joined:
                 update = (device, time_of(time, arrival), columns, values)
                 (batch.retained if flags & RETAINED else batch.updates).append(update)
-            elif columns:
+            elif column >= self._channels:
                 batch.only_fields.append(len(batch.rows))
             if not flags & RETAINED:
                 batch.heads.append((at, device, ~number if time is None or time < 0 else time))
@@ -191,24 +192,6 @@ class Decoder:
         refuse_control(parts)
         if not taken:
             raise BadMessageError("other_channel", "the model has none of these channels")
-
-    def _bind(self, fields: Fields | None) -> tuple[Sequence[int], Sequence[float], bytes]:
-        """An update's columns and values, or else a whole reading's row. That has columns only if it is all fields."""
-        if fields is None:
-            return (), (), b""
-        binding = self._binding
-        try:
-            if not self._joined:
-                row = binding.row(fields or {})
-                return (), (), row + binding.extra_row(fields) if binding.extras else row
-            columns, values = binding.cells(fields)
-        except BadMessageError as error:
-            if error.reason != "channels" or not (extra := binding.extra_cells(fields))[0]:
-                raise
-            return *extra, self._no_channels + binding.extra_row(fields)
-        if binding.extras and (extra := binding.extra_cells(fields))[0]:
-            return [*columns, *extra[0]], [*values, *extra[1]], b""
-        return columns, values, b""
 
     def _note_unknown(self, batch: _Batch, parts: list[NamedPart]) -> None:
         named = (self._candidates.among(flatten(fields)) for *_, fields in parts if isinstance(fields, dict))

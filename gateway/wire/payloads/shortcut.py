@@ -16,6 +16,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from gateway.errors import BadMessageError
+from gateway.fields import coded
 from gateway.records import Floats, Ints
 from gateway.wire.payloads.binding import PICK_ERRORS, Binding
 from gateway.wire.payloads.paths import time_finder
@@ -36,6 +37,7 @@ class Shortcut:
         mapping, self._binding, self._zone = settings.mapping, binding, settings.zone
         self._find_value, self._find_time = value_finder(mapping), time_finder(mapping.time)
         self._width = 1 if settings.join else channels + len(binding.extras)
+        self._pack_extras = struct.Struct(f"{len(binding.extras)}d").pack
         self._rows: Callable[[Iterator[bytes], list[bytes], list[Any]], None] | None = None
         only_paths = Mapping(value=mapping.value, time=mapping.time, channels=mapping.channels)
         if settings.format in BINARY and not settings.join:
@@ -78,7 +80,9 @@ class Shortcut:
                 row = pack(*values)
             except struct.error:
                 row = pack(*[math.nan if value is None else value for value in values])
-            rows.append(row + binding.extra_row(fields) if binding.extras else row)
+            if binding.extras:
+                row += self._pack_extras(*map(coded, map(binding.extras_in(fields).get, binding.extras)))
+            rows.append(row)
             stamps.append(stamp)
 
     def _lone_values(self, payloads: Iterator[bytes], rows: list[bytes], stamps: list[Any]) -> None:
@@ -88,7 +92,7 @@ class Shortcut:
             stamps.append(find_time(document))
 
     def _binary_rows(self, payloads: Iterator[bytes], rows: list[bytes], stamps: list[Any]) -> None:
-        pack, no_fields = self._binding.pack, self._binding.extra_row([])
+        pack, no_fields = self._binding.pack, _pack_one(math.nan) * len(self._binding.extras)
         for values in map(self._form.unpack, payloads):
             rows.append(pack(*values) + no_fields)
             stamps.append(None)

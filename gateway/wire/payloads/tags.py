@@ -50,7 +50,6 @@ class TagReader:
         owners = self._devices(rows) if self._devices and device is None else absent
         qualities = self._qualities(rows) if self._qualities else absent
         groups: dict[tuple[Any, Any], dict[str, Any]] = {}
-        group, fields = None, {}
         for tag, value, owner, time, quality in zip(tags, values, owners, self._stamps(rows), qualities, strict=True):
             channel = tag if type(tag) is str else str(tag) if type(tag) is int else None
             if channel is not None and self._split:
@@ -58,11 +57,8 @@ class TagReader:
                 owner = in_tag or owner
             if channel is None:
                 continue
-            if (owner, time) != group:  # neighbouring records mostly share these
-                group = owner, time
-                key = _hashable(device if owner is None else owner), _hashable(stamp if time is None else time)
-                fields = groups.setdefault(key, {})
-            fields[channel] = value if quality is None or quality in self._good else None
+            key = _hashable(device if owner is None else owner), _hashable(stamp if time is None else time)
+            groups.setdefault(key, {})[channel] = value if quality is None or quality in self._good else None
         if records and not groups:
             raise BadMessageError("channels", f"no record has a tag that fits the mapping; got {records!r:.200}")
         parts: list[Part] = []
