@@ -9,6 +9,8 @@ from gateway.clock import wall_time
 from gateway.errors import UserError
 from gateway.health import Health
 from gateway.live.checkup import Checkup
+from gateway.live.collector import Collector
+from gateway.live.dispatcher import Dispatcher
 from gateway.live.former import remove_former_topics, routes_of, with_former_routes
 from gateway.live.maintenance import Maintenance
 from gateway.live.pacing import COMMIT_EVERY
@@ -67,6 +69,8 @@ class Service:
         plans = with_former_routes(plans, state.notes.routes)
         state.notes.routes = routes_of(plans)
         self._runtimes = Runtimes(plans, settings, state, stats)
+        self._dispatcher = Dispatcher(plans, self._runtimes, self._runtimes.managers)
+        self._collector = Collector(self._runtimes, self._runtimes.settings_of, state, stats)
         self._subscriber = Subscriber(self._local, state, stats, settings.reorder)
         self._publisher = Publisher(links, settings, state, stats, health)
         self._checkup = Checkup(health, stats, self._subscriber, self._publisher.senders, state, self._runtimes)
@@ -105,6 +109,7 @@ class Service:
                 self._maintenance.take_requests(now, wall_time())
                 self._reloader.step(self._reconfigure)
                 self._runtimes.poll(now)
+                self._dispatcher.make_room(now)
                 self._ask_for_rebirths(subscribed_again=not was_ready)
             self._try_commit(self._kind_due(now), now)
         self._send(now)
@@ -130,7 +135,7 @@ class Service:
 
     def _receive(self, messages: Messages, now: float) -> None:
         if self._phase is Phase.RUNNING:
-            self._subscriber.count(messages, self._runtimes.receive(messages, wall_time()), now)
+            self._subscriber.count(messages, self._dispatcher.receive(messages, wall_time()), now)
             self._flush_at = min(self._flush_at, now + self._settings.longest_wait)
             return
         if self._phase is Phase.DISK_FULL:
@@ -177,12 +182,12 @@ class Service:
 
     def _commit(self, kind: Commit, now: float) -> None:
         """Stores the readings since the last time together with the alarms and frames that they led to."""
-        self._runtimes.settle()
+        self._collector.settle()
         if kind > Commit.ALARM:
-            self._runtimes.frame(everything=kind >= Commit.FLUSH)
+            self._collector.frame(everything=kind >= Commit.FLUSH)
         self._plan_flush(now)
         self._publisher.queue_alarms()
-        self._runtimes.note_receipt()
+        self._collector.note_receipt()
         if self._subscriber.caught_up:
             self._state.notes.routes = self._routes
         if all(sender.retained_all for sender in self._publisher.senders):

@@ -87,7 +87,7 @@ class FrameEncoder:
     ) -> None:
         if encoding != "packed" and (bounds or bound_sd not in (None, RESIDUAL_SDS)):
             raise UserError(f"The {encoding} encoding sends scores alone and holds no bound. Use --encoding packed.")
-        self._model, self._encoding = model, encoding
+        self.model, self._encoding = model, encoding
         self.bounds = channel_bounds(model, bounds or {}, bound_sd)  # (channels,)
         by_default = np.array([bound_sd is None and channel not in (bounds or {}) for channel in model.channels])
         self._quantiser = Quantiser(model.pca, self.bounds, by_default)
@@ -104,7 +104,7 @@ class FrameEncoder:
         """
         if not 1 <= len(readings) <= self.max_readings:
             raise ValueError(f"a frame takes 1 to {self.max_readings} readings, not {len(readings)}")
-        model = self._model
+        model = self.model
         header = Header(model.name, model.version, model.hash[:HASH_DIGITS], stream, first, len(readings))
         used, device = renumber(readings.device)
         labels = Labels([readings.names[index] for index in used], device, readings.time)
