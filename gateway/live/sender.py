@@ -28,6 +28,7 @@ _ROUTINE_BYTES = 32 << 10  # all that an alarm can find ahead of it on a slow li
 _OVERHEAD = 10  # bytes of a PUBLISH besides topic and payload, at most
 _STRIKES = 3  # failures in a row on one topic, before they count as a refusal
 # In seconds.
+_PROMPT = 0.05  # a broker nearby answers within this
 _SUSPICIOUS = 10.0  # a connection that ends this soon after a message may have ended because of it
 _REST_AFTER_HANG_UP = 30.0  # at least: each try costs the connection, and the rest must get through meanwhile
 _LOG_EVERY = 3600.0
@@ -51,6 +52,7 @@ class Sender:
         self._rate, self._rate_logged_at = RateLimit(), -_LOG_EVERY
         self._in_flight: InFlight | None = None  # of the present connection
         self._suspect: str | None = None  # the topic of what may have ended the last connection
+        self._sent_at = 0.0
 
     def retain(self, topic: str, payload: bytes) -> None:
         self.newest[topic] = payload
@@ -69,6 +71,10 @@ class Sender:
         """Whether all that can be sent now has been accepted."""
         rows_wait = self._queue.has_rows and not self._refusals.resting
         return self._in_flight is None or not (self._flying or self._queue.has_retained or rows_wait)
+
+    def flooded(self, now: float) -> bool:
+        """Whether alarms wait for receipts that are likely to come soon."""
+        return bool(self._queue.alarms) and now - self._sent_at < _PROMPT
 
     @property
     def retained_all(self) -> bool:
@@ -101,29 +107,34 @@ class Sender:
 
     def _send(self, in_flight: InFlight, now: float) -> None:
         stated = in_flight.connection.max_packet
-        while parcel := self._next(in_flight, now):
-            # Only a retained message is held back on a guess. An alarm is always worth a try.
-            if self._size(parcel) > (min(stated, self._refusals.largest(now)) if parcel.retain else stated):
-                self._queue.put_back(parcel)
-                self._refused(parcel, f"{self._size(parcel)} bytes are over its size limit", now)
-            else:
-                in_flight.send(parcel, self._rate.load(now), now)
-                self._rate.count(parcel.topic, now)
+        busy = {parcel.topic for parcel in self._flying}
+        with in_flight.connection.bundling():
+            while parcel := self._next(in_flight, busy, now):
+                # Only a retained message is held back on a guess. An alarm is always worth a try.
+                if self._size(parcel) > (min(stated, self._refusals.largest(now)) if parcel.retain else stated):
+                    self._queue.put_back(parcel)
+                    self._refused(parcel, f"{self._size(parcel)} bytes are over its size limit", now)
+                else:
+                    in_flight.send(parcel, self._rate.load(now), now)
+                    self._rate.count(parcel.topic, now)
+                    busy.add(parcel.topic)
+                    self._sent_at = now
 
-    def _next(self, in_flight: InFlight, now: float) -> Parcel | None:
-        flying, window = self._flying, min(in_flight.window, 1) if self._suspect else in_flight.window
-        if len(flying) >= window or not self._rate.allows(now, alarm=True):
+    def _next(self, in_flight: InFlight, busy: set[str], now: float) -> Parcel | None:
+        """`busy` has the topics of the messages in flight."""
+        count, window = len(in_flight.flights), in_flight.window(alarm=True)
+        if count >= (min(window, 1) if self._suspect else window) or not self._rate.allows(now, alarm=True):
             return None
         # The status goes ahead of a suspect, since its receipt tells a forbidden topic from a flaky link.
         if self._suspect not in (None, topics.STATUS) and (status := self._queue.take_status()):
             return status
-        busy = {parcel.topic for parcel in flying}
         if (alarm := self._queue.take_alarm(busy)) or self._queue.alarms:
             return alarm
-        crowded = len(flying) >= _ROUTINE_SHARE * window or sum(len(each.payload) for each in flying) >= _ROUTINE_BYTES
-        if crowded or not self._rate.allows(now, alarm=False):
+        if count >= _ROUTINE_SHARE * in_flight.window(alarm=False) or not self._rate.allows(now, alarm=False):
             return None
-        busy |= self._rate.recent_topics(now)
+        if sum(len(each.payload) for each in self._flying) >= _ROUTINE_BYTES:
+            return None
+        busy = busy | self._rate.recent_topics(now)
         frame_size = int(min(in_flight.connection.max_packet, self._refusals.frame_size(now)))
         return self._queue.take_routine(busy, frame_size - self._size(Parcel(topics.SCORES, b"")), now)
 

@@ -30,6 +30,7 @@ from gateway.wire.messages import Messages
 
 log = logging.getLogger(__name__)
 
+_FLOOD = 20  # alarms in one commit; with more, their devices' states wait for a routine one
 _DRAIN = 5.0  # seconds for sending what is left at a stop; Docker waits ten
 
 
@@ -98,7 +99,7 @@ class Service:
         return self._phase in (Phase.STOPPING, Phase.REMOVED)
 
     def _turn(self, patience: float) -> bool:
-        """Waits for up to `patience` seconds, and does what is due. Returns whether messages came."""
+        """Waits for up to `patience` seconds, and does what is due. Returns whether it paused for more messages."""
         was_ready = self._local.ready
         messages, now = self._read(patience), time.monotonic()
         if messages:
@@ -113,9 +114,10 @@ class Service:
                 self._ask_for_rebirths(subscribed_again=not was_ready)
             self._try_commit(self._kind_due(now), now)
         self._send(now)
-        if messages:
-            self._subscriber.gather()
-        return bool(messages)
+        if not messages or any(sender.flooded(now) for sender in self._publisher.senders):
+            return False
+        self._subscriber.gather()
+        return True
 
     def _read(self, patience: float) -> Messages:
         began = time.monotonic()
@@ -157,10 +159,10 @@ class Service:
             return Commit.FLUSH
         if self._phase is Phase.DISK_FULL or self._state.snapshot_due or self._runtimes.changing:
             return Commit.SNAPSHOT
-        if now >= self._flush_at:
-            return Commit.FLUSH
-        # A stream of alarms must not put off the frames for long.
-        return Commit.ALARM if self._state.alarms.news and now < self._commit_at + COMMIT_EVERY else Commit.ROUTINE
+        # Alarms go ahead of frames, but a stream of them must not put those off for long.
+        if self._state.alarms.news and now < min(self._commit_at, self._flush_at) + COMMIT_EVERY:
+            return Commit.ALARM
+        return Commit.FLUSH if now >= self._flush_at else Commit.ROUTINE
 
     def _try_commit(self, kind: Commit, now: float) -> None:
         """Commits, and moves to the phase that the state folder calls for."""
@@ -186,6 +188,7 @@ class Service:
         if kind > Commit.ALARM:
             self._collector.frame(everything=kind >= Commit.FLUSH)
         self._plan_flush(now)
+        flood = len(self._state.alarms.news) > _FLOOD
         self._publisher.queue_alarms()
         self._collector.note_receipt()
         if self._subscriber.caught_up:
@@ -193,7 +196,8 @@ class Service:
         if all(sender.retained_all for sender in self._publisher.senders):
             self._state.notes.former_id = None
         self._state.commit(checkpoint=kind > Commit.ALARM)
-        self._publisher.committed(list(self._runtimes.values()))
+        if kind > Commit.ALARM or not flood:
+            self._publisher.committed(list(self._runtimes.values()))
         self._send(now)  # an alarm waits for neither the acknowledgements nor the snapshot
         if self._phase is Phase.RUNNING:
             self._subscriber.acknowledge(now)

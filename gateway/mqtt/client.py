@@ -6,6 +6,8 @@ another connection, and paho never resends anything by its own rules. All use of
 
 import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -28,6 +30,7 @@ _CHUNK = 1 << 16
 # A batch takes about this many messages, within these bytes. The rest waits in the socket, which holds the broker back.
 _BATCH, _LEAST_BYTES, _MOST_BYTES = 800, 1 << 17, 1 << 19
 _SOCKET_BUFFER = 1 << 20
+_MOST_BUNDLED = 1 << 14  # bytes; one TLS record
 _PING_AFTER, _DOUBT_AFTER = 5.0, 8.0  # seconds without a byte from the broker
 
 
@@ -68,6 +71,7 @@ class Connection(paho.Client):
         self._splitter = Splitter(endpoint.mqtt5, session.max_packet)
         self._budget = _LEAST_BYTES
         self._for_paho = bytearray()
+        self._bundle: bytearray | None = None
         self._heard_at = time.monotonic()
 
         self.max_inflight_messages = 0  # callers keep their own window
@@ -110,6 +114,16 @@ class Connection(paho.Client):
             self.ping()
             self._confirmed_by_ping[self.pings_sent] = sent.mid
         return sent
+
+    @contextmanager
+    def bundling(self) -> Iterator[None]:
+        """Small packets are written together. A write costs as much as all else that is done to send an alarm."""
+        self._bundle = bytearray()
+        try:
+            yield
+        finally:
+            self._write_bundle()
+            self._bundle = None
 
     def ping(self) -> None:
         """Unlike the keepalive's own, it starts no deadline: on a slow link it may wait long behind a frame."""
@@ -177,6 +191,21 @@ class Connection(paho.Client):
         except OSError as error:
             end = error
         return b"".join(pieces), end
+
+    def _packet_queue(
+        self, command: int, packet: bytes | bytearray, mid: int, qos: int, info: paho.MQTTMessageInfo | None = None
+    ) -> MQTTErrorCode:
+        if self._bundle is None:
+            return super()._packet_queue(command, packet, mid, qos, info)
+        if len(self._bundle) + len(packet) > _MOST_BUNDLED:
+            self._write_bundle()
+        self._bundle += packet
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def _write_bundle(self) -> None:
+        if self._bundle and self._sock:
+            super()._packet_queue(paho.PUBLISH, self._bundle, 0, 1)
+        self._bundle = bytearray()
 
     def _send_pingreq(self) -> MQTTErrorCode:
         self.pings_sent += 1

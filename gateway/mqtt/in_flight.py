@@ -12,6 +12,7 @@ from gateway.mqtt.client import Connection
 
 _WINDOW = 20  # messages
 _MOST_UNANSWERED = 100  # what AWS IoT allows; MQTT 3.1.1 cannot state a limit
+_UNSTATED = 65_535
 # In seconds.
 _PING_AFTER = 1.0
 _LEAST_GRACE, _MOST_GRACE = 1.0, 60.0  # from the ping's answer, since a receipt may wait for the broker's disk
@@ -46,10 +47,10 @@ class InFlight:
         self._grace = _LEAST_GRACE
         self._waiting_since: float | None = None  # the first message after the last receipt
 
-    @property
-    def window(self) -> int:
-        """How many messages may be in flight."""
-        return min(_WINDOW, self._allowance - len(self._given_up))
+    def window(self, alarm: bool) -> int:
+        """How many messages may be in flight. Alarms may use all that the broker has said it takes."""
+        room = self._allowance - len(self._given_up)
+        return room if alarm and self.connection.max_in_flight < _UNSTATED else min(_WINDOW, room)
 
     def send(self, parcel: Parcel, load: int, now: float) -> None:
         flight = Flight(parcel, now, load, self.connection.pings_sent)

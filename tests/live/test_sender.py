@@ -1,6 +1,6 @@
 """The sender against a broker whose answers the test chooses, one by one."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +14,7 @@ from gateway.store.state import StateFolder
 
 class Scripted:
     max_packet = max_in_flight = 65_535
+    bundling = nullcontext
 
     def __init__(self):
         self.sent, self.receipts, self.end = [], [], None
@@ -55,6 +56,19 @@ def test_a_refused_state_is_never_retried_over_a_newer_one(sender):
     sender.step(1)
     sender.step(60)
     assert broker.sent[-1] == b"alarm"
+
+
+@pytest.mark.parametrize(("stated", "at_once"), [(65_535, 20), (10, 10), (5000, 100)])
+def test_a_flood_of_alarms_uses_the_window_that_the_broker_states(sender, state, stated, at_once):
+    broker = sender.link.connection
+    broker.max_in_flight = stated
+    for device in range(150):
+        state.outbox.add(Lane.LOCAL_ALARMS, f"alarms/p{device}", b"raised")
+    state.commit()
+    sender.retain("state/p7", b"alarm")
+    sender.step(0)
+    assert broker.sent == [b"raised"] * at_once
+    assert (sender.flooded(0), sender.flooded(1)) == (True, False)
 
 
 def test_a_broker_that_stays_connected_and_confirms_nothing_is_dialled_again(sender):

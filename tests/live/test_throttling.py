@@ -4,7 +4,7 @@ import heapq
 import itertools
 import random
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -69,6 +69,8 @@ class World:
 
 
 class Simulated:
+    bundling = nullcontext
+
     def __init__(self, world):
         self.world, self.receipts, self.end, self.unanswered = world, [], None, 0
         self.pings_sent = self.pings_answered = 0
