@@ -9,7 +9,6 @@ from gateway.wire.payloads.parts import Fields, Parser, flatten
 from gateway.wire.payloads.positional import BINARY, binary_parser, parse_numbers
 from gateway.wire.payloads.senml import parse_senml
 from gateway.wire.payloads.settings import PayloadSettings
-from gateway.wire.payloads.sparkplug import SparkplugParser
 from gateway.wire.payloads.times import SURELY_SET, AmbiguousTime, RepeatedHour, is_unset
 from gateway.wire.topics import TopicCache
 
@@ -23,7 +22,11 @@ class MessageReader:
     def __init__(self, settings: PayloadSettings, births: Births) -> None:
         self.pattern = settings.pattern
         self._parse = self._parser(settings)
-        self._sparkplug = SparkplugParser(settings, births) if self.pattern.sparkplug else None
+        self._sparkplug = None
+        if self.pattern.sparkplug:
+            from gateway.wire.payloads.sparkplug import SparkplugParser  # protobuf takes 3 MB
+
+            self._sparkplug = SparkplugParser(settings, births)
         self._within_topic = settings.mapping.within_topic
         self._topics, self._repeated_hour = TopicCache[_Topic](), RepeatedHour(settings.max_devices)
 

@@ -1,6 +1,5 @@
 """Requests that a Sparkplug node declare its metrics again. Births are large, so the requests are paced."""
 
-from gateway.wire.proto.sparkplug_pb2 import Metric, Payload
 from gateway.wire.topics import SPARKPLUG
 
 _FIRST_WAIT, _LONGEST_WAIT = 5.0, 300.0  # seconds between requests to one node; it doubles while there is no answer
@@ -53,6 +52,8 @@ class Rebirths:
 
 
 def _request(node: str, milliseconds: int) -> tuple[str, bytes]:
+    from gateway.wire.proto.sparkplug_pb2 import Metric, Payload  # protobuf is loaded only for Sparkplug
+
     group, name = node.split("/")
     metric = Metric(name=b"Node Control/Rebirth", timestamp=milliseconds, datatype=_BOOLEAN, boolean_value=True)
     return f"{SPARKPLUG}/{group}/NCMD/{name}", Payload(timestamp=milliseconds, metrics=[metric]).SerializeToString()
