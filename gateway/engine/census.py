@@ -44,7 +44,7 @@ class ChannelCensus:
         parts = self._readers[route].read(topic, payload, arrival, flags)
         for device, flat in ((device, flatten(given)) for device, _, given in parts if given is not None):
             values, is_known = self._candidates[route].among(flat), device in self._rounds
-            if not self._chosen and len(self.flags) < MAX_CHANNELS:
+            if not self._chosen and len(self.flags) < MAX_CHANNELS and bool in map(type, flat.values()):
                 self.flags |= dict.fromkeys(self._candidates[route].flags_among(flat))
             if good := {name: value for name, value in values.items() if not math.isnan(value)}:
                 if "ch01" in values and list(values) == numbered_channels(len(values)):
