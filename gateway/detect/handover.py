@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gateway.detect.findings import Band, Finding, Judged, Method
+from gateway.detect.findings import Finding, Judged, Method
 from gateway.fields import with_channels
 from gateway.pca.projection import Pca
 from gateway.records import Arrays, Ints, Readings, grown, kept_rows, nest, part
@@ -47,14 +47,6 @@ class Handover:
             if len(rows):
                 findings += at_rows(self._judge_earlier(generation, readings.take(rows)), rows)
         return sorted(findings, key=lambda finding: finding.row)
-
-    def band(self, readings: Readings) -> Band:
-        band = Band.unknown(readings)
-        keeper = grown(self._keeper, len(readings.names), _CURRENT)[readings.device]
-        for index, generation in [(_CURRENT, self.current), *enumerate(self.earlier)]:
-            if len(rows := np.flatnonzero(keeper == index)) and generation.channels == self.current.channels:
-                band.put(rows, generation.method.band(readings.take(rows)))
-        return band
 
     def take_judged(self) -> list[Judged]:
         """Of each device, by the method that now watches it."""

@@ -9,7 +9,7 @@ import numpy as np
 from gateway.detect import events, wording
 from gateway.detect.alarms import Alarm, AlarmLog, Event
 from gateway.detect.events import Moment
-from gateway.detect.findings import Band, Finding, Kind, Reason, Size, Statistic
+from gateway.detect.findings import Finding, Kind, Reason, Size, Statistic
 from gateway.detect.handover import Generation, Handover, at_rows
 from gateway.detect.predicate import Predicate
 from gateway.detect.rules import Breach, Rules
@@ -125,12 +125,12 @@ class Monitor:
         self.channels = channels
         self._bind_rules(self.rules.rules)
 
-    def retune(self, generation: Generation, gate: Gate) -> list[Change]:
-        """Goes on with the same model and other limits. What has been learned stays, so they apply at once."""
+    def retune(self, ref: str, generation: Generation, gate: Gate) -> None:
+        """Goes on with an equal model and other limits. What has been learned stays, so they apply at once."""
         generation.method.load(self.methods.current.method.dump())
         gate.load(self.gate.dump())
-        self.methods.current, self.gate = generation, gate
-        return []
+        self.ref, self.methods.current, self.gate = ref, generation, gate
+        self._changed.update(self._index.values())
 
     def set_rules(self, rules: Sequence[Rule], now: int) -> list[Change]:
         """The alarms of a rule that has gone are cleared."""
@@ -199,13 +199,6 @@ class Monitor:
         """By the alarm's id, for those that have one."""
         by_slot = self.methods.keeper(device).sizes(device)
         return {alarm.raised.id: by_slot[alarm.slot] for alarm in self._active(device) if alarm.slot in by_slot}
-
-    def band(self, readings: Readings) -> Band:
-        """For the latest reading of each of some devices, or a mean of its last few. A stopped device has none."""
-        band = self.methods.band(readings)
-        stopped = [self.gate.stopped(device) for device in readings.device.tolist()]
-        band.expected[stopped] = band.half_width[stopped] = np.nan
-        return band
 
     def troubled(self) -> dict[int, set[Kind]]:
         """The kinds of each device's active alarms, advisories aside."""

@@ -221,10 +221,10 @@ class Runtime:
             return []
         provisional, known = is_provisional(model), self.channels
         generation, gate = generation_for(model, settings), gate_for(model, settings)
+        ref, changes = self.name if provisional else model.ref, []
         if self.stage is Stage.SCORING and self.model.hash == model.hash and self.settings.judges_like(settings):
-            changes = self.monitor.retune(generation, gate)
+            self.monitor.retune(ref, generation, gate)
         else:
-            ref = self.name if provisional else model.ref
             changes = self.monitor.switch(ref, model.channels, generation, gate, now)
         self.monitor.methods.earlier = [retuned(each, settings) for each in self.monitor.methods.earlier]
         if self.stage is Stage.LISTENING:  # the backlog is read again, from its start

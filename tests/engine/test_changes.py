@@ -53,6 +53,13 @@ def test_a_changed_setting_reaches_the_old_model_that_still_watches_a_device(mod
     assert [json.loads(json.loads(label)[1])["sensitivity"] for label in runtime.lineage] == ["low", "low"]
 
 
+def test_events_name_a_promoted_version_that_equals_the_old_one(model, array):
+    runtime = Runtime(model, DetectionSettings())
+    runtime.switch(model.model_copy(update={"version": 2}), runtime.settings, START)
+    (change,) = runtime.process(readings_of(faulty(array.sample(300), SensorFault("bias", 4, 4)))).changes
+    assert change.event.model == f"{model.name}@v2"
+
+
 def test_a_flag_that_was_sent_before_a_promotion_is_not_called_misspelt(model, array):
     runtime = Runtime(model, DetectionSettings(running="on"), rules=[Rule(when="tripped")])
     readings = readings_of(array.sample(50))
