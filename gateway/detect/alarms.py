@@ -125,8 +125,7 @@ class AlarmLog:
         self.returned: dict[str, list[str]] = {}  # by device, the ids that are `returned_unacknowledged`, oldest first
         self.counts: dict[str, int] = {}  # by device, the number of its last alarm
         self.count_floor = 0  # the highest count that has been dropped. A new count starts here, so no id returns.
-        self.shelves: dict[str, Action] = {}  # by device, those for all its alarms
-        self.narrow_shelves: dict[str, list[Action]] = {}  # by device, those for one channel or kind
+        self.shelves: dict[str, list[Action]] = {}  # by device, if it has any
         self.raised: Counter[str] = Counter()  # by kind, in this run
         # What has changed. Each is emptied by its one reader.
         self.news: list[Alarm] = []  # raises and clears, for the alarm topic
@@ -139,7 +138,11 @@ class AlarmLog:
         return list(self.active.get(device, {}).values())
 
     def shelves_of(self, device: str) -> list[Action]:
-        return ([self.shelves[device]] if device in self.shelves else []) + self.narrow_shelves.get(device, [])
+        return self.shelves.get(device, [])
+
+    def whole_shelf(self, device: str) -> Action | None:
+        """The one for all of the device's alarms, and not for a channel or a kind."""
+        return next((shelf for shelf in self.shelves_of(device) if not (shelf.channel or shelf.kind)), None)
 
     def raise_alarm(self, slot: str, event: Event, worse: bool = False) -> Event | None:
         """The event with its id, or None if the slot has an alarm already."""
@@ -196,19 +199,14 @@ class AlarmLog:
     def end_shelves(self) -> None:
         """Ends those whose time is up."""
         now = self.clock()
-        ending = [device for device, shelf in self.shelves.items() if shelf.until <= now]
-        ending += [device for device, own in self.narrow_shelves.items() if any(each.until <= now for each in own)]
-        for device in ending:
-            self.set_shelves(device, [shelf for shelf in self.shelves_of(device) if shelf.until > now])
+        for device in [device for device, own in self.shelves.items() if any(each.until <= now for each in own)]:
+            self.set_shelves(device, [shelf for shelf in self.shelves[device] if shelf.until > now])
 
     def set_shelves(self, device: str, shelves: list[Action]) -> None:
         """An active alarm that was withheld becomes news once no shelf covers it."""
-        self._drop_shelves(device)
-        for shelf in shelves:
-            if shelf.channel or shelf.kind:
-                self.narrow_shelves.setdefault(device, []).append(shelf)
-            else:
-                self.shelves[device] = shelf
+        self.shelves[device] = shelves
+        if not shelves:
+            del self.shelves[device]
         for alarm in self.of(device):
             shelved = any(shelf.concerns(alarm.raised) for shelf in shelves)
             changed = self.put(replace(alarm, shelved=shelved, withheld=alarm.withheld and shelved))
@@ -219,7 +217,7 @@ class AlarmLog:
     def release(self, device: str) -> None:
         """Frees what is kept for a device that has gone. Its past alarms stay in the log."""
         self._drop_count(device)
-        self._drop_shelves(device)
+        self.shelves.pop(device, None)
 
     def drop_returned(self, device: str, key: str) -> None:
         if key in self.returned.get(device, ()):
@@ -272,10 +270,6 @@ class AlarmLog:
     def _drop_count(self, device: str) -> None:
         self.count_floor = max(self.count_floor, self.counts.pop(device, 0))
         self.unsaved_devices.add(device)
-
-    def _drop_shelves(self, device: str) -> None:
-        self.shelves.pop(device, None)
-        self.narrow_shelves.pop(device, None)
 
     def _touch(self, device: str) -> None:
         self.changed.add(device)

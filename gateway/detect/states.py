@@ -20,7 +20,7 @@ def device_state(monitor: Monitor, device: int, name: str) -> dict[str, Any] | N
     """None for a device that has been forgotten."""
     if device in monitor.forgotten:
         return None
-    shelf, events = monitor.log.shelves.get(name), monitor.alarms(device)
+    shelf, events = monitor.log.whole_shelf(name), monitor.alarms(device)
     sizes = monitor.sizes(device) if events else {}
     returned = monitor.log.returned.get(name, [])[-_MOST_RETURNED:]
     return {

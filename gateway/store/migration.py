@@ -119,7 +119,7 @@ def _log_of(
         if event.id not in cleared:
             log.put(Alarm(event, slot, number, withheld=event.id in notes.withheld))
     log.counts = {device: counts.get(device, 0) + _SKIPPED for device in devices}
-    log.shelves = {device: Action("shelve", "", 0, until=until) for device, until in notes.shelves.items()}
+    log.shelves = {device: [Action("shelve", "", 0, until=until)] for device, until in notes.shelves.items()}
     log.unsaved_devices |= {*log.counts, *log.shelves}
     return log
 

@@ -101,7 +101,7 @@ class Board:
             state["model"],
             state["condition"],
             self.log.of(name),
-            name in self.log.shelves,
+            self.log.whole_shelf(name) is not None,
         )
         self.census[condition] += 1
         log = self.log
