@@ -140,6 +140,10 @@ def damage_the_log(site):
     _damage(site, "gateway.db-wal")
 
 
+def damage_the_journal(site):
+    _damage(site, "journal/*")
+
+
 def damage_the_snapshot(site):
     _damage(site, "snapshot.npz")
 
@@ -168,7 +172,7 @@ def _damage(site, name):
         site.uplink.cut("down")
     time.sleep(0.6)
     with site.down(kill=True):
-        path, how = site.folder / "state" / name, site.chance.choice(["flip", "zero", "cut", "delete"])
+        path, how = max((site.folder / "state").glob(name)), site.chance.choice(["flip", "zero", "cut", "delete"])
         content = bytearray(path.read_bytes())
         at = int(site.chance.random() * len(content))
         site.story.append(f"({how} at {at} of {len(content)})")
@@ -188,7 +192,7 @@ MISHAPS = [
     *(kill, kill_twice, restart, cut_the_local_link, cut_the_uplink, restart_the_broker, flood_the_broker),
     *(change_the_id, change_the_topic, change_settings, shrink_the_outbox, promote_a_model, refit_the_model),
     *(forget_devices, move_to_another_box, restore_an_old_backup),
-    *(damage_the_log, damage_the_snapshot, damage_the_database),
+    *(damage_the_log, damage_the_journal, damage_the_snapshot, damage_the_database),
 ]
 
 
