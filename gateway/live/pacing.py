@@ -12,7 +12,7 @@ COMMIT_EVERY = 0.5
 _LONGEST_PAUSE, _FULL_WINDOW_PAUSE, _SHORTEST_PAUSE = 0.050, 0.013, 0.0005
 _AT_ONCE = 0.001  # a broker that was holding messages back sends them within this
 
-_FULL_BATCH = 1000  # messages
+_FULL_BATCH = 2000  # messages
 _MOST_UNACKNOWLEDGED = 4000  # sets the size of a commit, and with it the peak memory
 _USUAL_WINDOW = 20  # Mosquitto's default; only MQTT 5 can ask for more
 

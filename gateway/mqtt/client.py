@@ -28,7 +28,7 @@ RECEIVE_MAXIMUM = 20_000
 _FOR_EVER = 0xFFFF_FFFF
 _CHUNK = 1 << 16
 # A batch takes about this many messages, within these bytes. The rest waits in the socket, which holds the broker back.
-_BATCH, _LEAST_BYTES, _MOST_BYTES = 800, 1 << 17, 1 << 19
+_BATCH, _LEAST_BYTES, _MOST_BYTES = 2000, 1 << 17, 1 << 19
 _SOCKET_BUFFER = 1 << 20
 _MOST_BUNDLED = 1 << 14  # bytes; one TLS record
 _PING_AFTER, _DOUBT_AFTER = 5.0, 8.0  # seconds without a byte from the broker

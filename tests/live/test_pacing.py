@@ -37,7 +37,7 @@ def test_a_batch_gathers_until_it_is_full_or_for_50_ms():
         pacer.arrived(rate // 50, 900, now=0.02, waited=0)
         return round(1000 * pacer.pause(now=0.02))
 
-    assert [pause(rate) for rate in (100, 15_000, 40_000, 100_000)] == [50, 50, 25, 10]
+    assert [pause(rate) for rate in (100, 15_000, 40_000, 100_000)] == [50, 50, 50, 20]
 
 
 def test_a_window_that_may_be_small_is_not_left_waiting():

@@ -15,9 +15,10 @@ from gateway.web.history.points import Points, summarise
 Q, T2 = "\nQ", "\nT2"
 _CEILING = 1e9  # on those ratios
 # Readings are summarised in lots that fit the processor's cache. A large fleet needs more, or each would be a point.
-_FOLD_CELLS, _FOLD_READINGS, _MOST_CELLS = 100_000, 8, 1_000_000  # values; readings of each device; values
+FOLD_CELLS, _FOLD_READINGS, _MOST_CELLS = 50_000, 8, 1_000_000  # values; readings of each device; values
 _FOLD_COMMITS = 120
-_BUFFER_CELLS = 100_000  # points times channels, besides a point or two for each device
+# Points times channels, besides a point or two for each device. A larger fleet is saved less often.
+_BUFFER_CELLS, _DEVICE_CELLS, _MOST_BUFFER_CELLS = 50_000, 100, 100_000  # at least; for each device; at most
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,14 +58,14 @@ class Buffer:
     @property
     def room(self) -> int:
         """For points, beyond one for each device."""
-        return _BUFFER_CELLS // len(self.channels)
+        return min(_BUFFER_CELLS + _DEVICE_CELLS * len(self.names), _MOST_BUFFER_CELLS) // len(self.channels)
 
     def add(self, commit: Scoring) -> None:
         readings = commit.scored.readings
         self._commits.append(commit)
         self._cells += readings.values.size
         self.span = max(self.span, abs(int(readings.time[-1]) - self._began))
-        lot = min(max(_FOLD_READINGS * len(self.names) * len(self.channels), _FOLD_CELLS), _MOST_CELLS)
+        lot = min(max(_FOLD_READINGS * len(self.names) * len(self.channels), FOLD_CELLS), _MOST_CELLS)
         if self._cells >= lot or len(self._commits) >= _FOLD_COMMITS:
             self.fold()
 

@@ -15,7 +15,7 @@ from gateway.records import SECOND, Bools, Floats, Ints, Readings
 # A point's fields for each channel. The first three are of its readings. The others are means over the blocks that the
 # detector judged in it. The band's half width is kept as a logarithm, or its flare at each start would swamp the mean.
 MEAN, LEAST, MOST, EXPECTED, RESIDUAL, LOG_WIDTH = range(FIELDS := 6)
-_LOT_CELLS = 100_000
+_LOT_CELLS = 40_000
 # The lengths of time that points may cover. The last holds any two times that there are.
 _WIDTHS = [
     round(seconds * SECOND)

@@ -16,7 +16,7 @@ import numpy as np
 
 from gateway.errors import UserError
 from gateway.web.history.archive import FILE, Archive
-from gateway.web.history.buffer import Buffer, Scoring
+from gateway.web.history.buffer import FOLD_CELLS, Buffer, Scoring
 from gateway.web.history.points import Points
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class History:
             return
         self._queued += commit.scored.readings.values.size
         self._queue.append(commit)
-        if waiting >= _QUEUE_CELLS // 8:
+        if waiting + commit.scored.readings.values.size >= FOLD_CELLS:
             self.news.set()
 
     @contextmanager
