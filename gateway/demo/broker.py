@@ -17,7 +17,7 @@ def embedded_broker() -> Iterator[str]:
         from amqtt.broker import Broker
     except ImportError:
         raise UserError("The demo needs its extra. In the checkout, run: pip install '.[demo]'") from None
-    for chatty in ("amqtt", "transitions"):
+    for chatty in ("amqtt", "transitions", "asyncio"):  # the last reports each packet that a stop interrupts
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
