@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from bench.markdown import row, section, spread, table, timings
 from bench.watching import judge
 from gateway.detect.settings import DetectionSettings
 from gateway.durations import DAY, HOUR, MINUTE, span
@@ -46,14 +47,16 @@ def record(folder, devices, period, seconds, step):
     return fed
 
 
+@timings("months")
 def months(folder):
     # The service would save every 5 minutes. Eight of those make the same chunk as one of these, and take longer.
     fed = record(folder, 100, MINUTE, 90 * DAY, 40 * MINUTE)
-    print(f"90 days of 100 devices and 16 channels: {(folder / 'charts.db').stat().st_size / 1e6:.0f} MB")
-    for age in (1, 5, 10, 20, 30, 45, 60, 89):
+    table("The history of a fleet", "90 days of 100 devices, each read once a minute", "")
+    row("Size", f"{(folder / 'charts.db').stat().st_size / 1e6:.0f} MB")
+    for age in (5, 10, 30, 45, 89):
         begin = START + (90 - age) * DAY * SECOND
         points = fed.history.read("sim50", "ch05", begin, begin + 12 * HOUR * SECOND, 2000)
-        print(f"  {age} days old: a point each {span(np.median(np.diff(points.time)) / SECOND)}")
+        row(f"A point at {age} days old", span(np.median(np.diff(points.time)) / SECOND))
     time_charts(fed)
 
 
@@ -61,10 +64,10 @@ def time_charts(fed):
     settings = Settings(http="127.0.0.1:0", state=fed.folder)
     began = time.thread_time()
     chart_document(fed.board, fed.history, settings, Query(device="sim70", last=90 * DAY))
-    print(f"  90 days take the gateway {(time.thread_time() - began) * 1e3:.0f} ms of CPU")
+    row("A chart of 90 days: the gateway's CPU time", f"{(time.thread_time() - began) * 1e3:.0f} ms")
     with WebServer(settings, fed.stats, fed.health) as web, browser_page() as page:
         page.goto(web.url)
-        for days in (1, 30, 90):
+        for days in (30, 90):
             taken = []
             for device in ("sim10", "sim20", "sim30", "sim40", "sim60"):
                 page.goto("about:blank")
@@ -72,18 +75,20 @@ def time_charts(fed):
                 page.goto(f"{web.url}/#device={device}&channel=ch05&last={days * DAY}", wait_until="commit")
                 page.wait_for_function("() => document.querySelector('#difference')?.chart?.status === 1")
                 taken.append(time.perf_counter() - began)
-            print(f"  {days} days, from link to drawn page: median {np.median(taken):.2f} s, at most {max(taken):.2f}")
+            row(f"A chart of {days} days in Chromium: seconds from the link to the drawn page", spread(taken, 2))
 
 
+@section("history-writes")
 def writes(folder):
     def written():
         return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
 
+    table("What the history writes", "devices, at 200 readings a second in all", "GB a day")
     for devices in (10, 100, 1000, 10_000):
         (own := folder / str(devices)).mkdir()
         before, seconds = written(), 4 * HOUR
         record(own, devices, devices / 200, seconds, 10)
-        print(f"{devices} devices, 200 readings a second: {(written() - before) * DAY / seconds / 1e9:.2f} GB a day")
+        row(f"{devices:,}", (written() - before) * DAY / seconds / 1e9)
 
 
 if __name__ == "__main__":

@@ -7,17 +7,19 @@ Run: python -m bench.durability [kills] [writes] [restart] [overload] [mishaps]
 
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 from bench.live.load import Source, encoded, publish
 from bench.live.measures import feed, timed
 from bench.live.subjects import gateway, stage
-from bench.markdown import row, table
+from bench.markdown import row, section, table, timings
 from bench.proc import megabytes, proc_field
 from gateway.offline.synthetic import SensorArray
 from gateway.store.registry import Registry
@@ -28,7 +30,7 @@ from tests.support.outcome import assert_undisturbed, eventful
 from tests.support.service import messages_of
 
 KILLS = 200
-WRITE_SECONDS = 900  # long enough to include snapshots
+WRITE_SECONDS = 2400  # long enough for two snapshots
 
 
 def kills():
@@ -40,30 +42,56 @@ def kills():
         row(f"{KILLS} or more", f"{len(readings):,}", len(heard.events), "equal to an undisturbed run")
 
 
+@contextmanager
+def card(folder):
+    """An ext4 file system of its own, as on an SD card. Gives its folder, and a count of the bytes written to it."""
+    image, mount = folder / "card.img", folder / "card"
+    mount.mkdir()
+    subprocess.run(["mkfs.ext4", "-q", "-b4096", "-Elazy_itable_init=0,lazy_journal_init=0", image, "2G"], check=True)
+    subprocess.run(["mount", "-o", "loop,noatime", image, mount], check=True)
+    try:
+        device = mount.stat().st_dev
+        counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+        yield mount, lambda: 512 * int(counters.read_text().split()[6])
+    finally:
+        subprocess.run(["umount", "--lazy", mount], check=True)
+
+
 def writes():
-    """Run it alone, and not on tmpfs: once a file is cached in large pages, the kernel counts each as dirtied whole."""
-    table("GB a day at 200 readings a second from 200 devices (target: 10)", "seconds", "written", "pages dirtied")
-    with stage() as (folder, broker), gateway(folder, broker) as service:
-        before = {field: proc_field(service.process, "io", field) for field in ("wchar", "write_bytes")}
-        took = timed(lambda: feed(service, broker, Source(200), 200 * WRITE_SECONDS, 200))
-        counts = (proc_field(service.process, "io", field) - start for field, start in before.items())
-        row(f"{took:.0f}", *(f"{count / took * 86_400 / 1e9:.1f}" for count in counts))
+    """Needs root, for the file system. Other work on the machine does not change the result."""
+    with (
+        section("writes"),
+        stage() as (folder, broker),
+        card(folder) as (mount, to_the_disk),
+        gateway(folder, broker, "--state", mount / "state") as service,
+    ):
+        table("GB a day at 200 readings a second (target: 3)", "devices", "minutes", "by the gateway", "at the disk")
+        source = Source(200)
+        for _ in range(10):  # fills --history-mb, as the first three hours would
+            feed(service, broker, source, 200_000)
+        subprocess.run(["sync", "--file-system", mount], check=True)
+        before = proc_field(service.process, "io", "wchar"), to_the_disk()
+        took = timed(lambda: feed(service, broker, source, 200 * WRITE_SECONDS, 200))
+        after = proc_field(service.process, "io", "wchar"), to_the_disk()
+        daily = [(end - start) / took * 86_400 / 1e9 for start, end in zip(before, after, strict=True)]
+        row(source.devices, round(took / 60), *(f"{each:.1f} GB a day" for each in daily))
 
 
+@timings("restart")
 def restart():
-    table("Start to ready with 1,000 devices (target: 5 s)", "after", "seconds")
+    table("Start to ready with 1,000 devices (target: 5 s)", "1,000 devices, after", "seconds from start to ready")
     with stage() as (folder, broker), gateway(folder, broker) as service:
-        source, times = Source(1000), []
+        source = Source(1000)
         feed(service, broker, source, 300_000)
         service.stop()
         row("SIGTERM", f"{timed(service.start):.1f}")
-        for _ in range(8):  # the journal grows by each, until a snapshot empties it
-            feed(service, broker, source, 30_000)
+        for count in (30_000, 120_000, 220_000):  # the last nearly makes a snapshot due
+            feed(service, broker, source, count)
             service.kill()
-            times.append(timed(service.start))
-        row("kill -9, the slowest of 8 lengths of journal", f"{max(times):.1f}")
+            row(f"kill -9, with {count:,} readings to replay", f"{timed(service.start):.1f}")
 
 
+@section("overload")
 def overload():
     """The gateway is held to a sliver of a core, as a stand-in for a small box, since nothing here can outrun it."""
     table("Overload, with a queue of 20,000", "offered", "scored meanwhile", "lost", "reported", "MB before", "peak MB")

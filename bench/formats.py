@@ -1,10 +1,9 @@
 """CPU for each message in every payload format: reading it, and the whole service behind a real Mosquitto.
 
-Run: python -m bench.formats [--service]
+Run: python -m bench.formats
 16 channels and 100 devices. Linux only, since the service's CPU time comes from /proc.
 """
 
-import argparse
 import json
 import signal
 import statistics
@@ -13,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from bench.markdown import row, table, timings
 from bench.proc import main_thread_seconds
 from gateway.engine.join import Join
 from gateway.live.pacing import COMMIT_EVERY
@@ -114,23 +114,20 @@ def service_cost(messages, settings, model):
         return statistics.median(costs) * RUNS
 
 
+@timings("formats")
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--service", action="store_true", help="also measure the whole service")
-    whole = parser.parse_args().service
     sensors = SensorArray(seed=0)
     model, readings = fitted(sensors.sample(2000)), readings_of(sensors.sample(MESSAGES).round(4), devices=100)
-    print("| format | reading, µs | x plain JSON |" + " service, µs | x plain JSON |" * whole)
+    table("CPU for each message", "format", "parsing, µs", "whole service, µs", "times plain JSON")
     plain = None
     for name, (form, settings) in FORMS.items():
         rows = MESSAGES // len(CHANNELS) if "{channel}" in settings.get("topic", "") else MESSAGES
         messages = list(form(readings.take(slice(rows)), CHANNELS))
-        seconds, count = min(reading_cost(messages, settings) for _ in range(RUNS))
+        parsing, count = min(reading_cost(messages, settings) for _ in range(RUNS))
         assert count == rows
-        costs = [seconds, service_cost(messages, settings, model)] if whole else [seconds]
-        plain = plain or costs
-        cells = (f"{1e6 * each / MESSAGES:.1f} | {each / base:.1f}" for each, base in zip(costs, plain, strict=True))
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        whole = service_cost(messages, settings, model)
+        plain = plain or whole
+        row(name, *(f"{each:.1f}" for each in (1e6 * parsing / MESSAGES, 1e6 * whole / MESSAGES, whole / plain)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
 """Results as Markdown tables, printed as they come and written into the docs."""
 
+import os
+import platform
+import re
 import statistics
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,6 +25,22 @@ def section(name, page="performance.md"):
     yield
     before, after = _around(path, name)
     path.write_text("\n".join([before, *_lines, "", after]))
+
+
+@contextmanager
+def timings(name):
+    """A section of the page of costs, which ends by saying on what it was measured."""
+    with section(name):
+        began, busy = time.monotonic(), _busy_seconds()
+        yield
+        cores = (_busy_seconds() - busy) / (time.monotonic() - began)
+        models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+        _lines.extend(["", f"*{models[0]}, with {cores:.1f} of {os.cpu_count()} cores busy on average.*"])
+
+
+def _busy_seconds():
+    user, nice, system, _, _, irq, soft_irq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + soft_irq) / os.sysconf("SC_CLK_TCK")
 
 
 def _around(path, name):

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from bench.live.subjects import gateway, stage
-from bench.markdown import row, table
+from bench.markdown import row, table, timings
 from bench.proc import megabytes
 from gateway.detect.alarms import Channel, Event
 from gateway.offline.synthetic import SensorArray
@@ -73,11 +73,10 @@ def listing(alarms):
 
 
 if __name__ == "__main__":
-    table(
-        "One fault on every device", "devices", "first alarm to both", "mails", "webhook calls", "memory at the start"
-    )
-    for size in (1, 1000):
-        flood(size)
-    table("CPU time of `alarms`", "alarms in the log", "all", "one device", "CSV")
-    for size in (10, MOST_CLEARED):
-        listing(size)
+    with timings("notifications"):
+        table("One fault on every device", "devices", "first alarm to both", "mails", "webhook calls", "memory")
+        for size in (1, 1000):
+            flood(size)
+        table("CPU time of `alarms`", "alarms in the log", "CPU time to list all", "one device's", "all as CSV")
+        for size in (10, MOST_CLEARED):
+            listing(size)

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from bench.markdown import row, table
+from bench.markdown import row, table, timings
 from bench.proc import megabytes
 from bench.uplink import synthetic
 from gateway.store.registry import Registry
@@ -87,6 +87,7 @@ def untidy(count):
     return model, readings
 
 
+@timings("receiver-files")
 def speed():
     table(
         "reconstruct, 16 channels, 100 devices, start-up included (target: 500,000 a second)",
@@ -140,10 +141,11 @@ def drain(receiver, client):
         until(lambda: not inbox.execute("SELECT 1 FROM frames WHERE NOT written LIMIT 1").fetchall(), 600, pause=0.05)
 
 
+@timings("receiver-databases")
 def databases():
     table(
         "reconstruct into a database, 16 channels, start-up included (target: 100,000 a second into PostgreSQL)",
-        *("to", "frames", "readings", "for each second", "for each CPU second of both", "peak MB"),
+        *("to", "readings in a frame", "readings", "for each second", "for each CPU second of both", "peak MB"),
     )
     tidy = synthetic(0, 2_000_000, 100)
     cases = [(PostgresServer, "10,000", *tidy, 10_000), (PostgresServer, "10,000, untidy", *untidy(2_000_000), 10_000)]
@@ -161,7 +163,12 @@ def databases():
             time.sleep(0.5)  # the server counts a connection's time once it has ended
             cpu, count = children_cpu() + server.cpu() - cpu, len(readings)
             assert server.count(name) == count
-        row(kind.__name__, label, *(f"{x:,.0f}" for x in (count, count / seconds, count / cpu)), peak)
+        row(
+            kind.__name__.removesuffix("Server"),
+            label,
+            *(f"{x:,.0f}" for x in (count, count / seconds, count / cpu)),
+            peak,
+        )
 
 
 def database_kills():

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.live.load import Source
 from bench.live.measures import feed, timed
 from bench.live.subjects import gateway, stage
-from bench.markdown import row, table
+from bench.markdown import row, table, timings
 from bench.proc import cpu_seconds, megabytes
 from tests.support.command import run_command
 from tests.support.deploy import DEPLOY, ROOT
@@ -52,7 +52,8 @@ def on_nats(devices=100, rows=200):
 
 
 if __name__ == "__main__":
-    table("Costs for sizing", "", "readings a second", "gateway, µs", "broker, µs", "a gateway's peak MB")
-    on_mosquitto(100)
-    on_mosquitto(20_000)
-    on_nats()
+    with timings("shards"):
+        table("Costs for sizing", "", "readings a second", "gateway, µs", "broker, µs", "a gateway's peak MB")
+        on_mosquitto(100)
+        on_mosquitto(20_000)
+        on_nats()

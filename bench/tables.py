@@ -5,7 +5,6 @@ Run: python -m bench.tables [--rows N] [--only NAME] [--rounds N]
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,8 +13,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from bench.markdown import row, spread, table, timings
 from gateway.offline.synthetic import SensorArray
 from gateway.records import numbered_channels
 from gateway.tables.write import time_column
@@ -47,37 +48,34 @@ out.to_csv("out.csv", index=False)
 FIT, SCORE = [*COMMAND, "fit", "--name", "bench"], [*COMMAND, "score", "--out", "out.csv"]
 
 
-def long(table):
-    return table.unpivot(index=["time", "device"], variable_name="tag")
+def long(frame):
+    return frame.unpivot(index=["time", "device"], variable_name="tag")
 
 
 FORMS = {
-    "CSV": lambda table, path: table.write_csv(path, datetime_format=RFC3339),
-    "German CSV": lambda table, path: table.write_csv(
+    "CSV": lambda frame, path: frame.write_csv(path, datetime_format=RFC3339),
+    "German CSV": lambda frame, path: frame.write_csv(
         path, separator=";", decimal_comma=True, datetime_format="%d.%m.%Y %H:%M:%S"
     ),
-    "worded CSV": lambda table, path: table.write_csv(path, datetime_format="%d-%b-%y %I:%M:%S %p EDT"),
-    "Parquet": lambda table, path: table.write_parquet(path),
-    "JSON Lines": lambda table, path: table.write_ndjson(path),
-    "long CSV": lambda table, path: long(table).write_csv(path, datetime_format=RFC3339),
-    "Excel": lambda table, path: table.with_columns(pl.col("time").dt.replace_time_zone(None)).write_excel(path),
+    "worded CSV": lambda frame, path: frame.write_csv(path, datetime_format="%d-%b-%y %I:%M:%S %p EDT"),
+    "Parquet": lambda frame, path: frame.write_parquet(path),
+    "JSON Lines": lambda frame, path: frame.write_ndjson(path),
+    "long CSV": lambda frame, path: long(frame).write_csv(path, datetime_format=RFC3339),
+    "Excel": lambda frame, path: frame.with_columns(pl.col("time").dt.replace_time_zone(None)).write_excel(path),
 }
 
 
 def write(name, rows, devices, path):
     readings = readings_of(SensorArray(seed=0).sample(rows).round(4), devices=devices)
-    table = pl.DataFrame(readings.values, numbered_channels(16), orient="row")
+    frame = pl.DataFrame(readings.values, numbered_channels(16), orient="row")
     names = pl.Series("device", readings.names).gather(readings.device)
-    FORMS[name](table.select(time_column(readings.time), names, pl.all()), path)
+    FORMS[name](frame.select(time_column(readings.time), names, pl.all()), path)
 
 
 class Cost(NamedTuple):
     wall: float
     cpu: float
     megabytes: int
-
-    def __str__(self):
-        return f"{self.wall:.2f} | {self.cpu:.2f} | {self.megabytes:,.0f}"
 
 
 def cost(folder, *command):
@@ -87,11 +85,7 @@ def cost(folder, *command):
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024)
-
-
-def median(costs):
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, round(usage.ru_maxrss * 1024 / 1e6))
 
 
 def table_in(folder, name, rows, devices):
@@ -102,27 +96,31 @@ def table_in(folder, name, rows, devices):
 
 
 def forms(names, most_rows):
-    print("| table, 100 devices | readings | fit: wall, s | CPU, s | MB | score: wall, s | CPU, s | MB |")
+    table("Each form, 100 devices", "table", "readings", "`fit`: CPU, s", "MB", "`score`: CPU, s", "MB")
     for name in names:
         rows = min(most_rows, FEWER_ROWS) if name in ("Excel", "long CSV") else most_rows
         with tempfile.TemporaryDirectory() as folder:
             data = table_in(folder, name, rows, 100)
-            print(f"| {name} | {rows:,} | {cost(folder, *FIT, data)} | {cost(folder, *SCORE, data)} |", flush=True)
+            fit, score = cost(folder, *FIT, data), cost(folder, *SCORE, data)
+            row(name, f"{rows:,}", f"{fit.cpu:.1f}", fit.megabytes, f"{score.cpu:.1f}", score.megabytes)
 
 
-def beside_peer(rows, rounds):
-    print("| devices | score: wall, s | CPU, s | MB | peer: wall, s | CPU, s | MB | times quicker: wall | CPU | load |")
-    for devices in (100, 1):
-        with tempfile.TemporaryDirectory() as folder:
-            data = table_in(folder, "CSV", rows, devices)
-            cost(folder, *FIT, data)
-            cost(folder, sys.executable, "-c", PEER_FIT)
-            turns = [
-                (cost(folder, *SCORE, data), cost(folder, sys.executable, "-c", PEER_SCORE)) for _ in range(rounds)
-            ]
-        own, peer = map(median, zip(*turns, strict=True))
-        ratios = f"{peer.wall / own.wall:.1f} | {peer.cpu / own.cpu:.1f}"
-        print(f"| {devices} | {own} | {peer} | {ratios} | {os.getloadavg()[0]:.1f} |", flush=True)
+def beside_pandas(rows=1_000_000, rounds=3):
+    with timings("pandas"):
+        table(
+            "`score` beside pandas (target: 3x)",
+            *("devices", "`score`, s", "MB", "pandas, s", "MB", "times quicker", "times less CPU"),
+        )
+        for devices in (100, 1):
+            with tempfile.TemporaryDirectory() as folder:
+                data = table_in(folder, "CSV", rows, devices)
+                cost(folder, *FIT, data)
+                cost(folder, sys.executable, "-c", PEER_FIT)
+                commands = ([*SCORE, data], [sys.executable, "-c", PEER_SCORE])
+                turns = [[cost(folder, *command) for command in commands] for _ in range(rounds)]
+            own, peer = (Cost(*each) for each in np.transpose(turns, (1, 2, 0)))
+            sizes = [cell for each in (own, peer) for cell in (spread(each.wall), round(max(each.megabytes)))]
+            row(devices, *sizes, spread(peer.wall / own.wall), spread(peer.cpu / own.cpu))
 
 
 def main():
@@ -131,10 +129,13 @@ def main():
     parser.add_argument("--only", choices=[*FORMS, "peer"])
     parser.add_argument("--rounds", type=int, default=3, help="turns of score and the peer; the medians are shown")
     options = parser.parse_args()
-    if options.only != "peer":
-        forms([options.only] if options.only else FORMS, options.rows)
+    if options.only in FORMS:
+        forms([options.only], options.rows)
+    if options.only is None:
+        with timings("forms"):
+            forms(FORMS, options.rows)
     if options.only in (None, "peer"):
-        beside_peer(options.rows, options.rounds)
+        beside_pandas(options.rows, options.rounds)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from bench.detection import recordings as tables
-from bench.markdown import row, table
+from bench.markdown import row, section, table, timings
 from gateway.fitting import Training, fit_model
 from gateway.offline.pump import CHANNELS, SENSORS, Pumps, pump_history
 from gateway.offline.synthetic import SensorArray, device_names
@@ -85,10 +85,19 @@ def synthetic(seed, rows, devices, jitter=0, unit=1, period=1):
 CLOCKS = {"regular": (0, 1), "2 ms jitter, in ms": (2000, 1000), "2 ms jitter, in µs": (2000, 1)}
 
 
+@section("array-bytes")
 def sizes(_):
     table(
         "Synthetic array, 20 seeds: payload against 64 bytes a reading",
-        *("devices", "frame", "times", "bytes a reading", "smaller, mean", "worst seed", "more RMSE, worst seed"),
+        *(
+            "devices",
+            "readings in a frame",
+            "times",
+            "bytes a reading",
+            "smaller",
+            "worst seed",
+            "more RMSE, worst seed",
+        ),
     )
     cases = [(10, size, clock) for size in (1000, 10_000) for clock in CLOCKS]
     held = True
@@ -113,10 +122,11 @@ def mqtt_bytes(topic, payload):
     return 1 + (rest.bit_length() + 6) // 7 + rest + 4
 
 
+@section("one-device")
 def wire(_):
     table(
         "One device of 16 channels, default settings, worst of 20 seeds",
-        *("period, s", "times", "frame, bytes", "payload against 64 bytes", "MQTT against MQTT"),
+        *("seconds between readings", "times", "bytes a frame", "smaller", "with MQTT"),
     )
     raw, held = mqtt_bytes("sensors/sim01/readings", 64), True
     for period, clock in [*((5, clock) for clock in CLOCKS), *((each, "regular") for each in (1, 10, 60, 300))]:
@@ -129,8 +139,9 @@ def wire(_):
     target("5.33x at 5 s", held)
 
 
+@timings("packing")
 def costs(_):
-    table("CPU for each reading, µs, least of 15 runs", "data", "devices", "frame", "encode", "decode")
+    table("CPU for each reading, µs, least of 15 runs", "data", "devices", "readings in a frame", "encode", "decode")
     arrays = [("healthy", 100, 2500), ("one device faulty", 100, 2500), ("all drifted", 100, 2500)]
     arrays += [("healthy", 10_000, 10_000), ("healthy", 1, 60)]
     for data, devices, size in [*arrays, ("pumps", 100, 2500), ("pumps", 1, 300)]:
@@ -164,8 +175,6 @@ def recordings(folder):
             yield name, counts, times, frame.drop("time").cast(pl.Float64).to_numpy(order="c"), cut
 
     yield "pump", True, *pump_history(1, days=30), 14 * 1440
-    if folder is None:
-        return
     yield from machines(MACHINES, True)
     yield "appliances", True, *tables.load(folder, "appliances"), 2000
     yield from machines(OTHER_MACHINES, False)
@@ -187,10 +196,11 @@ def trials(folder):
         yield name, counts, fit_model(training, "pump", 1, START).model, readings.take(slice(cut, None)), ranges
 
 
+@section("default-bounds")
 def defaults(folder):
     table(
         "Default bounds: the worst error as a share of the channel's range, and bytes a reading",
-        *("data", "float32", "median channel", "worst channel", "in frames of 1,000", "of 60", "of 5"),
+        *("data", "bytes as float32", "error, median channel", "worst channel", "in frames of 1,000", "of 60", "of 5"),
     )
     for name, _, model, readings, (_, ranges) in trials(folder):
         frames = frames_of(model, readings, 1000)
@@ -233,6 +243,7 @@ def pcodec_bytes(steps):
     return size(whole), min(size(chunks, compression_level=12) for chunks in (whole, [whole.ravel()]))
 
 
+@section("compressors")
 def rivals(folder):
     table(
         "Bytes a reading at a bound of 0.5% of each channel's range in training, in frames of 1,000",
@@ -251,6 +262,9 @@ def rivals(folder):
         gains[counts].append(gain := (min(usual) / ours, min(tuned) / ours))
         row(name, ours, *usual, f"{gain[0]:.2f}x", *tuned, f"{gain[1]:.2f}x")
     for counts, each in gains.items():
+        usual, tuned = (f"{mean:.2f}x" for mean in np.exp(np.log(each).mean(axis=0)))
+        row(f"**Geometric mean of the {'first' if counts else 'last'} {len(each)}**", "", "", "", usual, "", "", tuned)
+    for counts, each in gains.items():
         for how, found in zip(("as they come", "tuned"), np.transpose(each), strict=False):
             words = f"{np.exp(np.log(found).mean()):.2f}x on average and {found.min():.2f}x at least, {how}"
             if counts:
@@ -265,6 +279,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", type=Path, metavar="DIR")
     arguments = parser.parse_args()
+    if not arguments.data and {"defaults", "rivals"} & set(arguments.parts):
+        parser.error("`defaults` and `rivals` need the recordings. Give --data, or name other parts.")
     for name in arguments.parts:
         parts[name](arguments.data)
     sys.exit(bool(missed))

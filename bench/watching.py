@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from bench.markdown import row, table, timings
 from gateway.detect.adaptive.band import Recorder
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.framing import Scored
@@ -72,10 +73,7 @@ def measure(model, values, devices, folder):
         writer.finish()
     scoring, history = (spent[name] / RATE / SECONDS * 1e6 for name in ("scoring", "history"))
     save, scrape, page = spent["save"] * 1e3, spent["scrape"] * 1e3 / 20, spent["page"] * 1e3 / 20
-    print(
-        f"{devices:6} devices: a reading {scoring:.2f} µs on the scoring thread and {history:.2f} on the history's; "
-        f"a save {save:.0f} ms, a scrape {scrape:.0f} ms, the page {page:.1f} ms"
-    )
+    row(f"{devices:,}", scoring, history, round(save), round(scrape), f"{page:.1f}")
 
 
 if __name__ == "__main__":
@@ -83,6 +81,11 @@ if __name__ == "__main__":
     Recorder.add = add
     array = SensorArray()
     example, sample = fitted(array.sample(2000)), array.sample(100_003)
-    for count in (100, 1000, 10_000):
-        with TemporaryDirectory() as state:
-            measure(example, sample, count, Path(state))
+    with timings("watching"):
+        table(
+            "CPU time of the metrics and the page",
+            *("devices", "a reading, µs", "on the history's thread", "a save, ms", "a scrape, ms", "the page, ms"),
+        )
+        for count in (100, 1000, 10_000):
+            with TemporaryDirectory() as state:
+                measure(example, sample, count, Path(state))

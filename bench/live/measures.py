@@ -1,16 +1,24 @@
 """What is measured of a running subject."""
 
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
-from bench.live.load import Source, encoded, publish
-from bench.live.subjects import gateway, stage
+from bench.live.load import encoded, publish
 from bench.proc import cpu_seconds, megabytes
+from gateway.mqtt.client import Session
+from gateway.mqtt.endpoint import Endpoint
+from gateway.mqtt.link import Link, wait
+from gateway.settings import Settings
 from tests.support.mqtt import until
+
+RATE = 15_000
 
 
 class Run(NamedTuple):
@@ -29,20 +37,41 @@ def feed(subject, broker, source, count, rate=None):
     return Run(1e6 * used / count, count / took, megabytes(subject.process, "VmHWM"))
 
 
-def median_run(subject, broker, source, count, rate=None, runs=3):
-    feed(subject, broker, source, max(count // 5, 3 * source.devices))  # warms caches and compilers
-    return Run(*np.median([feed(subject, broker, source, count, rate) for _ in range(runs)], axis=0))
+def in_turns(subjects, rounds, count, rate=None):
+    """The runs of each subject, broker and source. They take turns, since a shared machine's speed drifts."""
+    return list(zip(*([feed(*each, count, rate) for each in subjects] for _ in range(rounds)), strict=True))
 
 
-def alarm_delays(rate, seconds, faults, devices=100):
-    """Milliseconds from when a deciding reading was due to be sent until its event reached a subscriber."""
-    with stage() as (folder, broker), gateway(folder, broker) as service:
-        listener, arrivals = broker.client("pca/+/alarms/#"), []
-        listener.paho.on_message = lambda _, __, message: arrivals.append((time.time(), message.payload))
-        begin, source = time.time() + 3, Source(devices, change=faults)
+@contextmanager
+def listening(broker):
+    """Gives a list that fills with the alarm events and their times of arrival. paho would add 0.1 ms to each."""
+    link = Link(Endpoint.of(Settings(broker=broker.url)), Session("listener", persistent=False), ["pca/+/alarms/#"])
+    arrivals, done = [], threading.Event()
+
+    def listen():
+        while not done.is_set():
+            wait([link], 0.1)
+            if messages := link.step():
+                arrivals.extend((time.time(), payload) for payload in messages.payloads)
+                link.connection.acknowledge()
+
+    with ThreadPoolExecutor(1) as pool:
+        listener = pool.submit(listen)
+        try:
+            until(lambda: link.ready)
+            yield arrivals
+        finally:
+            done.set()
+        listener.result()
+    link.close()
+
+
+def alarm_delays(service, broker, source, rate, seconds):
+    """Milliseconds from when each deciding reading was due to be sent until its event reached a subscriber."""
+    with listening(broker) as arrivals:
+        begin, wanted = time.time() + 1, service.count() + rate * seconds
         publish(broker.port, list(encoded(source.packets(rate * seconds, begin, rate))), rate, begin)
-        until(lambda: service.count() >= rate * seconds, pause=0.5)
-        time.sleep(1)
+        until(lambda: service.count() >= wanted and not service.metric("outbox_alarms"), pause=0.5)
     return np.array(
         [1e3 * (at - datetime.fromisoformat(json.loads(event)["time"]).timestamp()) for at, event in arrivals]
     )

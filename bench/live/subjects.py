@@ -32,7 +32,8 @@ def stage(*lines, training=None):
 @contextmanager
 def gateway(folder, broker, *flags, env=None):
     with Service(folder, "--broker", broker.url, *flags, env=env) as service:
-        service.count = lambda: service.metric("readings_scored_total")
+        # A scrape costs as much as a thousand readings, so progress is followed by the page's own count.
+        service.count = lambda: json.loads(service.get("/live.json?find=none")[1])["gateway"]["scored"]
         yield service
 
 
