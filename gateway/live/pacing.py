@@ -13,7 +13,7 @@ _LONGEST_PAUSE, _FULL_WINDOW_PAUSE, _SHORTEST_PAUSE = 0.050, 0.013, 0.0005
 _AT_ONCE = 0.001  # a broker that was holding messages back sends them within this
 
 _FULL_BATCH = 2000  # messages
-_MOST_UNACKNOWLEDGED = 4000  # sets the size of a commit, and with it the peak memory
+_MOST_UNACKNOWLEDGED = 6000  # sets the size of a commit, and with it the peak memory
 _USUAL_WINDOW = 20  # Mosquitto's default; only MQTT 5 can ask for more
 
 
@@ -30,12 +30,12 @@ class Pacer:
         self._peak = max(self._peak, unacknowledged)
         if unacknowledged > self._window:
             self._window = self._assumed
-        if unacknowledged == self._window and waited < _AT_ONCE:
-            pause = _SHORTEST_PAUSE
-        elif self.window_full(unacknowledged):
-            pause = _FULL_WINDOW_PAUSE
-        else:
+        if unacknowledged < self._window or self._window == _MOST_UNACKNOWLEDGED:  # the broker holds nothing back
             pause = min((now - self._last_arrival) * _FULL_BATCH / count, _LONGEST_PAUSE)
+        elif unacknowledged == self._window and waited < _AT_ONCE:
+            pause = _SHORTEST_PAUSE
+        else:
+            pause = _FULL_WINDOW_PAUSE
         self._last_arrival, self._next_read = now, now + pause
 
     def pause(self, now: float) -> float:

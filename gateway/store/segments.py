@@ -90,13 +90,15 @@ class Segments:
             self._path(self.starts.popleft()).unlink(missing_ok=True)
 
     def _begin(self, start: int, needless: int) -> None:
-        self._folder.mkdir(0o700, exist_ok=True)
+        if not self._folder.exists():
+            self._folder.mkdir(0o700)
+            sync(self._folder.parent)
         if self._has_spare(needless):
             with suppress(FileNotFoundError):
                 self._path(self.starts.popleft()).rename(self._path(start))
         self.drop(needless)
         self._path(start).touch(PRIVATE)
-        sync(self._folder, self._folder.parent)
+        sync(self._folder)
         self.starts.append(start)
         self._size = 0
 

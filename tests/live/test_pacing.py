@@ -40,6 +40,13 @@ def test_a_batch_gathers_until_it_is_full_or_for_50_ms():
     assert [pause(rate) for rate in (100, 15_000, 40_000, 100_000)] == [50, 50, 50, 20]
 
 
+def test_a_commit_at_the_gateway_s_own_limit_does_not_cut_the_next_batch_short():
+    pacer = Pacer(mqtt5=True)
+    pacer.arrived(750, 9000, now=0.05, waited=0)
+    assert pacer.window_full(9000)
+    assert round(1000 * pacer.pause(now=0.05)) == 50
+
+
 def test_a_window_that_may_be_small_is_not_left_waiting():
     pacer = Pacer(mqtt5=False)
     pacer.arrived(32, 32, now=1.0, waited=0)
