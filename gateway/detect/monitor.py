@@ -176,7 +176,8 @@ class Monitor:
 
     def strays(self, clock: float) -> list[int]:
         """Devices that were heard for a moment and never again, unless a sensor of theirs has an alarm."""
-        return [device for device in self._silence.strays(clock).tolist() if self._kinds(device) <= {"silent"}]
+        strays = self._silence.strays(clock).tolist()
+        return [device for device in strays if _kinds(self._active(device)) <= {"silent"}]
 
     def keep(self, devices: Ints, names: Sequence[str]) -> None:
         """Drops all other devices, and numbers these anew, as `names` has them. Call right after `take_changed`."""
@@ -202,11 +203,11 @@ class Monitor:
 
     def troubled(self) -> dict[int, set[Kind]]:
         """The kinds of each device's active alarms, advisories aside."""
-        devices = (self._index[name] for name in self.log.active if name in self._index)
-        return {device: kinds for device in devices if (kinds := self._kinds(device))}
+        own = ((self._index[name], slots) for name, slots in self.log.active.items() if name in self._index)
+        return {device: kinds for device, slots in own if (kinds := _kinds(slots.values()))}
 
     def condition(self, device: int) -> Condition:
-        kinds = self._kinds(device)
+        kinds = _kinds(self._active(device))
         if "silent" in kinds:
             return "silent"
         if kinds:
@@ -289,9 +290,6 @@ class Monitor:
     def _active(self, device: int) -> list[Alarm]:
         return self.log.of(self._names[device]) if device < len(self._names) else []
 
-    def _kinds(self, device: int) -> set[Kind]:
-        return {event.kind for event in self.alarms(device) if event.severity != "advisory"}
-
     def _write_off(self, devices: Iterable[int], now: int, keep: set[Kind] = BESIDE_THE_MODEL) -> list[Change]:
         alarms = [(device, each) for device in devices for each in self._active(device) if each.raised.kind not in keep]
         return [self._end(-1, device, alarm, "rebaselined", self._moment(now)) for device, alarm in alarms]
@@ -321,6 +319,10 @@ class Monitor:
     def _moment(self, time: int, q: float | None = None) -> Moment:
         pca = self.methods.current.pca
         return Moment(time, self.ref, q, pca.q_limit if pca else None)
+
+
+def _kinds(alarms: Iterable[Alarm]) -> set[Kind]:
+    return {alarm.raised.kind for alarm in alarms if alarm.raised.severity != "advisory"}
 
 
 def _changed(row: int, device: int, event: Event | None) -> list[Change]:

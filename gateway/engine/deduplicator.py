@@ -59,19 +59,20 @@ class Deduplicator:
         """All that is remembered, or what has been admitted since the last such call."""
         if everything:
             oldest = self._count % REMEMBERED
-            prints = np.concatenate([self._ring[oldest : self._count], self._ring[:oldest]])
+            # As two views, since a copy would set the service's peak memory.
+            prints = {"older": self._ring[oldest : self._count], "fingerprints": self._ring[:oldest]}
             devices = np.arange(len(self._last))
         elif self._news:
-            prints, self._news = np.concatenate(self._news), []
+            prints, self._news = {"fingerprints": np.concatenate(self._news)}, []
             devices = np.flatnonzero(self._last != grown(self._journalled, len(self._last), -1)[: len(self._last)])
             self._journalled = self._last.copy()
         else:
             return {}
-        return {"fingerprints": prints, "devices": devices.astype(np.int32), "last": self._last[devices]}
+        return prints | {"devices": devices.astype(np.int32), "last": self._last[devices]}
 
     def load(self, arrays: Arrays) -> None:
         """Those of state format 1 are of no use, so after an upgrade a repeat is kept."""
-        if len(prints := arrays.get("fingerprints", self._ring[:0])):
+        for prints in (arrays[key] for key in ("older", "fingerprints") if len(arrays.get(key, ()))):
             self._add(prints)
             self._delivery = int(prints[-1, _DELIVERY])
             self._last = grown(self._last, int(arrays["devices"].max(initial=0)) + 1, -1)
