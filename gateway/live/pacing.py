@@ -1,7 +1,7 @@
 """When to read and when to commit.
 
 A large batch costs little for each reading, but an alarm waits for its batch. So the service pauses between reads
-for as long as a full batch takes to arrive at the present rate, and never for more than 50 ms.
+for as long as a full batch takes to arrive at the present rate, and never for more than 45 ms.
 
 Few commits spare the disk. But a broker sends only a window of messages ahead of their acknowledgements, and none
 is acknowledged before a commit. So commits follow the clock, unless the window is full.
@@ -9,7 +9,7 @@ is acknowledged before a commit. So commits follow the clock, unless the window 
 
 # In seconds.
 COMMIT_EVERY = 0.5
-_LONGEST_PAUSE, _FULL_WINDOW_PAUSE, _SHORTEST_PAUSE = 0.050, 0.013, 0.0005
+_LONGEST_PAUSE, _FULL_WINDOW_PAUSE, _SHORTEST_PAUSE = 0.045, 0.013, 0.0005
 _AT_ONCE = 0.001  # a broker that was holding messages back sends them within this
 
 _FULL_BATCH = 2000  # messages

@@ -34,7 +34,7 @@ class Subscriber:
         self._last_ping: int | None = None  # the number of the one that asks whether the queue is empty
         self.caught_up = False  # with what the broker had queued for it
         self._pacer = Pacer(link.endpoint.mqtt5)
-        self._reorder = ReorderBuffer(reorder) if reorder else None
+        self._reorder = ReorderBuffer(reorder)
         self.last_rejection = ""
         link.optional_filter = topics.BROKER_DROPS
         link.stale_filters = [each for each in notes.filters if each not in link.filters]
@@ -52,8 +52,7 @@ class Subscriber:
             self._loss.watch(messages, connection)
             if not self.caught_up:
                 self._catch_up(messages, connection)
-        if self._reorder:
-            messages = self._reorder.step(connection, messages, now)
+        messages = self._reorder.step(connection, messages, now)
         if messages or self._unacknowledged or self._passed_over or not self._subscribed:
             self._busy_at, self._last_ping = now, None
         elif connection and not self._filters and self._last_ping is None and now - self._busy_at > _DRAINED_AFTER:

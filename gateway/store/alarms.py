@@ -3,7 +3,6 @@
 import fnmatch
 import sqlite3
 from collections.abc import Collection, Iterable
-from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from gateway.clock import wall_time
 from gateway.detect.alarms import RECENT, Action, Alarm, AlarmLog, AlarmState
 from gateway.errors import UserError
 from gateway.records import SECOND
-from gateway.store.database import DATABASE, FORMAT_VERSION
+from gateway.store.database import DATABASE, FORMAT_VERSION, read_only
 
 MOST_CLEARED = 20_000  # then the oldest go; an active alarm never does
 _FLOOR = b""  # no device has this name, so its row in `devices` holds the log's `count_floor`
@@ -97,7 +96,7 @@ def query_alarms(
         raise UserError(f"There is no alarm log in {folder}. Give the gateway's folder with --state.")
     terms, values = ["1"], list[object]()
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=5)) as database:
+        with read_only(path) as database:
             if database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):
                 raise UserError(f"{folder} belongs to another release of pca-gateway. Start this one's `run` on it.")
             if id is not None:

@@ -4,11 +4,11 @@ import shutil
 import sqlite3
 import tempfile
 import zipfile
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from gateway.errors import UserError
-from gateway.store.database import DATABASE, JOURNAL, SNAPSHOT
+from gateway.store.database import DATABASE, JOURNAL, SNAPSHOT, read_only
 from gateway.store.files import PRIVATE, replacing
 from gateway.store.receipt import RECEIPT, Receipt
 
@@ -106,7 +106,7 @@ def _copy_journal(journal: Path, into: Path) -> None:
 def _copy_database(path: Path, into: Path) -> None:
     (into / path.name).unlink(missing_ok=True)
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=5)) as database:
+        with read_only(path) as database:
             database.execute("VACUUM INTO ?", (str(into / path.name),))
     except sqlite3.Error as error:
         raise UserError(f"Cannot copy {path}: {error}. Run this as its owner, with room for a copy.") from None

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from gateway.errors import UserError
@@ -59,6 +59,11 @@ def translated() -> Iterator[None]:
         raise DamagedStateError(str(error)) from error
     except OSError as error:
         raise DiskError(error.strerror) from error
+
+
+def read_only(path: Path) -> closing[sqlite3.Connection]:
+    """For any thread or process, whether or not a gateway is writing to it."""
+    return closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=5))
 
 
 def connect(path: Path, schema: str = _SCHEMA, newest: int = FORMAT_VERSION) -> sqlite3.Connection:

@@ -1,9 +1,7 @@
 """The readings that the journal still holds, for fitting. It can be read while the gateway runs."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from gateway.fields import fold_field_rows, with_channels
 from gateway.model import Model
 from gateway.names import listed
 from gateway.records import Arrays, Floats, Readings, part, unpack_texts
-from gateway.store.database import DATABASE, JOURNAL, SNAPSHOT, DamagedStateError, DiskError, translated
+from gateway.store.database import DATABASE, JOURNAL, SNAPSHOT, DamagedStateError, DiskError, read_only, translated
 from gateway.store.entries import decode_entry
 from gateway.store.journal import Listing, entry_key, unpack_listings
 from gateway.store.segments import Record, Segments
@@ -77,7 +75,7 @@ def _read(folder: Path, name: str, newest: float, without: Collection[int]) -> t
 
 
 def _newest_first(folder: Path) -> Iterator[Record]:
-    with closing(sqlite3.connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", uri=True)) as database:
+    with read_only(folder / DATABASE) as database:
         if database.execute("PRAGMA user_version").fetchone() == (1,):  # `run` has yet to upgrade it
             yield from map(Record._make, database.execute("SELECT position, 0, entry FROM journal ORDER BY 1 DESC"))
             return

@@ -31,20 +31,20 @@ def test_a_lone_device_does_not_leave_a_commit_for_each_reading_when_others_join
     assert pacer.pause(now=1.0) > 0.01  # so the next batch has several, which shows that the window is larger
 
 
-def test_a_batch_gathers_until_it_is_full_or_for_50_ms():
+def test_a_batch_gathers_until_it_is_full_or_for_45_ms():
     def pause(rate):
         pacer = Pacer(mqtt5=True)
         pacer.arrived(rate // 50, 900, now=0.02, waited=0)
         return round(1000 * pacer.pause(now=0.02))
 
-    assert [pause(rate) for rate in (100, 15_000, 40_000, 100_000)] == [50, 50, 50, 20]
+    assert [pause(rate) for rate in (100, 15_000, 40_000, 100_000)] == [45, 45, 45, 20]
 
 
 def test_a_commit_at_the_gateway_s_own_limit_does_not_cut_the_next_batch_short():
     pacer = Pacer(mqtt5=True)
     pacer.arrived(750, 9000, now=0.05, waited=0)
     assert pacer.window_full(9000)
-    assert round(1000 * pacer.pause(now=0.05)) == 50
+    assert round(1000 * pacer.pause(now=0.05)) == 45
 
 
 def test_a_window_that_may_be_small_is_not_left_waiting():
