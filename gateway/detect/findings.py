@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, Self
 
-import numpy as np
-
 from gateway.records import Arrays, Bools, Floats, Ints, Readings
 
 Kind = Literal[
@@ -60,13 +58,6 @@ class Band:
     expected: Floats  # from the other channels, so that it does not follow a fault
     half_width: Floats
 
-    @classmethod
-    def unknown(cls, readings: Readings) -> Self:
-        return cls(np.full(readings.values.shape, np.nan), np.full(readings.values.shape, np.nan))
-
-    def put(self, rows: Ints, band: Self) -> None:
-        self.expected[rows], self.half_width[rows] = band.expected, band.half_width
-
 
 @dataclass(frozen=True, slots=True)
 class Judged:
@@ -82,12 +73,6 @@ class Judged:
 class Method(Protocol):
     def judge(self, readings: Readings) -> list[Finding]:
         """Findings in order of row. They never depend on how a stream is cut into batches."""
-
-    def band(self, readings: Readings) -> Band:
-        """For the latest reading of each of some devices, or a mean of its last few, once `judge` has had them.
-
-        It changes nothing, and ignores the readings' times.
-        """
 
     def take_judged(self) -> list[Judged]:
         """All since the last call. Nothing is kept before the first call; after it, call this often."""

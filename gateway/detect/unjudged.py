@@ -6,7 +6,7 @@ import numpy as np
 
 from gateway.detect.adaptive.runs import Habits, Runs
 from gateway.detect.adaptive.states import is_own_slot
-from gateway.detect.findings import Band, Finding, Judged, Size
+from gateway.detect.findings import Finding, Judged, Size
 from gateway.records import Arrays, Ints, Readings, group_by_device
 
 
@@ -21,9 +21,6 @@ class Unjudged:
         own = readings.take(groups.order)
         findings, _ = self._runs.check(groups, own.values, own.held, np.ones(len(own)))
         return sorted(findings, key=lambda finding: finding.row)
-
-    def band(self, readings: Readings) -> Band:
-        return Band.unknown(readings)
 
     def take_judged(self) -> list[Judged]:
         return []

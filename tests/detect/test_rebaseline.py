@@ -66,10 +66,11 @@ def test_a_bearing_that_goes_on_warming_is_raised_again_with_what_its_sensor_rea
 
 def test_a_step_soon_afterwards_is_not_learned_and_the_band_has_moved_to_the_new_normal():
     engine, rest = accepted(pump_values(FITTED + 7, Paused("bearing", 99, 5)), FITTED + 5, "inboard_bearing")
+    method = engine.monitor.methods.current.method
+    method.take_judged()
     engine.process(rest.take(slice(600)))
-    last = rest.take(slice(599, 600))
-    band = engine.monitor.methods.current.method.band(last)
-    assert abs(last.values - band.expected)[0, BEARING] < band.half_width[0, BEARING] < 1.5
+    band = method.take_judged()[0].band
+    assert abs(rest.values[599] - band.expected[-1])[BEARING] < band.half_width[-1, BEARING] < 1.5
     rest.values[600:, BEARING] += 5
     assert story(engine.process(rest.take(slice(600, None))).changes) == ["bias inboard_bearing"]
 

@@ -74,7 +74,7 @@ def test_a_fault_that_shows_only_once_the_pump_has_warmed_up_is_held_through_eac
     assert story(watch(pump_model(), values, period=60)[1]) == ["bias inboard_bearing"]
 
 
-@pytest.mark.parametrize(("kind", "growth", "days"), [("bearing", 0.1, 5), ("wear", 0.2, 7)])
+@pytest.mark.parametrize(("kind", "growth", "days"), [("bearing", 0.1, 12), ("bearing", 0.04, 40), ("wear", 0.2, 12)])
 def test_a_very_slow_fault_is_not_learned_as_it_grows(kind, growth, days):
     values = pump_values(15 + days, SlowFault(kind, 15 * DAY, growth=growth))[TRAINING:]
     first, *_ = raises(watch(pump_model(), values, period=60)[1])

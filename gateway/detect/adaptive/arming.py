@@ -24,7 +24,7 @@ def arming(
         if alarm.kind in ("bias", "noise"):
             aside[first] |= aside.sum() < most_aside
             healthy[LEVEL, first] = healthy[NOISE:] = False
-            armed[:WHOLE, alarm.channels] = armed[RESIDUAL:, alarm.channels] = False
+            armed[:WHOLE, first] = armed[RESIDUAL:, first] = False
         elif alarm.kind == "process":
             armed[:OUTSIDE] = armed[WHOLE:] = healthy[:] = False
         elif alarm.kind != "spike":

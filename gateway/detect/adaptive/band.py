@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.blocks import Blocks
 from gateway.detect.adaptive.charts import LEVEL, weights_of
@@ -14,27 +13,15 @@ from gateway.detect.adaptive.tiles import Singles
 from gateway.detect.findings import Band, Judged
 from gateway.records import Floats, Ints, Readings
 
+_SCATTER = 4.0  # times a healthy residual's usual size
 
-def band_of(
-    baseline: Baseline, values: Floats, residual: Singles, spread: Singles, limits: Singles, single: bool
-) -> Band:
-    """For `single` readings, or else blocks. Each array is (rows, channels), and `limits` are the `lowest_limits`.
 
-    The band reaches as far as a lasting difference must go to raise an alarm, and at least as far as healthy
-    readings scatter.
-    """
+def _band(baseline: Baseline, values: Floats, residual: Singles, spread: Singles, limits: Singles) -> Band:
+    """It reaches as far as a lasting difference must go to raise an alarm, and at least as far as health scatters."""
     spreads, weights = baseline.spreads, weights_of(spread, baseline.spreads.predicted)
-    # The spreads are those of blocks, in which the noise of several readings has partly cancelled.
-    variance = spreads.rms**2 + single * (baseline.pace.readings - 1) * spreads.noise**2
-    scatter = tuning.BAND * np.sqrt(variance) / np.minimum(weights, 1) + spreads.grain / 2
+    scatter = _SCATTER * spreads.rms / np.minimum(weights, 1) + spreads.grain / 2
     expected = baseline.mean + baseline.scale * (baseline.standardise(values) - residual)
     return Band(expected, np.where(np.isnan(expected), np.nan, baseline.scale * np.maximum(limits / weights, scatter)))
-
-
-def lowest_limits(limits: Singles) -> Singles:
-    """(devices, channels) the least lasting residual that trips a level chart."""
-    lowest: Singles = limits[:, LEVEL].min(axis=1)
-    return lowest
 
 
 class Recorder:
@@ -51,7 +38,7 @@ class Recorder:
     def add(self, tile: Blocks, expected: Expected, taken: Ints, limits: Singles) -> None:
         real = (np.arange(len(tile.row))[:, None] < taken).nonzero()
         device, time, values = tile.device[real], self._readings.time[tile.row[real]], tile.values[real]
-        lowest = lowest_limits(limits)[real[1]]
+        lowest = limits[:, LEVEL].min(axis=1)[real[1]]
         self._parts.append((device, time, values, expected.residual[real], expected.spread[real], lowest))
 
     def take(self) -> list[Judged]:
@@ -59,5 +46,5 @@ class Recorder:
             return []
         device, time, values, residual, spread, limits = map(np.concatenate, zip(*self._parts, strict=True))
         self._parts = []
-        band = band_of(self._baseline, values, residual, spread, limits, single=False)
+        band = _band(self._baseline, values, residual, spread, limits)
         return [Judged(Readings(self._readings.names, device, time, values), band)]

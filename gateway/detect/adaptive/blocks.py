@@ -101,12 +101,6 @@ class Averager(PerDevice):
         part = np.minimum(seconds / pace.step, 1).astype(np.float32)
         return Blocks(device[closes], groups.order[closes], sums[:, :-3] / readings[:, None], seconds, part, gaps > 0)
 
-    def open_blocks(self, devices: Ints) -> tuple[Bools, Singles, Bools]:
-        """Whether each device has begun another block; and if so, that block's `pace` once it is whole, and `gap`."""
-        filled, (seconds, gaps) = self.filled[devices], self.sums[devices, -2:].T
-        pace = np.minimum(seconds * _WHOLE / np.maximum(filled, 1) / self._pace.step, 1)
-        return filled > 0, pace.astype(np.float32), gaps > 0
-
     def _just_lost(self, groups: DeviceGroups, absent: Bools) -> Bools:
         """Which readings lack a channel that either of the two before them had."""
         if not absent.any() and not self.absent[groups.device[groups.first]].any():

@@ -193,7 +193,7 @@ def _spreads(
         wanders=wanders,
         change=own,
         change_precision=precision,
-        trivial=tuning.TRIVIAL * np.sqrt(modes.pooled().diagonal()[:width]) / (1 if wanders else 2),
+        trivial=tuning.TRIVIAL * np.sqrt(modes.pooled().diagonal()[:width]) / (1 if wanders else 3),
         grain=grain,
         span=np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)], np.float64),
         surprise=float(_mean(expected.surprise)[0]),
@@ -205,7 +205,7 @@ def _peaks(spreads: Spreads, expected: Expected, values: Singles, change: Single
     aside, no_limit = np.zeros((1, values.shape[1]), bool), np.full(1, np.inf, np.float32)
     for start in range(0, len(values), _TILE):
         rows = slice(start, start + _TILE)
-        tile = Expected(*(getattr(expected, name)[rows] for name in Expected.__slots__))
+        tile = expected[rows]
         measured = charts.measure(
             _ONLY, tile, values[rows, None], change[rows, None], share[rows, None], aside, no_limit
         )

@@ -18,8 +18,9 @@ import numpy as np
 
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Spreads
-from gateway.detect.adaptive.mixture import Expected, fill_in
+from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, moving_average
+from gateway.detect.adaptive.unknowns import fill_in, unknowns
 from gateway.records import Bools, Floats, Ints
 
 LEVEL = slice(0, len(tuning.SCALES))
@@ -39,8 +40,8 @@ class Measured:
 
 
 def weights_of(spread: Singles, usual_spread: Singles | Floats) -> Singles | Floats:
-    """A residual counts for less where the mixture expects a wide spread, so that new running raises no alarm."""
-    return np.minimum(usual_spread / spread, tuning.WEIGHTING) ** tuning.WEIGHTING
+    """The inverse of the variance that the mixture expects, so that new running raises no alarm."""
+    return np.square(np.minimum(usual_spread / spread, tuning.NARROWEST))
 
 
 def weighted(expected: Expected, usual_spread: Singles | Floats) -> Singles:
@@ -104,7 +105,8 @@ class Charts(PerDevice):
         # No one block may trip an average, or linger in one.
         inputs = statistics[:, :, :_AVERAGED]
         inputs[:, :, LEVEL] = np.minimum(np.maximum(residual, centre - self._clip), centre + self._clip)[:, :, None]
-        inputs[:, :, NOISE] = np.log1p(np.minimum(np.square(own / (2 * self.change * loudness)), tuning.CLIP**4))
+        usual_change = self.change * loudness * np.maximum(expected.spread / self.spread, 1)
+        inputs[:, :, NOISE] = np.log1p(np.minimum(np.square(own / (2 * usual_change)), tuning.CLIP**4))
         inputs[:, :, OUTSIDE] = outside / np.maximum(np.abs(outside), np.maximum(self._high - self._low, 1))
         inputs[:, :, *SURPRISE] = np.minimum(expected.surprise, tuning.CLIP * limit)
         inputs[:, :, *NOVELTY] = np.minimum(expected.novelty, tuning.CLIP * tuning.BLIND)
@@ -147,13 +149,15 @@ class Charts(PerDevice):
             beside = np.minimum(size[before], size[after])
         for shift in (*range(BESIDE - 1), *range(BESIDE + 2, 2 * BESIDE + 1)):
             np.maximum(beside, size[shift : shift + depth], out=beside)
-        return np.asarray(jump / (beside + self._quiet), np.float32)
+        matters = np.abs(jump) >= tuning.CLEAR_STEP  # smaller ones raise nothing, so they must set no limit
+        return np.asarray(jump * matters / (beside + self._quiet), np.float32)
 
     def _unexplained(self, change: Singles, aside: Bools) -> Singles:
         unknown, change = np.isnan(change) | aside, change.copy()
         if unknown.any():
             hopeless = 2 * unknown.sum(axis=-1) > change.shape[2]
             change[hopeless], unknown[hopeless] = np.nan, False
-        filled, pull = fill_in(self._precision, change[:, :, None], unknown)
+        filled = fill_in(change[:, :, None], unknown, list(unknowns(self._precision, unknown)) if unknown.any() else [])
+        pull = np.matvec(self._precision, filled)
         own: Singles = pull[:, :, 0] / self._precision[0, 0].diagonal() + (change - filled[:, :, 0])
         return own

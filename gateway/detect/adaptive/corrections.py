@@ -7,7 +7,6 @@ sure, it learns no more, so a further change shows as any fault does.
 """
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.mixture import FEATURES, Expected
-from gateway.detect.adaptive.tiles import PerDevice, Singles, blank, renumbered
+from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
 from gateway.records import Arrays, Bools, Floats, Ints
 
 
@@ -36,8 +35,8 @@ Lessons = list[tuple[int, Correction, Floats]]
 class Corrections(PerDevice):
     def __init__(self, baseline: Baseline) -> None:
         self.channels: Bools = blank(len(baseline.mean), kind=bool)  # that have one
-        super().__init__()
         self._own: dict[int, dict[int, Correction]] = {}  # by device and channel
+        super().__init__()
         self._terms = FEATURES * len(baseline.mean) + 1
         self._noise = np.maximum(baseline.spreads.rms, baseline.spreads.noise)
         modes = baseline.modes
@@ -102,19 +101,6 @@ class Corrections(PerDevice):
                 gain = np.linalg.solve(shared @ terms.T + self._noise[channel] ** 2 * np.eye(len(rows)), shared).T
                 own.weights = own.weights + gain @ (residual - terms @ own.weights)
                 own.covariance = own.covariance - gain @ shared
-
-    def reset(self, device: int) -> None:
-        super().reset(device)
-        self._own.pop(device, None)
-
-    def keep(self, devices: Ints) -> None:
-        super().keep(devices)
-        self._own = renumbered(self._own, devices)
-
-    def duplicate(self, device: int, copies: Ints) -> None:
-        super().duplicate(device, copies)
-        if device in self._own:
-            self._own |= {copy: deepcopy(self._own[device]) for copy in copies.tolist()}
 
     def dump(self) -> Arrays:
         own = [self._own[device][channel] for device, channel in np.argwhere(self.channels).tolist()]

@@ -9,7 +9,7 @@ import numpy as np
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.mixture import FARTHEST, FEATURES, Expected, Gaussians, Mixture
-from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, moving_average, renumbered
+from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, moving_average
 from gateway.records import Arrays, Bools, Ints
 
 MOST_MODES = tuning.MODES * 3 // 2
@@ -36,13 +36,11 @@ class Expectation(PerDevice):
         self.offsets: Singles = blank(MOST_MODES, width)
         self.visits: Ints = blank(MOST_MODES, width, fill=SETTLED, kind=np.int16)  # blocks behind each offset
         self.mode: Ints = blank(kind=np.int64)  # of the last block
-        super().__init__()
-        self._baseline, self._shared, self._lags = (
-            baseline,
-            Mixture.of(baseline.modes),
-            baseline.lags.astype(np.float32),
-        )
+        self.adapted: Bools = blank(kind=bool)  # whether it has learned new running
         self._own: dict[int, Mixture] = {}
+        super().__init__()
+        self._baseline, self._shared = baseline, Mixture.of(baseline.modes)
+        self._lags = baseline.lags.astype(np.float32)
 
     def mixture(self, device: int) -> Mixture:
         return self._own.get(device, self._shared)
@@ -52,14 +50,12 @@ class Expectation(PerDevice):
     ) -> tuple[Singles, Expected]:
         """The features of a tile of blocks, and what is expected of them. The state is left as it is."""
         features = lagged(self.before[devices], values, self._lags, pace, gap, self.offsets[devices, 0])
-        return features, self._expect(devices, features, aside)
-
-    def latest(self, devices: Ints, values: Singles, begun: Bools, pace: Singles, gap: Bools, aside: Bools) -> Expected:
-        """Of a tile of one reading for each device. That is of its last block, unless it has `begun` another."""
-        before = self.before[devices]
-        features = lagged(before, values, self._lags, pace[None], gap[None], self.offsets[devices, 0])
-        features[0, ~begun, 1:] = before[~begun, 1:]
-        return self._expect(devices, features, aside)
+        mixture, each = self._shared, devices.tolist()
+        if not self._own.keys().isdisjoint(each):
+            mixtures = [self.mixture(device) for device in each]
+            mixture = Mixture.stack(mixtures) if len(set(mixtures)) > 1 else mixtures[0]
+        unknown = np.isnan(values) | aside
+        return features, mixture.expect(features, self.offsets[devices, : mixture.modes], unknown)
 
     def advance(self, devices: Ints, features: Singles, expected: Expected, taken: Ints) -> None:
         depth = np.maximum(taken - np.arange(min(len(features), tuning.WINDOW), 0, -1)[:, None], 0)
@@ -73,10 +69,14 @@ class Expectation(PerDevice):
         features: Singles = self.window[device, np.arange(max(count - blocks, 0), count) % tuning.WINDOW]
         return features
 
-    def replay(self, device: int, features: Singles, aside: Bools) -> Expected:
-        """What would be expected of some of a device's features with those channels aside, as a tile of one device."""
-        mixture, unknown = self.mixture(device), np.isnan(features[:, 0]) | aside
-        return mixture.expect(features[:, None], self.offsets[device, None, : mixture.modes], unknown[:, None])
+    def replay(self, device: int, features: Singles, aside: Bools, fitted: bool = False) -> Expected:
+        """What would be expected of some of a device's features with those channels aside, as a tile of one device.
+
+        Each of several rows of channels takes a device's place. The `fitted` mixture is the model's own.
+        """
+        mixture, unknown = self._shared if fitted else self.mixture(device), np.isnan(features[:, None, 0]) | aside
+        features = np.broadcast_to(features[:, None], (*unknown.shape[:2], *features.shape[1:]))
+        return mixture.expect(features, self.offsets[device, None, : mixture.modes], unknown)
 
     def repair(self, device: int, channels: Bools, last: bool = False) -> None:
         """Takes some channels' past out of the window and the averages, so that a past fault leaves no trace.
@@ -134,26 +134,19 @@ class Expectation(PerDevice):
         if apart:
             offsets[mixture.modes], self.visits[device, mixture.modes] = offsets[modes[far][0]], SETTLED
             known = Gaussians(*map(np.concatenate, zip(known, new.shrunk(known.pooled()), strict=True)))
-        self._own[device] = Mixture.of(known if apart else known.merged(new))
+        self._own[device], self.adapted[device] = Mixture.of(known if apart else known.merged(new)), True
+
+    def unlearn(self, device: int) -> None:
+        """Goes back to the fitted mixture."""
+        self._own.pop(device, None)
+        self.adapted[device] = False
+        self.mode[device] = self.replay(device, self.recent(device, 1), np.zeros(self._shared.width, bool)).mode[0, 0]
 
     def add_noise(self, device: int, channel: int, variance: float) -> None:
         """Has every mode expect that much more white noise of a channel, so that the others rely on it less."""
         modes, cells = self.mixture(device).gaussians(), channel + self._shared.width * np.arange(FEATURES)
         modes.covariance[:, cells, cells] += variance / np.array([1, *(2 * self._lags - 1)])
         self._own[device] = Mixture.of(modes)
-
-    def reset(self, device: int) -> None:
-        super().reset(device)
-        self._own.pop(device, None)
-
-    def keep(self, devices: Ints) -> None:
-        super().keep(devices)
-        self._own = renumbered(self._own, devices)
-
-    def duplicate(self, device: int, copies: Ints) -> None:
-        super().duplicate(device, copies)
-        if device in self._own:  # a mixture is replaced, never changed, so they can share it
-            self._own |= dict.fromkeys(copies.tolist(), self._own[device])
 
     def dump(self) -> Arrays:
         own = sorted(self._own.items())
@@ -166,13 +159,6 @@ class Expectation(PerDevice):
         devices, starts = np.unique(arrays["owners"], return_index=True)
         tables = zip(devices.tolist(), np.split(arrays["tables"], starts[1:]), strict=False)
         self._own = {device: Mixture(table[None].copy(), self._shared.width) for device, table in tables}
-
-    def _expect(self, devices: Ints, features: Singles, aside: Bools) -> Expected:
-        mixture, each = self._shared, devices.tolist()
-        if not self._own.keys().isdisjoint(each):
-            mixtures = [self.mixture(device) for device in each]
-            mixture = Mixture.stack(mixtures) if len(set(mixtures)) > 1 else mixtures[0]
-        return mixture.expect(features, self.offsets[devices, : mixture.modes], np.isnan(features[:, :, 0]) | aside)
 
     def _window_and_distances(self, device: int) -> tuple[Singles, Singles]:
         """The window's complete blocks, and the mean square of each one's distance from each mode's centre."""

@@ -6,20 +6,34 @@ al. 1996). If leaving out one or two makes the rest normal, those sensors are at
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from gateway.detect.adaptive import tuning
-from gateway.detect.adaptive.charts import BESIDE, JUMP, LEVEL, NOISE, RESIDUAL, SURPRISE, Charts, weighted
-from gateway.detect.adaptive.expectation import Expectation
+from gateway.detect.adaptive.charts import (
+    BESIDE,
+    JUMP,
+    LEVEL,
+    NOISE,
+    QUICK,
+    RESIDUAL,
+    SURPRISE,
+    Charts,
+    weighted,
+    weights_of,
+)
+from gateway.detect.adaptive.expectation import SETTLED, Expectation
 from gateway.detect.adaptive.mixture import FEATURES, Expected
 from gateway.detect.adaptive.states import Trip
+from gateway.detect.adaptive.suspects import Search
 from gateway.detect.adaptive.tiles import Singles
 from gateway.detect.findings import Kind
 from gateway.records import Bools, Floats
 
 EXAMINED = 4  # blocks, from the one that tripped. A spike is over by then, and a bias is not.
-_MARGIN = tuning.MARGINS["level"]
+_MARGIN = 3.0  # a limit is about this many times as far out as health goes
+_RIVAL = 0.6  # of the largest residual, for another to be considered in its place
 _MOST_SENSORS = 2  # that fail at once
 
 
@@ -44,15 +58,33 @@ class Examination:
         self._expectation, self._charts, self._device, self._trip = expectation, charts, device, trip
         self._limits, self._averages, self._aside = limits, charts.averages[device], aside
         self._features = expectation.recent(device)
-        self._first = self._last = self._without([])
-        self.suspects: list[int] = []  # the channels that made the last blocks surprising
-        while self._surprising() and len(self.suspects) < _MOST_SENSORS:
-            distance = np.nansum(self._last.others[-EXAMINED:, 0], axis=0)
-            self.suspects.append(int(np.where(self._mask(self.suspects) | aside, np.inf, distance).argmin()))
-            self._last = self._without(self.suspects)
+        self._first = self._without([])
+        search = Search(partial(expectation.replay, device, self._features), self._calm, EXAMINED)
+        # The channels that made the last blocks surprising, and what is expected without them.
+        self.suspects, self._last = search.suspects(self._first, aside, _MOST_SENSORS)
+
+    def together(self, channels: list[int]) -> list[Diagnosis]:
+        """Of channels that are known to be off together."""
+        self.suspects, self._last = channels, self._without(channels)
+        limits = self._limits[self._trip.chart]
+        return [self._bias(channel, 2 * EXAMINED, float(limits[channel])) for channel in channels]
+
+    def gradual(self) -> bool:
+        """Whether a level chart crept over its limit. After a step, the next slower one lags well behind."""
+        chart, levels = self._trip.chart, self._averages[:, self._trip.channel]
+        return chart < LEVEL.stop and bool(chart >= QUICK or 2 * levels[chart + 1] * levels[chart] > levels[chart] ** 2)
 
     def unlike(self) -> bool:
-        """Whether the device has been off in many channels from its very first blocks."""
+        """Whether the device has been off from its very first blocks: by a little, or in many channels."""
+        age, chart, channel = int(self._expectation.count[self._device]), self._trip.chart, self._trip.channel
+        if self._charts.wanders and chart < LEVEL.stop and age <= SETTLED:
+            # The averages began at zero. If the offset was there from the start, they all point to the same size.
+            sizes = self._averages[LEVEL, channel] / -np.expm1(-age / self._charts.lengths[LEVEL, channel])
+            small = abs(np.median(self._first.residual[:, 0, channel])) < tuning.CLEAR_STEP
+            if small and sizes[-1] / sizes[min(chart, QUICK)] > _RIVAL:
+                return True
+        if age > tuning.WINDOW:
+            return False
         if self._surprising():
             first, now = self._last.surprise[0, 0], np.nanmean(self._last.surprise[-EXAMINED:])
             return bool(len(self._features) <= 2 * EXAMINED and first > max(self._limits[SURPRISE], now / 2))
@@ -83,21 +115,32 @@ class Examination:
         return Diagnosis("process", worst, observed[worst].tolist(), (observed - residual[-1])[worst].tolist())
 
     def _surprising(self) -> bool:
-        return bool(np.nansum(self._last.surprise[-EXAMINED:]) > EXAMINED * self._limits[SURPRISE])
+        return not self._calm(self._last)[0]
+
+    def _calm(self, expected: Expected) -> Bools:
+        calm: Bools = np.nansum(expected.surprise[-EXAMINED:], axis=0) <= EXAMINED * self._limits[SURPRISE]
+        return calm
 
     def _blamed(self) -> int:
         """The channel whose residual is the least likely, over the time scale that tripped."""
         chart = self._trip.chart
         blocks = tuning.SCALES[chart] if chart < LEVEL.stop else EXAMINED
+        weights = (1 - 1 / blocks) ** np.arange(len(self._features))[::-1]
         if blocks > tuning.WINDOW:
             blame = self._averages[chart] / self._charts.spread
         else:
-            weights = (1 - 1 / blocks) ** np.arange(len(self._features))[::-1]
             blame = weights @ np.nan_to_num(self._first.residual / self._first.spread)[:, 0]
-        return int(np.where(self._aside, -1, np.abs(np.nan_to_num(blame))).argmax())
+        blame = np.where(self._aside, -1, np.abs(np.nan_to_num(blame)))
+        # Of those that are about as unlikely, the one without which the others are the most usual.
+        distance = weights @ np.log1p(np.nan_to_num(self._first.others[:, 0]))
+        return int(np.where(blame >= _RIVAL * blame.max(), distance, np.inf).argmin())
 
     def _by_shape(self, channel: int) -> Diagnosis | None:
-        residual = weighted(self._last, self._charts.spread)[:, 0, channel]
+        weights = weights_of(self._last.spread, self._charts.spread)[:, 0, channel]
+        if self.suspects and not self._switched(2 * EXAMINED):
+            # A suspect that is beyond its limit is at fault, however unsure the other channels have made the mixture.
+            weights = np.maximum(weights, 1 / _MARGIN)
+        residual = self._last.residual[:, 0, channel] * weights
         recent, limits = residual[-EXAMINED:], self._limits[:, channel]
         # The chart that tripped is the evidence, so the residual need only be beyond its healthy peak, and steady.
         middle = np.median(recent[1:])

@@ -25,6 +25,7 @@ from gateway.detect.adaptive.states import Trip
 from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
 from gateway.records import Bools, Floats, Ints
 
+REVIEW = 8 * tuning.WINDOW  # blocks between reviews of a quiet device
 SENSITIVITY = {"low": 1.5, "normal": 1.0, "high": 0.8}  # factors on a limit's distance from neutral
 _MARGINS: dict[str, slice | int | tuple[int, int]] = {
     "level": LEVEL,
@@ -53,14 +54,15 @@ class Limits(PerDevice):
             self._margins[at] = tuning.MARGINS[name]
         self.update(np.zeros(1, np.int64))
         self._new["values"] = self.values.copy()
+        self.first: Singles = self.values[0].copy()  # a new device's
 
     def note(self, devices: Ints, statistics: Singles, taken: Ints, healthy: Bools) -> None:
         """Takes the peaks of the `healthy` charts in a tile."""
         self.waited[devices] += taken
         sizes = statistics.copy()
-        # The slowest average is where a slow fault shows, so once a history is mature, that part teaches no limit.
-        slowest = statistics[:, :, LEVEL.stop - 1] * ~self.younger(devices, tuning.MATURE)[:, None]
-        sizes[:, :, LEVEL] -= slowest[:, :, None]
+        # The slowest average is where a slow fault shows, so past half its first limit it teaches nothing.
+        slowest, most = statistics[:, :, LEVEL.stop - 1], self.first[LEVEL.stop - 1] / 2
+        sizes[:, :, LEVEL] -= (slowest - slowest.clip(-most, most))[:, :, None]
         if taken.min() < len(sizes):
             sizes[np.arange(len(sizes))[:, None] >= taken] = 0
         peaks = np.minimum(np.fmax.reduce(np.abs(sizes, out=sizes), axis=0) * healthy, self.values[devices])

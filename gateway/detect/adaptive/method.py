@@ -7,26 +7,26 @@ from functools import partial
 import numpy as np
 
 from gateway.detect.adaptive import tuning
-from gateway.detect.adaptive.band import Recorder, band_of, lowest_limits
+from gateway.detect.adaptive.audit import Audit
+from gateway.detect.adaptive.band import Recorder
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.blocks import Averager, Blocks, Clock
 from gateway.detect.adaptive.charts import NOVELTY, SURPRISE, Charts, Measured
 from gateway.detect.adaptive.corrections import Corrections
 from gateway.detect.adaptive.expectation import SETTLED, Expectation
-from gateway.detect.adaptive.limits import Limits
+from gateway.detect.adaptive.learning import Learning
+from gateway.detect.adaptive.limits import REVIEW, Limits
 from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.runs import Runs
 from gateway.detect.adaptive.states import is_own_slot
 from gateway.detect.adaptive.supervisor import Supervisor
 from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, work_off
-from gateway.detect.findings import Band, Finding, Judged, Size
-from gateway.records import Arrays, Bools, Floats, Ints, Readings, group_by_device, nest, part
+from gateway.detect.findings import Finding, Judged, Size
+from gateway.records import Arrays, Bools, Ints, Readings, group_by_device, nest, part
 
 # Raise it with any change to what the parts store. Devices then start again from the model, and keep their alarms.
-STATE_VERSION = 3
-_REVIEW = 8 * tuning.WINDOW  # blocks between reviews of a quiet device's limits
+STATE_VERSION = 4
 _MEASURED = tuning.WINDOW // 2  # blocks in a mode, before which a device's offsets there are unknown
-_BAND_CELLS = 2**12  # values that `band` takes at once, since each device may bring a mixture of its own
 
 
 class Adaptive:
@@ -36,9 +36,9 @@ class Adaptive:
         self._averager, self._expectation = Averager(len(baseline.mean), baseline.pace), Expectation(baseline)
         self._charts, self._corrections = Charts(baseline.spreads), Corrections(baseline)
         self._limits = Limits(self._charts, baseline.spreads, baseline.peaks, sensitivity)
-        self._supervisor = Supervisor(
-            baseline, self._expectation, self._corrections, self._charts, self._limits, accept_after
-        )
+        parts = self._expectation, self._corrections, self._charts, self._limits
+        learning, audit = Learning(*parts), Audit(baseline.spreads, self._expectation, self._limits)
+        self._supervisor = Supervisor(baseline, *parts, learning, audit, accept_after)
         self._recorder: Recorder | None = None
         self._parts: dict[str, PerDevice] = {
             "clock": self._clock,
@@ -48,6 +48,8 @@ class Adaptive:
             "corrections": self._corrections,
             "charts": self._charts,
             "limits": self._limits,
+            "learning": learning,
+            "audit": audit,
             "alarms": self._supervisor,
         }
 
@@ -65,15 +67,6 @@ class Adaptive:
             self._recorder.begin(readings)
         work_off(blocks.device, values.shape[1], self._room, partial(self._take, blocks, findings))
         return sorted(findings, key=lambda finding: finding.row)
-
-    def band(self, readings: Readings) -> Band:
-        band, count = Band.unknown(readings), self._expectation.count
-        met = np.flatnonzero(readings.device < len(count))
-        met, step = met[count[readings.device[met]] > 0], _BAND_CELLS // readings.values.shape[1]
-        for start in range(0, len(met), step):
-            rows = met[start : start + step]
-            band.put(rows, self._band(readings.device[rows], readings.values[rows]))
-        return band
 
     def take_judged(self) -> list[Judged]:
         self._recorder = self._recorder or Recorder(self._baseline)
@@ -143,25 +136,10 @@ class Adaptive:
         for each in self._parts.values():
             each.grow(devices)
 
-    def _band(self, devices: Ints, values: Floats) -> Band:
-        baseline, expectation, absent = self._baseline, self._expectation, np.isnan(values)
-        values = np.where(absent, baseline.mean, values)  # any value will do, since it is set aside
-        tile, unknown = baseline.standardise(values[None]), self._runs.frozen(devices) | absent
-
-        def expect(at: Ints, aside: Bools) -> Expected:
-            open_blocks = self._averager.open_blocks(devices[at])
-            return expectation.latest(devices[at], tile[:, at], *open_blocks, aside | unknown[at])
-
-        self._corrections.apply(devices, tile, self._supervisor.aside, expect)
-        expected = expect(np.arange(len(devices)), self._supervisor.aside[devices])
-        expected.residual[0, expectation.visits[devices, expected.mode[0]].min(axis=1) < _MEASURED] = np.nan
-        limits = lowest_limits(self._limits.values[devices])
-        return band_of(baseline, values, expected.residual[0], expected.spread[0], limits, single=True)
-
     def _room(self, devices: Ints) -> Ints:
         """The blocks up to each device's next review or examination."""
         count, due = self._expectation.count[devices], self._supervisor.due[devices]
-        every = np.where(self._supervisor.busy[devices], tuning.WINDOW, _REVIEW)
+        every = np.where(self._supervisor.busy(devices), tuning.WINDOW, REVIEW)
         room: Ints = np.where(due > 0, np.minimum(due - count, every - count % every), every - count % every)
         return room
 
@@ -179,7 +157,8 @@ class Adaptive:
         features, expected, measured, settling = self._measure(devices, values, tile, count)
         sizes, window_end = np.abs(measured.statistics), count % tuning.WINDOW == 0
         lesson = window_end & (settling | (sizes[:, :, *NOVELTY] > tuning.NOVEL))
-        events = lesson | (window_end & supervisor.busy[devices]) | (count == supervisor.due[devices])
+        events = lesson | (window_end & supervisor.busy(devices)) | (count == supervisor.due[devices])
+        events |= (count % REVIEW == 0) & self._expectation.adapted[devices]
         if (tripped := (sizes > self._limits.values[devices]) & supervisor.armed[devices]).any():
             events |= tripped.any(axis=(2, 3))
         taken: Ints = np.minimum(np.where(events.any(axis=0), events.argmax(axis=0) + 1, offered), offered)
@@ -195,7 +174,7 @@ class Adaptive:
             block, device = (taken[place] - 1, place), int(devices[place])
             found = supervisor.attend(device, verdicts.get(place, []), measured.statistics[block], tile.values[block])
             findings += [replace(each, row=int(tile.row[block])) for each in found]
-        if len(reviewed := devices[at_depth(lesson | (count % _REVIEW == 0), taken - 1)]):
+        if len(reviewed := devices[at_depth(lesson | (count % REVIEW == 0), taken - 1)]):
             self._charts.review(reviewed)
             self._limits.review(reviewed)
         return taken

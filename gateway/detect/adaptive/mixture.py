@@ -16,10 +16,12 @@ import numpy as np
 
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.tiles import Singles
+from gateway.detect.adaptive.unknowns import Unknowns, fill_in, unknowns
 from gateway.records import Bools, Floats, Ints
 
 FEATURES = 3
 FARTHEST = 100.0  # sd; any further, and float32 would lose the other channels beside this one
+_NEXT, _LAST = [1, 2, 0], [2, 0, 1]
 _NEVER = -1e30  # the log of a weight
 
 
@@ -61,9 +63,13 @@ class Expected:
     residual: Singles  # (..., channels) the value less what the other channels imply; NaN where nothing can be said
     spread: Singles  # (..., channels) the standard deviation expected of it
     others: Singles  # (..., channels) the Mahalanobis distance of the other channels from the modes
+    distance: Singles  # that of all known channels
     surprise: Singles  # that of the whole block from what the moving averages imply
     mode: Ints  # the likeliest
     features: Singles  # (..., 3, channels), with unknown channels filled in
+
+    def __getitem__(self, at: slice | tuple[slice, slice]) -> "Expected":
+        return Expected(*(getattr(self, name)[at] for name in self.__slots__))
 
     @property
     def novelty(self) -> Singles:
@@ -82,6 +88,9 @@ class Mixture:
         views = [table[..., a:b].reshape(*table.shape[:2], *shape) for (a, b), shape in zip(edges, shapes, strict=True)]
         # The weights are logs: of the mode's density at its centre, then the same with each channel left out.
         self.count, self._weight, self._weights, self.mean, self.precision, self._own, self._forecast = views
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # it is replaced, never changed, so devices can share it
 
     @classmethod
     def of(cls, modes: Gaussians) -> Self:
@@ -137,52 +146,79 @@ class Mixture:
         width, tails, centre = self.width, np.float32(tuning.TAILS), self.mean + offsets[:, :, None]
         deviation = features[:, :, None] - centre  # (depth, devices, modes, 3, channels)
         near = deviation.clip(-FARTHEST, FARTHEST).reshape(*deviation.shape[:3], FEATURES * width)
-        if incomplete := unknown.any():
+        unknown_cells, groups = unknown, []
+        if unknown.any():
             hopeless = 2 * unknown.sum(axis=-1) > width
-            near[hopeless], unknown = np.nan, np.tile(unknown & ~hopeless[..., None], FEATURES)
-        filled, pull = fill_in(self.precision, near, unknown)
+            near[hopeless], unknown = np.nan, unknown & ~hopeless[..., None]
+            groups = list(unknowns(self.precision, unknown_cells := np.tile(unknown, FEATURES)))
+        filled = fill_in(near, unknown_cells, groups)
+        pull = np.matvec(self.precision, filled)
         distance = np.maximum(np.vecdot(filled, pull), 0)
-        mode = (self._weight - (tails + FEATURES * width) / 2 * np.log1p(distance / tails)).argmax(axis=-1)
+        weight, weights, covariance, known = self._given(unknown, groups)
+        mode = (weight - (tails + known) / 2 * np.log1p(distance / tails)).argmax(axis=-1)
         likeliest = (np.arange(len(mode))[:, None], np.arange(mode.shape[1]), mode)
         filled, pull = filled.reshape(deviation.shape), pull.reshape(deviation.shape)
-        if incomplete:
-            features = np.where(unknown.reshape(features.shape), (filled + centre)[likeliest], features)
+        if groups:
+            features = np.where(unknown[:, :, None], (filled + centre)[likeliest], features)
+            pull *= ~unknown[:, :, None, None]  # it is zero but for rounding
         surprise = np.vecdot(pull[..., 0, :], np.matvec(self._forecast, pull[..., 0, :]))[likeliest] / width
 
-        own = reduce(np.add, (self._own[:, :, :, each] * pull[..., each, None, :] for each in range(FEATURES)))
+        own = reduce(np.add, (covariance[..., each, :] * pull[..., each, None, :] for each in range(FEATURES)))
         others = np.maximum(distance[..., None] - _total((own * pull).swapaxes(2, 3)), 0)
         residual = own[..., 0, :] + (deviation[..., 0, :] - filled[..., 0, :])
         # Student's t widens the spread far from a mode, and modes are weighed by how well they explain the others.
-        freedom = np.float32(FEATURES * (width - 1))
-        variance = self._own[:, :, 0, 0] * (tails + others) / (tails + freedom)
-        weights = self._weights - (tails + freedom) / 2 * np.log1p(others / tails)
+        freedom = known - np.float32(FEATURES) * ~unknown
+        variance = covariance[..., 0, 0, :] * (tails + others) / (tails + freedom[:, :, None])
+        weights = weights - (tails + freedom[:, :, None]) / 2 * np.log1p(others / tails)
         weights = np.exp(weights - reduce(np.maximum, weights.transpose(2, 0, 1, 3))[:, :, None])
         weights /= _total(weights)[:, :, None]
         mean = _total(weights * residual)
         spread = np.sqrt(_total(weights * (variance + (residual - mean[:, :, None]) ** 2)))
-        return Expected(mean, spread, _total(weights * others) / freedom, surprise, mode, features)
+        others = _total(weights * others) / np.maximum(freedom, 1)
+        return Expected(
+            mean, spread, np.asarray(others, np.float32), distance[likeliest] / known[..., 0], surprise, mode, features
+        )
+
+    def _given(self, unknown: Bools, groups: list[Unknowns]) -> tuple[Singles, Singles, Singles, Singles]:
+        """For each block: the two kinds of weight, each channel's covariance given the known others, and their cells.
+
+        Without this, a second faulty sensor would hide behind what was filled in for the first.
+        """
+        fitted = self._weight, self._weights, self._own
+        if not groups:
+            return *fitted, np.full((1, 1, 1), FEATURES * self.width, np.float32)
+        weight, weights, own = (np.broadcast_to(each, unknown.shape[:2] + each.shape[1:]).copy() for each in fitted)
+        for each in groups:
+            shape = (*each.rows.shape[:3], FEATURES, self.width)
+            rows, gain = each.rows.reshape(shape), (each.covariance @ each.rows).reshape(shape)
+            precision = self._blocks[each.owner] - (rows[..., :, None, :] * gain[..., None, :, :]).sum(axis=2)
+            # An unknown channel has nothing more to leave out, and its variance is that of what is filled in.
+            patterns, channels = np.arange(len(rows))[:, None], each.cells[:, : shape[2] // FEATURES]
+            precision[patterns, :, :, :, channels] = np.eye(FEATURES)
+            covariance, determinant = _inverse(precision)
+            covariance[patterns, :, 0, 0, channels] = np.einsum("pmcc->pcm", each.covariance)[:, : channels.shape[1]]
+            whole = self._weight[each.owner] + np.linalg.slogdet(each.covariance)[1] / 2
+            weight[each.blocks], own[each.blocks] = whole[each.pattern], covariance[each.pattern]
+            weights[each.blocks] = (whole[..., None] - np.log(determinant) / 2)[each.pattern]
+        return weight, weights, own, FEATURES * (~unknown).sum(axis=-1, keepdims=True, dtype=np.float32)
+
+    @property
+    def _blocks(self) -> Floats:
+        """(devices, modes, 3, 3, channels) each channel's own part of the precision, with room for its rounding."""
+        shape = (*self.precision.shape[:2], FEATURES, self.width, FEATURES, self.width)
+        blocks: Floats = np.einsum("dmajbj->dmabj", self.precision.reshape(shape))
+        return blocks * (1 + 1e-6 * np.eye(FEATURES)[..., None])
+
+
+def _inverse(matrices: Floats) -> tuple[Floats, Floats]:
+    """Of symmetric (..., 3, 3, channels), and their determinants. By cofactors, since LAPACK is slow on so many."""
+    second, third = matrices[..., _NEXT, :, :], matrices[..., _LAST, :, :]
+    cofactors = second[..., _NEXT, :] * third[..., _LAST, :] - second[..., _LAST, :] * third[..., _NEXT, :]
+    determinant = np.maximum((matrices[..., 0, :, :] * cofactors[..., 0, :, :]).sum(axis=-2), 1e-30)
+    return cofactors / determinant[..., None, None, :], determinant
 
 
 def _total(terms: Singles) -> Singles:
     """The sum along the third axis, which is short. `sum` is slow there."""
     total: Singles = reduce(np.add, (terms[:, :, each] for each in range(terms.shape[2])))
     return total
-
-
-def fill_in(precision: Singles, deviation: Singles, unknown: Bools) -> tuple[Singles, Singles]:
-    """Deviations (depth, devices, modes, cells) with the `unknown` cells at what the rest imply; then P times them.
-
-    `matvec`, unlike `matmul`, gives a row the same bits in a tile of any shape.
-    """
-    if unknown.any():
-        deviation = np.where(unknown[:, :, None], 0, deviation)
-        pull, counts, modes = np.matvec(precision, deviation), unknown.sum(axis=-1), np.arange(precision.shape[1])
-        for count in set(counts.ravel().tolist()) - {0}:
-            depth, device = (each[:, None, None] for each in np.nonzero(counts == count))
-            cells = np.nonzero(unknown[counts == count])[1].reshape(-1, 1, count)
-            at = (depth, device, modes[:, None], cells)
-            own = precision[
-                (device % len(precision))[..., None], modes[:, None, None], cells[..., None], cells[:, None]
-            ]
-            deviation[at] = -np.linalg.solve(own, pull[at][..., None])[..., 0]
-    return deviation, np.matvec(precision, deviation)

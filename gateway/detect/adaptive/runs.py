@@ -98,10 +98,6 @@ class Runs(PerDevice):
         groups.carry(run, self.run)
         return run
 
-    def frozen(self, devices: Ints) -> Bools:
-        """(devices, channels) the latest values that have repeated for too long to be believed."""
-        return (self.run[devices] > self.longest[devices])[:, self._width :]
-
     def faulty(self, device: int) -> list[int]:
         return [column % self._width for column in np.flatnonzero(self.leader[device] >= 0).tolist()]
 

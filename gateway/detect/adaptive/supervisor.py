@@ -1,40 +1,29 @@
-"""Each device's active alarms, and what follows from them: which charts are armed, and what the device may learn."""
+"""Each device's active alarms: from a chart that trips to its alarm, and from there to the alarm's end."""
 
 import math
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.arming import arming
+from gateway.detect.adaptive.audit import Audit
 from gateway.detect.adaptive.baseline import Baseline
 from gateway.detect.adaptive.blocks import Blocks
-from gateway.detect.adaptive.charts import (
-    CHARTS,
-    LEVEL,
-    NOISE,
-    NOVELTY,
-    OUTSIDE,
-    QUICK,
-    WHOLE,
-    Charts,
-    Measured,
-)
+from gateway.detect.adaptive.charts import CHARTS, LEVEL, NOISE, NOVELTY, OUTSIDE, QUICK, WHOLE, Charts, Measured
 from gateway.detect.adaptive.corrections import Corrections
 from gateway.detect.adaptive.evidence import adopted, escalation, followed, raising, standing
-from gateway.detect.adaptive.expectation import SETTLED, Expectation
+from gateway.detect.adaptive.expectation import Expectation
 from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination
-from gateway.detect.adaptive.limits import Limits
+from gateway.detect.adaptive.learning import Learning
+from gateway.detect.adaptive.limits import REVIEW, Limits
 from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.states import ADVISORIES, Standing, Trip, Verdict
-from gateway.detect.adaptive.tiles import PerDevice, Singles, blank, renumbered
+from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
 from gateway.detect.findings import Finding, Kind, Reason, Size
 from gateway.records import Arrays, Bools, Floats, Ints
 
-_MOST_ASIDE = 3  # faulty sensors; with more, the process is blamed
-_TRIAL = 3  # windows after an accepted change: up to two to measure the offsets, and one for the charts
 _KINDS: tuple[Kind, ...] = ("bias", "noise", "process", *ADVISORIES)
 _Saved = TypeAdapter(tuple[dict[int, list[Standing]], dict[int, Trip]])
 Verdicts = list[tuple[Standing, Verdict]]
@@ -48,29 +37,34 @@ class Supervisor(PerDevice):
         corrections: Corrections,
         charts: Charts,
         limits: Limits,
+        learning: Learning,
+        audit: Audit,
         accept_after: float | None,
     ) -> None:
         width = len(baseline.mean)
         self.aside: Bools = blank(width, kind=bool)  # faulty, so left out of what predicts the others
         self.armed: Bools = blank(CHARTS, width, fill=True, kind=bool)  # the charts that can trip
         self.healthy: Bools = blank(CHARTS, width, fill=True, kind=bool)  # those whose peaks may be learned
-        self.busy: Bools = blank(kind=bool)  # it is attended to at the end of every window
         self.due: Ints = blank(kind=np.int64)  # the count of blocks at which a trip is examined; 0 without one
         self.tripping: Floats = blank(width, kind=np.float64)  # the values of the block that tripped
-        self.trial: Ints = blank(width, kind=np.int64)  # windows until a channel is judged again, after a change
         self.cleared: Ints = blank(width, 2, kind=np.int64)  # the count when a channel last recovered, and that age
         self.new: Bools = blank(fill=baseline.unlike, kind=bool)  # its offsets are still to be measured
-        super().__init__()
-        self._baseline, self._expectation, self._charts, self._limits = baseline, expectation, charts, limits
-        self._corrections = corrections
-        self._accept_after, self._channels = accept_after or math.inf, np.arange(width)
         self._active: dict[int, list[Standing]] = {}
         self._trips: dict[int, Trip] = {}
-        self._most_aside = min(_MOST_ASIDE, width // 2)  # the rest must be enough to tell when those recover
+        super().__init__()
+        self._baseline, self._expectation, self._charts, self._limits = baseline, expectation, charts, limits
+        self._corrections, self._learning, self._audit = corrections, learning, audit
+        self._accept_after, self._channels = accept_after or math.inf, np.arange(width)
+        self._most_aside = min(tuning.MOST_FAULTY, width // 2)  # the rest must be enough to tell when those recover
         self.changed: set[int] = set()
 
     def learning(self, device: int) -> bool:
-        return self._has(device, "novel") or bool(self.new[device] or self.trial[device].all())
+        return self._has(device, "novel") or bool(self.new[device] or self._learning.trial[device].all())
+
+    def busy(self, devices: Ints) -> Bools:
+        """Which devices are attended to at the end of every window."""
+        busy: Bools = self._learning.busy[devices] | (self._audit.failed[devices] > 0)
+        return busy
 
     def sizes(self, device: int) -> dict[str, Size]:
         sizes = {}
@@ -121,7 +115,7 @@ class Supervisor(PerDevice):
         if count == self.due[device]:
             findings += self._examine(device, values)
         if count % tuning.WINDOW == 0:
-            self._end_window(device)
+            findings += self._end_window(device, values)
         self._arm(device)
         return findings
 
@@ -153,22 +147,9 @@ class Supervisor(PerDevice):
         """For the first devices, in place of measuring them."""
         self._expectation.offsets[: len(offsets)], self.new[: len(offsets)] = offsets[:, None], False
 
-    def reset(self, device: int) -> None:
-        super().reset(device)
-        self._active.pop(device, None)
-        self._trips.pop(device, None)
-
     def keep(self, devices: Ints) -> None:
         super().keep(devices)
-        self._active, self._trips = renumbered(self._active, devices), renumbered(self._trips, devices)
-        self.changed = set(renumbered(dict.fromkeys(self.changed), devices))
-
-    def duplicate(self, device: int, copies: Ints) -> None:
-        super().duplicate(device, copies)
-        if device in self._active:
-            self._active |= {copy: deepcopy(self._active[device]) for copy in copies.tolist()}
-        if device in self._trips:
-            self._trips |= dict.fromkeys(copies.tolist(), self._trips[device])
+        self.changed = {new for new, old in enumerate(devices.tolist()) if old in self.changed}
 
     def dump(self) -> Arrays:
         saved = dict(sorted(self._active.items())), dict(sorted(self._trips.items()))
@@ -233,13 +214,11 @@ class Supervisor(PerDevice):
 
     def _examine(self, device: int, values: Floats) -> Iterator[Finding]:
         trip, self.due[device] = self._trips.pop(device), 0
-        examination = Examination(
-            self._expectation, self._charts, self._limits.values[device], device, self.aside[device], trip
-        )
-        if self._expectation.count[device] <= tuning.WINDOW and examination.unlike():
+        examination = self._examination(device, trip)
+        if examination.unlike():
             self._measure_offsets(device)
             return
-        if QUICK <= trip.chart < LEVEL.stop and self._limits.younger(device, tuning.NEW_MODE[0]):
+        if self._limits.younger(device, tuning.NEW_MODE[0]) and examination.gradual():
             self._limits.widen(device, trip)  # hours of history cannot say where a wandering residual should stay
             return
         found = examination.diagnoses()
@@ -253,23 +232,36 @@ class Supervisor(PerDevice):
             if each.kind == "spike":
                 self._expectation.repair(device, self._channels == each.channels[0])
 
-    def _end_window(self, device: int) -> None:
-        expectation, charts, trial = self._expectation, self._charts, self.trial[device]
-        visits = expectation.visits[device, expectation.mode[device]].min()
-        novel = charts.averages[device, *NOVELTY] > tuning.NOVEL
-        if not (self._has(device, "process") or self.due[device]):
-            known = visits >= SETTLED or expectation.settle(device)
-            if novel and known:
-                expectation.learn(device)
-            self._corrections.learn(device)
-        if trial.any():
-            if (trial == 1).any():
-                self._limits.adopt(device, trial == 1, _TRIAL * tuning.WINDOW)
-            charts.restart(device, trial > 0)
-            self._limits.distrust(device)
-            trial -= trial > 0
+    def _examination(self, device: int, trip: Trip) -> Examination:
+        return Examination(
+            self._expectation, self._charts, self._limits.values[device], device, self.aside[device], trip
+        )
+
+    def _end_window(self, device: int, values: Floats) -> Iterator[Finding]:
+        trusted, on_trial = not (self._has(device, "process") or self.due[device]), self._learning.trial[device].any()
+        blind = self._charts.averages[device, *NOVELTY] > tuning.BLIND
+        routine = self._expectation.adapted[device] and self._expectation.count[device] % REVIEW == 0
+        if not trusted or on_trial:
+            self._audit.failed[device] = 0
+        elif routine or blind or self._audit.failed[device]:
+            yield from self._open_together(device, self._audit.check(device, self.aside[device]), values)
+        self._learning.end_window(device, self.aside[device], trusted)
+        if on_trial:
             self.changed.add(device)
-        self.busy[device] = bool(novel or trial.any() or visits < SETTLED or self._corrections.channels[device].any())
+
+    def _open_together(self, device: int, trips: list[Trip], values: Floats) -> Iterator[Finding]:
+        """For channels that have failed the audit. What the device has learned would hide them, so it is dropped."""
+        if not trips:
+            return
+        self._expectation.unlearn(device)
+        modes = self._expectation.mixture(device).modes
+        for alarm in self._active.get(device, ()):
+            alarm.shown = {mode: blocks for mode, blocks in alarm.shown.items() if mode < modes}
+        found = self._examination(device, trips[0]).together([trip.channel for trip in trips])
+        for each, trip in zip(found, trips, strict=True):
+            yield from self._open(device, each, trip, values)
+        self._charts.restart(device, self._channels >= 0)
+        self._charts.averages[device, *NOVELTY] = 1
 
     def _measure_offsets(self, device: int) -> None:
         """Of a new device. It may have come with alarms, whose faults must not be taken for offsets."""
@@ -278,25 +270,13 @@ class Supervisor(PerDevice):
             self._take_as_normal(device, ~self.aside[device], offsets=True)
 
     def _take_as_normal(self, device: int, channels: Bools, offsets: bool, alarms: Sequence[Standing] = ()) -> None:
-        """With `offsets`, as a shift of those sensors in every mode; otherwise as a further way of running.
-
-        A sensor whose bias is among the accepted `alarms` gets a correction instead.
-        """
-        corrected = np.zeros_like(channels)
-        for alarm in (each for each in alarms if each.kind == "bias"):
-            channel, size = alarm.channels[0], abs(alarm.size) + abs(alarm.origin)
-            corrected[channel] = self._corrections.begin(device, channel, size)
-        channels = channels | corrected
-        if corrected.any():
-            self._expectation.repair(device, corrected, last=True)
-        if offsets:
-            self._expectation.unsettle(device, channels & ~corrected)
-        else:
-            self._expectation.learn(device)
-        self._charts.restart(device, channels, slice(WHOLE))
-        self._limits.distrust(device)
+        """Channels that are known to be off, by the accepted `alarms` or by an audit, are corrected one by one."""
+        biases = {each.channels[0]: abs(each.size) + abs(each.origin) for each in alarms if each.kind == "bias"}
+        if not offsets:
+            biases |= {trip.channel: abs(trip.value) for trip in self._audit.departures(device, self.aside[device])}
+        self._learning.take_as_normal(device, channels, offsets, biases)
         self._trips.pop(device, None)
-        self.trial[device, channels], self.busy[device], self.due[device] = _TRIAL, True, 0
+        self.due[device] = 0
         self.changed.add(device)
         self._arm(device)
 
@@ -326,5 +306,5 @@ class Supervisor(PerDevice):
     def _arm(self, device: int) -> None:
         trip = self._trips[device] if self.due[device] else None
         self.armed[device], self.healthy[device], self.aside[device] = arming(
-            self._active.get(device, ()), self.trial[device] > 0, trip, self._most_aside
+            self._active.get(device, ()), self._learning.trial[device] > 0, trip, self._most_aside
         )

@@ -6,15 +6,15 @@ again in the next tile. So no result depends on where a batch or a tile ends.
 """
 
 from collections.abc import Callable
-from itertools import cycle
-from typing import Any, TypeVar
+from copy import deepcopy
+from itertools import cycle, product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gateway.records import Arrays, Ints, group_by_device, grown
 
-T = TypeVar("T")
 Singles = NDArray[np.float32]
 _CELLS = 2**15  # in a tile, counting one for each channel; keeps its arrays in the processor's cache
 _DEPTHS = np.array([4, 32])  # devices on either side of these get separate tiles, so that little is padding
@@ -22,10 +22,14 @@ _FETCH = 8  # what fetching a device's state costs, in blocks
 
 
 class PerDevice:
-    """State in arrays indexed by device. A subclass sets them for one new device, then calls this initialiser."""
+    """State in arrays indexed by device, and in dictionaries for what only some devices have.
+
+    A subclass sets them for one new device, then calls this initialiser. It dumps and loads its dictionaries itself.
+    """
 
     def __init__(self) -> None:
         self._new: Arrays = {key: value.copy() for key, value in vars(self).items() if isinstance(value, np.ndarray)}
+        self._sparse = [key for key, value in vars(self).items() if isinstance(value, dict) and key != "_new"]
         self._room = 1
 
     def grow(self, devices: int) -> None:
@@ -37,18 +41,25 @@ class PerDevice:
     def reset(self, device: int) -> None:
         for key, new in self._new.items():
             getattr(self, key)[device] = new[0]
+        for key in self._sparse:
+            getattr(self, key).pop(device, None)
 
     def keep(self, devices: Ints) -> None:
         self.grow(int(devices.max(initial=-1)) + 1)
         for key in self._new:
             setattr(self, key, getattr(self, key)[devices])
+        for key in self._sparse:
+            own = getattr(self, key)
+            setattr(self, key, {new: own[old] for new, old in enumerate(devices.tolist()) if old in own})
         self._room = len(devices)
 
     def duplicate(self, device: int, copies: Ints) -> None:
-        for copy in copies.tolist():
-            self.reset(copy)
         for key in self._new:
             getattr(self, key)[copies] = getattr(self, key)[device]
+        for own, copy in product((getattr(self, key) for key in self._sparse), copies.tolist()):
+            own.pop(copy, None)
+            if device in own:
+                own[copy] = deepcopy(own[device])
 
     def dump(self) -> Arrays:
         return {key: getattr(self, key) for key in self._new}
@@ -57,11 +68,6 @@ class PerDevice:
         for key in self._new:
             setattr(self, key, np.array(arrays[key]))
         self._room = len(arrays[key])
-
-
-def renumbered(by_device: dict[int, T], devices: Ints) -> dict[int, T]:
-    """What `PerDevice.keep` leaves of state that only some devices have."""
-    return {new: by_device[old] for new, old in enumerate(devices.tolist()) if old in by_device}
 
 
 def blank(*shape: int, fill: Any = 0, kind: type = np.float32) -> NDArray[Any]:

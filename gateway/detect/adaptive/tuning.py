@@ -23,21 +23,22 @@ FAR = 1.5  # sd from every mode, as a root mean square, at which new running is 
 
 # Control charts
 SCALES = (4, 16, 64, 256, 1024)  # of the level charts. Noise takes the middle one, and offsets settle in the last.
-WEIGHTING = 1.5  # the power of the spread that weighs a residual down, and the most that a narrow one weighs it up
+NARROWEST = 1.25  # a spread that is more than this many times narrower than usual adds no more weight
 CLIP = 4.0  # times its usual size is the most that one block counts for in an average
 CLEAR_STEP = 0.25  # sd; a step this large matters on any channel. It is not clipped, and a smaller jump is ignored.
-TRIVIAL = 0.1  # sd within a mode; a smaller difference raises nothing
+TRIVIAL = 0.15  # sd within a mode; a smaller difference raises nothing
 SIGMAS = 5.8  # the limit for white noise, in its standard deviations; about one false alarm in a million readings
 WANDERING = 1.3  # times the spread of white noise, beyond which a residual is not white and needs these margins:
 # Times a chart's peak in health. The fewer blocks a statistic rests on, the further beyond its past it goes.
-MARGINS = {"level": 3.0, "noise": 2.8, "surprise": 2.0, "residual": 6.0, "jump": 3.0}
+MARGINS = {"level": 2.5, "noise": 3.5, "surprise": 1.6, "residual": 6.0, "jump": 3.0}
 CAUTION = 8.0  # a limit is twice as far out if the history is only this many times as long as the chart's average
 ISOLATED = 4.0  # times the largest change beside it is a jump; natural changes build up and die away
 OUTSIDE = 0.1  # of its range in training, by which a channel must stay outside that range to be named
 MATURE = 7 * DAY  # a shorter history has not seen the machine's week, so wandering channels get more room
-BAND = 4.0  # times a healthy residual's usual size; the normal band that charts draw is no narrower
 
 # Isolation
+MOST_FAULTY = 4  # channels that are blamed at once, and never more than half; with more, the process is
+AUDIT = (2.0, 3)  # times its first limit that a channel must be from the fitted model, for so many windows in a row
 ALIKE = 0.8  # the share of one sensor's evidence that another must explain for the two to be named together
 
 # Alarm states
