@@ -1,12 +1,13 @@
-"""Prints the detection figures as Markdown tables, the default method beside plain Q.
+"""Measures detection, the default method beside plain Q, and writes the tables into docs/detection.md.
 
 Run: python -m bench.detection [--data DIR] [--sensitivity low|normal|high] [PART ...]
-With no PART it runs all but `ablation`, which takes several minutes.
+With no PART it runs all but `ablation`, which takes a quarter of an hour. With other settings or seeds it only prints.
 """
 
 import argparse
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before numpy loads
@@ -14,9 +15,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before numpy loads
 from bench.detection import recordings, synthetic
 from bench.detection.ablation import ablation
 from bench.detection.cost import cost
+from bench.detection.groups import several_channels
 from bench.detection.machines import machines
 from bench.detection.pumps import pumps
 from bench.detection.trial import PLAIN_Q, Detector
+from bench.markdown import row, section, table
 from gateway.detect.settings import DetectionSettings
 
 Part = Callable[[Detector], dict[str, str]]
@@ -27,6 +30,7 @@ def parts(data: Path | None, seeds: range) -> dict[str, Part]:
         "faults": lambda detector: synthetic.faults(detector, seeds),
         "healthy": lambda detector: synthetic.false_alarms(detector, seeds),
         "pumps": pumps,
+        "several": several_channels,
         "cost": cost,
     }
     if data is None:
@@ -53,16 +57,16 @@ def main() -> None:
     if unknown := set(arguments.parts) - {*known, *["ablation"] * bool(arguments.data)}:
         parser.error(f"cannot run {', '.join(sorted(unknown))}: there is no such part, or it needs --data")
     settings = DetectionSettings(sensitivity=arguments.sensitivity)
+    usual = all(getattr(arguments, each) == parser.get_default(each) for each in ("sensitivity", "first_seed"))
     for name in arguments.parts or known:
-        if name == "ablation":
-            print()
-            for line in ablation(settings, arguments.data):
-                print(line, flush=True)
-            continue
-        adaptive, plain = known[name](settings), known[name](PLAIN_Q)
-        print(f"\n| {name} | adaptive | plain Q |\n| --- | --- | --- |")
-        for measure, figure in adaptive.items():
-            print(f"| {measure} | {figure} | {plain[measure]} |", flush=True)
+        with section(name, "detection.md") if usual else nullcontext():
+            if name == "ablation":
+                ablation(settings, arguments.data)
+                continue
+            adaptive, plain = known[name](settings), known[name](PLAIN_Q)
+            table(name, "", "adaptive", "plain Q")
+            for measure, figure in adaptive.items():
+                row(measure, figure, plain[measure])
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """What each rule buys: a quick subset of the other parts, measured again with that rule switched off."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
-from bench.detection import machines, pumps, recordings
+from bench.detection import groups, machines, pumps, recordings
 from bench.detection.rules import WITHOUT
 from bench.detection.trial import Scorer, as_readings, every, fit
+from bench.markdown import row, table
 from gateway.detect.settings import DetectionSettings
 from gateway.engine.runtime import Runtime
 from gateway.offline.pump import CHANNELS, pump_history
@@ -17,14 +17,14 @@ from gateway.offline.synthetic import NOISE_SD, SensorArray
 _TRIALS, _MOST_ROWS = 4, 8000  # of each shape, and after training, in each recording
 
 
-def ablation(settings: DetectionSettings, data: Path) -> Iterator[str]:
-    """The lines of a table. The counts are small, so a difference of one or two means little."""
+def ablation(settings: DetectionSettings, data: Path) -> None:
+    """The counts are small, so a difference of one or two means little."""
     for rule, switch_off in ({"nothing": nullcontext} | WITHOUT).items():
         with switch_off():
             figures = _recorded(settings, data) | _simulated(settings)
         if rule == "nothing":
-            yield f"| without | {' | '.join(figures)} |\n|{' --- |' * (len(figures) + 1)}"
-        yield f"| {rule} | {' | '.join(figures.values())} |"
+            table("ablation", "without", *figures)
+        row(rule, *figures.values())
 
 
 def _recorded(settings: DetectionSettings, data: Path) -> dict[str, str]:
@@ -46,6 +46,8 @@ def _simulated(settings: DetectionSettings) -> dict[str, str]:
         "days to bearing, wear, transmitter": ", ".join(f"{each:.1f}" for each in days),
         "their raises, time in alarm": f"{sum(raises)}, {np.mean(held):.0%}",
         "short histories: alarms, time in alarm": f"{alarms.sum():.0f}, {shares.mean():.1%}",
+        "warm bearings, days": f"{groups.outcome(settings, 0, groups.FAULTS['both bearings +10 °C'], 2).days:.1f}",
+        "of 12 sisters, in alarm": str(groups.sisters(settings, 12, days=1)),
         "array: doubled noise named": _noise_named(settings),
         "also said": ", ".join(_said(settings)),
     }

@@ -57,8 +57,7 @@ class Tally(NamedTuple):
 
 def machines(detector: Detector, data: Path) -> dict[str, str]:
     tallies = {name: tally(detector, data, name) for name in TRAINING_ROWS}
-    heading = "all: false alarms, time in alarm; steps, ramps named; labelled events"
-    return {heading: str(total(tallies.values()))} | {name: str(each) for name, each in tallies.items()}
+    return {name: str(each) for name, each in tallies.items()} | {"**all**": f"**{total(tallies.values())}**"}
 
 
 def total(tallies: Iterable[Tally]) -> Tally:

@@ -10,10 +10,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gateway.detect.adaptive import calibration, charts, tuning
+from gateway.detect.adaptive import calibration, charts, isolation, tuning
 from gateway.detect.adaptive.charts import Charts
 from gateway.detect.adaptive.expectation import Expectation
 from gateway.detect.adaptive.isolation import Examination
+from gateway.detect.adaptive.learning import Learning
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.mixture import Mixture
 from gateway.detect.adaptive.states import Standing
@@ -49,6 +50,10 @@ def _no_lags() -> Patch:
         return replace(rows, ridge=rows.ridge + 100 * (np.arange(len(rows.ridge)) >= values.shape[1]))
 
     return _around(calibration, "_rows", drowned)
+
+
+def _no_weighting() -> Patch:
+    return _both(*(patch.object(each, "weights_of", lambda spread, _: spread * 0 + 1) for each in (charts, isolation)))
 
 
 def _disarmed(chart: slice | int, channel: slice | int = slice(None)) -> Callable[[], Patch]:
@@ -103,9 +108,12 @@ def _no_alternation() -> Patch:
 WITHOUT: dict[str, Callable[[], Patch]] = {
     "several modes": _set(MODES=1),
     "lags": _no_lags,
-    "weighting by spread": _set(WEIGHTING=0),
+    "weighting by spread": _no_weighting,
     "learning new running": _skip(Expectation, "learn"),
     "not learning familiar running": _set(NOVEL=0),
+    "not learning brief upsets": partial(patch.object, Learning, "_lasts", lambda *_: True),
+    "audit": _set(AUDIT=(math.inf, 1)),
+    "offsets of a sister": partial(patch.object, isolation, "SETTLED", 0),
     "quick level charts": _disarmed(slice(charts.QUICK)),
     "slow level charts": _disarmed(slice(charts.QUICK, charts.LEVEL.stop)),
     "noise chart": _disarmed(charts.NOISE),
@@ -117,6 +125,7 @@ WITHOUT: dict[str, Callable[[], Patch]] = {
     "clipping": _no_clipping,
     "floor": _set(TRIVIAL=0),
     "allowance for a young history": _set(MATURE=1),
+    "ignoring creep in the first day": partial(patch.object, Examination, "gradual", lambda _: False),
     "widening after an alarm": _skip(Limits, "widen"),
     "holding through stops": _no_holding,
     "waiting after a start": _no_wait,

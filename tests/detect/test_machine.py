@@ -119,6 +119,14 @@ def test_accept_after_ends_the_alarm_on_a_changed_sensor_in_every_mode():
     assert engine.monitor.condition(0) == "normal"
 
 
+def test_a_small_offset_that_a_pump_has_always_had_is_measured_and_one_that_comes_later_is_an_alarm():
+    vibration, always, afterwards = CHANNELS.index("vibration"), later(FITTED + 2), later(FITTED + 2)
+    always[:, vibration] += 0.1
+    afterwards[600:, vibration] += 0.1
+    assert story(watch(pump_model(), always, period=60)[1]) == []
+    assert story(watch(pump_model(), afterwards, period=60)[1]) == ["bias vibration"]
+
+
 def test_a_fleet_shares_a_model_and_only_the_faulty_pump_is_in_alarm():
     values = pump_values(22, SlowFault("bearing", 18 * DAY, device=1), devices=3)[3 * FITTED * MINUTES :]
     engine, changes = watch(pump_model(devices=3), values, devices=3, period=60)
@@ -127,13 +135,11 @@ def test_a_fleet_shares_a_model_and_only_the_faulty_pump_is_in_alarm():
     assert [engine.monitor.condition(device) for device in range(3)] == ["normal", "alarm", "normal"]
 
 
-@pytest.mark.parametrize(("seed", "most_raises", "most_days"), [(0, 6, 1.7), (1, 0, 0), (2, 0, 0)])
-def test_after_2000_readings_a_pump_learns_the_rest(seed, most_raises, most_days):
-    """Seed 0 is the worst of eight: its winding is blamed early, and is then kept out of what is learned."""
+@pytest.mark.parametrize("seed", range(3))
+def test_after_2000_readings_a_pump_learns_the_rest(seed):
     values = pump_values(10, period=10, seed=seed)[2000:]
     engine, changes = watch(pump_model(10, seed, days=2000 * 10 / DAY), values, period=10)
-    assert len(raises(changes)) <= most_raises
-    assert in_alarm(changes, len(values)).sum() * 10 <= most_days * DAY
+    assert story(changes) == []
     assert engine.monitor.condition(0) == "normal"
 
 

@@ -86,3 +86,11 @@ def test_a_brief_spike_on_a_running_pump_is_an_advisory():
     values[600, CHANNELS.index("vibration")] += 2
     changes = watch(pump_model(), values, period=60)[1]
     assert story(changes, advisories=True) == ["spike vibration", "recovered vibration"]
+
+
+def test_the_small_jumps_of_a_channel_do_not_hide_a_large_one():
+    random = np.random.default_rng(0)
+    values = np.sin(np.arange(4130)[:, None] / random.uniform(30, 90, 4)) + random.normal(0, 0.002, (4130, 4))
+    values[:, 2] += 0.14 * (np.arange(4130) // 300 % 2)
+    values[4100:, 2] += 0.3
+    assert story(trained_and_watched(values, 4000)) == ["bias ch03"]

@@ -32,7 +32,7 @@ from gateway.detect.findings import Kind
 from gateway.records import Bools, Floats
 
 EXAMINED = 4  # blocks, from the one that tripped. A spike is over by then, and a bias is not.
-_MARGIN = 3.0  # a limit is about this many times as far out as health goes
+_MARGIN = tuning.MARGINS["level"]
 _RIVAL = 0.6  # of the largest residual, for another to be considered in its place
 _MOST_SENSORS = 2  # that fail at once
 
