@@ -14,7 +14,7 @@ from gateway.detect.adaptive import calibration, charts, isolation, tuning
 from gateway.detect.adaptive.charts import Charts
 from gateway.detect.adaptive.expectation import Expectation
 from gateway.detect.adaptive.isolation import Examination
-from gateway.detect.adaptive.learning import Learning
+from gateway.detect.adaptive.learning import Learner
 from gateway.detect.adaptive.limits import Limits
 from gateway.detect.adaptive.mixture import Mixture
 from gateway.detect.adaptive.states import Standing
@@ -111,7 +111,7 @@ WITHOUT: dict[str, Callable[[], Patch]] = {
     "weighting by spread": _no_weighting,
     "learning new running": _skip(Expectation, "learn"),
     "not learning familiar running": _set(NOVEL=0),
-    "not learning brief upsets": partial(patch.object, Learning, "_lasts", lambda *_: True),
+    "not learning brief upsets": partial(patch.object, Learner, "_lasts", lambda *_: True),
     "audit": _set(AUDIT=(math.inf, 1)),
     "offsets of a sister": partial(patch.object, isolation, "SETTLED", 0),
     "quick level charts": _disarmed(slice(charts.QUICK)),

@@ -70,7 +70,7 @@ class Backlog:
 
 def as_batches(messages: Iterable[Kept], routes: Sequence[PayloadSettings]) -> Iterator[Batch]:
     """Routes are looked up now, since the settings may have changed while the messages waited."""
-    router = Router([[route.pattern] for route in routes])
+    router = Router([route.pattern for route in routes])
     for (route, arrival), together in groupby(messages, lambda kept: (router.destination(kept.topic), kept.arrival)):
         batch = Messages()
         for kept in together:

@@ -51,14 +51,14 @@ class Ingest:
         self._deduplicator = Deduplicator()  # its fingerprints are of the old numbers
         self.open(self.routes)  # and so are those that the decoders remember
 
-    def take(self, batches: Iterable[Batch]) -> tuple[list[Readings], list[Rejection]]:
+    def decode(self, batches: Iterable[Batch]) -> tuple[list[Readings], list[Rejection]]:
         parts: list[Readings] = []
         rejections: list[Rejection] = []
         for route, messages, now in batches:
             try:
                 decoded = self._decoders[route].decode(messages, now)
             except Exception as error:  # a fault of the decoder's; the broker would bring its cause again at each start
-                found, rejected = self._take_apart(route, messages, now, error)
+                found, rejected = self._decode_apart(route, messages, now, error)
                 parts, rejections = parts + found, rejections + rejected
                 continue
             rejections += decoded.rejections
@@ -97,11 +97,11 @@ class Ingest:
     def _stored(self) -> dict[str, Join | Births | Deduplicator]:
         return {"join": self._join, "births": self.births, "repeats": self._deduplicator}
 
-    def _take_apart(
+    def _decode_apart(
         self, route: int, messages: Messages, now: int, error: Exception
     ) -> tuple[list[Readings], list[Rejection]]:
         if len(messages) > 1:
-            return self.take((route, Messages().append(*row), now + at) for at, row in enumerate(messages.rows()))
+            return self.decode((route, Messages().append(*row), now + at) for at, row in enumerate(messages.rows()))
         return [], [Rejection(messages.topics[0], "internal", f"a fault of pca-gateway: {error!r:.200}")]
 
     def _admit(self, decoded: Contents, messages: Messages) -> Readings:

@@ -108,11 +108,11 @@ class Runtime:
         if self.stage is Stage.LISTENING:
             rejections = [rejection for batch in batches for rejection in self._keep(*batch)]
             self.listen_for(self.census.likely_channels())
-            self.take(self.ingest.take(batches)[0])  # what it rejects may yet suit the model
+            self.take(self.ingest.decode(batches)[0])  # what it rejects may yet suit the model
             return rejections
         if self.stage is Stage.SAMPLING:
             self.census.skim(batches, _SKIMMED)
-        parts, rejections = self.ingest.take(batches)
+        parts, rejections = self.ingest.decode(batches)
         self.take(parts)
         return rejections
 
@@ -210,7 +210,7 @@ class Runtime:
 
     def catch_up(self) -> list[Rejection]:
         """Scores the backlog, now that there is a model. Call it between two calls of `settle`, with nothing else."""
-        parts, rejections = self.ingest.take(as_batches(self.backlog.kept, self.ingest.routes))
+        parts, rejections = self.ingest.decode(as_batches(self.backlog.kept, self.ingest.routes))
         self.take(parts, fresh=False)
         self.pending.caught_up, self.backlog = bool(self.backlog.kept), Backlog()
         return rejections

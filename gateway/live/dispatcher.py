@@ -24,7 +24,7 @@ class Dispatcher:
     ) -> None:
         self._runtimes, self._managers = runtimes, managers
         self._routes = [(plan.name, route) for plan in plans for route in range(len(plan.routes))]
-        self._router = Router([[route.pattern] for plan in plans for route in plan.routes])
+        self._router = Router([route.pattern for plan in plans for route in plan.routes])
         self._crowded, self._make_room_at = set[str](), 0.0  # the models that have had to refuse a device
 
     def receive(self, messages: Messages, now: int) -> list[Rejection]:
@@ -34,7 +34,7 @@ class Dispatcher:
             batches.setdefault(name, []).append((route, own, now))
         rejections = []
         for name, own_batches in batches.items():
-            self._managers[name].watch(own_batches)
+            self._managers[name].sample_layout(own_batches)
             rejections += (rejected := self._runtimes[name].receive(own_batches))
             if any(rejection.reason == "device_limit" for rejection in rejected):
                 self._crowded.add(name)

@@ -119,7 +119,7 @@ class Learning:
         ingest = Ingest(DeviceRegistry(settings.max_devices), routes)
         gate = Gate(settings.running, settings.settle, channels)
         ingest.read(channels, gate.fields)
-        readings = Readings.concatenate([*ingest.take(as_batches(messages, routes))[0], ingest.end_rounds(None)])
+        readings = Readings.concatenate([*ingest.decode(as_batches(messages, routes))[0], ingest.end_rounds(None)])
         if not len(readings):
             raise UserError(f"No reading has the channels {listed(channels)}. Check --channels.")
         running = gate.running(readings)

@@ -81,7 +81,7 @@ class ModelManager:
         model, self.successor, self.changed = self.successor, None, False
         if not self._opened:
             runtime.open(self._plan.routes, self._settings.channels or ())
-            self.watch(as_batches(runtime.backlog.kept, self._plan.routes))
+            self.sample_layout(as_batches(runtime.backlog.kept, self._plan.routes))
             model, self._opened = model or (runtime.model if runtime.channels else None), True
         if model:
             if runtime.stage is Stage.SCORING:  # a channel that goes may be wanted back
@@ -98,7 +98,8 @@ class ModelManager:
         runtime.set_rules(self._settings.rule, list(dict.fromkeys(recorded))[-_MOST_RECORDED:], now)
         self._new_sensors = []
 
-    def watch(self, batches: Iterable[Batch]) -> None:
+    def sample_layout(self, batches: Iterable[Batch]) -> None:
+        """Keeps a few messages, to check that the settings do not misread them."""
         for route, messages, arrival in batches:
             self._watches[route].hear(messages, arrival)
 

@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 _NEWS_EVERY = 10  # seconds; while losses go on, the status must not use up the link
 
 
-def session_for(settings: Settings, stats: Stats, suffix: str = "") -> Session:
+def session_for(settings: Settings, stats: Stats) -> Session:
     will = _status(settings, stats, "offline", "lost", "Connection lost.")
-    return Session(f"pca-gateway-{settings.id}{suffix}", will=(topics.prefix(settings.id) + topics.STATUS, will))
+    return Session(f"pca-gateway-{settings.id}", will=(topics.prefix(settings.id) + topics.STATUS, will))
 
 
 class Publisher:

@@ -1,4 +1,4 @@
-"""The service loop: read, judge, commit, acknowledge, send. One thread does all of it, in that order."""
+"""The service loop: read, judge, commit, send, acknowledge. One thread does all of it, in that order."""
 
 import logging
 import time
@@ -137,7 +137,8 @@ class Service:
 
     def _receive(self, messages: Messages, now: float) -> None:
         if self._phase is Phase.RUNNING:
-            self._subscriber.count(messages, self._dispatcher.receive(messages, wall_time()), now)
+            rejections = self._dispatcher.receive(messages, wall_time())
+            self._subscriber.count(messages, rejections, now)
             self._flush_at = min(self._flush_at, now + self._settings.longest_wait)
             return
         if self._phase is Phase.DISK_FULL:
@@ -202,7 +203,8 @@ class Service:
         if self._phase is Phase.RUNNING:
             self._subscriber.acknowledge(now)
         if kind is Commit.SNAPSHOT:
-            self._subscriber.count(Messages(), self._runtimes.snapshot(), now)
+            rejections = self._runtimes.snapshot()
+            self._subscriber.count(Messages(), rejections, now)
             self._commit(Commit.FLUSH, now)  # what a new model has made of the messages that waited for it
             give_back()  # or the heap would stay as large as the worst burst made it
 

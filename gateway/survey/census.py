@@ -88,7 +88,7 @@ class Census:
         """What `run` would make of the first messages, with a model of all the channels."""
         ingest = Ingest(DeviceRegistry(self.settings.max_devices), [self.settings])
         ingest.read(list(self.channels), ())
-        parts, _ = ingest.take(
+        parts, _ = ingest.decode(
             (0, Messages().append(each.topic, each.payload, RETAINED * each.retained), each.time)
             for each in islice(self._heard, _STUDIED)
         )

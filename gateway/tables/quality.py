@@ -144,11 +144,15 @@ def _is_mostly_one_code(sample: Sample, at: int) -> bool:
     return bool(counts[0] >= 0.7 * int(counts.sum()))
 
 
+def _good_rows(sample: Sample, at: int, value: int) -> pl.Series:
+    return is_good(sample.cells[at], usual_code(sample.cells[at], sample.names[at], sample.numbers(value)))
+
+
 def _marks_stand_ins(sample: Sample, at: int, values: list[int], tag: int | None = None) -> bool:
     """Whether the values beside a column's rarer codes are one number, such as 0, that the others hardly ever are."""
     if not values or sample.follows(at, [] if tag is None else [tag]):
         return False
-    good = is_good(sample.cells[at], usual_code(sample.cells[at], sample.names[at], sample.numbers(values[0])))
+    good = _good_rows(sample, at, values[0])
     for value in values:
         numbers = sample.numbers(value)
         marked = numbers.filter(~good).drop_nulls()
@@ -161,7 +165,7 @@ def _marks_held_values(sample: Sample, at: int, values: list[int]) -> bool:
     """Whether rows with an unusual code only repeat earlier values, as when a logger holds the last good ones."""
     if not values or at in values:
         return False
-    good = is_good(sample.cells[at], usual_code(sample.cells[at], sample.names[at], sample.numbers(values[0])))
+    good = _good_rows(sample, at, values[0])
     again = ~pl.DataFrame([sample.cells[each] for each in values]).to_struct().is_first_distinct()
     marked = again.filter(~good)
     return bool(len(marked) >= 5 and marked.sum() > 0.9 * len(marked) and 10 * again.filter(good).sum() < good.sum())

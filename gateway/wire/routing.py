@@ -8,14 +8,14 @@ from gateway.wire.topics import TopicCache, TopicPattern
 
 
 class Router:
-    """Each destination has one pattern or more. What matches none goes to the first, which rejects it."""
+    """A destination is the place of a pattern. What matches none goes to the first, which rejects it."""
 
-    def __init__(self, destinations: Sequence[Sequence[TopicPattern]]) -> None:
-        self._destinations = destinations
+    def __init__(self, patterns: Sequence[TopicPattern]) -> None:
+        self._patterns = patterns
         self._known = TopicCache[int]()
 
     def split(self, messages: Messages) -> dict[int, Messages]:
-        if len(self._destinations) == 1:
+        if len(self._patterns) == 1:
             return {0: messages}
         parts: dict[int, Messages] = defaultdict(Messages)
         for topic, payload, flags, packet_id in messages.rows():
@@ -27,5 +27,4 @@ class Router:
 
     def _find(self, topic: bytes) -> int:
         text = topic.decode(errors="replace")
-        found = (at for at, patterns in enumerate(self._destinations) if any(each.meets(text) for each in patterns))
-        return next(found, 0)
+        return next((at for at, pattern in enumerate(self._patterns) if pattern.meets(text)), 0)

@@ -28,4 +28,4 @@ def test_the_wheel_runs_the_demo(tmp_path):
         r".*Mending.*ALARM cleared.*bytes saved"
     )
     assert re.search(story, shown, re.DOTALL), shown
-    assert shown.count("ALARM") == 2
+    assert shown.count("ALARM") == shown.count("sim01: inboard_bearing") == 3  # raised, worse and cleared

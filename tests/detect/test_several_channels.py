@@ -77,3 +77,32 @@ def test_a_brief_upset_is_raised_each_time_that_it_comes():
     changes = watch(model_of(spaced(values[:12_000], 60)), values[12_000:], period=60)[1]
     alarmed = in_alarm(changes, 4000)
     assert [bool(alarmed[start - 12_000 :][:30].any()) for start in starts] == [True] * len(starts)
+
+
+def one_cause(rows, width, random):
+    return random.standard_normal((rows, 1)) * np.linspace(0.7, 1.3, width) + random.normal(0, 0.1, (rows, width))
+
+
+@pytest.mark.parametrize(("width", "missing"), [(2, 0), (3, 0), (4, 1), (6, 2), (8, 0)])
+def test_a_change_in_all_of_a_few_channels_is_raised_at_once(width, missing):
+    values = one_cause(1400, width, np.random.default_rng(0))
+    values[1200:] += np.array([6, -6, 15, -15, 10, -10, 20, -20])[:width]
+    values[1100:, width - missing :] = np.nan
+    _, changes = watch(model_of(spaced(values[:1000], 60)), values[1000:], period=60)
+    assert [change.event.kind for change in raises(changes) if 200 <= change.row < 216] == ["process"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_accepted_noise_is_no_departure_from_the_model(seed):
+    random = np.random.default_rng(seed)
+    values = one_cause(3200, 8, random)
+    values[1200:, 2] += random.normal(0, 2, 2000)
+    values[1600:1700] += [3, -3, 0, 2, -2, 4, -4, 1]  # once this is accepted, the device is audited
+    readings = spaced(values, 60)
+    engine, stories = Runtime(model_of(readings.take(slice(1000))), DetectionSettings()), []
+    for begin, end, accepted in ((1000, 1300, 2), (1300, 1630, None), (1630, 3200, None)):
+        stories.append(story(engine.process(readings.take(slice(begin, end))).changes))
+        engine.monitor.rebaseline(0, accepted, 0)
+    kinds = [{each.split()[0] for each in words} for words in stories]
+    assert kinds[:2] == [{"noise"}, {"process"}]
+    assert not kinds[2] & {"bias", "noise"}

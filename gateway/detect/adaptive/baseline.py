@@ -16,6 +16,7 @@ from gateway.records import Floats
 
 FORMAT_VERSION = 2  # version 1 has no such key; see upgrade.py
 WILDEST = 1e5  # sd; float32 still resolves a hundredth there
+MOST_MODES = tuning.MODES * 3 // 2  # of a device, with those that it has learned
 _MOST_CELLS = 2**17  # in a device's precision matrices
 
 
@@ -53,7 +54,7 @@ class Baseline:
 
     @property
     def most_modes(self) -> int:
-        return most_modes(len(self.ridge), tuning.MODES * 3 // 2)
+        return most_modes(len(self.ridge), MOST_MODES)
 
     def standardise(self, values: Floats) -> Singles:
         return standardise(values, self.mean, self.scale)

@@ -7,12 +7,11 @@ Familiar running is never learned, since that is how a slow fault would become n
 import numpy as np
 
 from gateway.detect.adaptive import tuning
-from gateway.detect.adaptive.baseline import Baseline
+from gateway.detect.adaptive.baseline import MOST_MODES, Baseline
 from gateway.detect.adaptive.mixture import FARTHEST, FEATURES, Expected, Gaussians, Mixture
 from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, moving_average
 from gateway.records import Arrays, Bools, Ints
 
-MOST_MODES = tuning.MODES * 3 // 2
 SETTLED = tuning.SCALES[-1]  # blocks in a mode, after which a device's offsets there stay as they are
 _USUAL = 0.1  # of the training rows
 
@@ -37,6 +36,7 @@ class Expectation(PerDevice):
         self.visits: Ints = blank(MOST_MODES, width, fill=SETTLED, kind=np.int16)  # blocks behind each offset
         self.mode: Ints = blank(kind=np.int64)  # of the last block
         self.adapted: Bools = blank(kind=bool)  # whether it has learned new running
+        self.noise: Singles = blank(width)  # the variance that has been accepted, beyond the model's
         self._own: dict[int, Mixture] = {}
         super().__init__()
         self._baseline, self._shared = baseline, Mixture.of(baseline.modes)
@@ -72,9 +72,10 @@ class Expectation(PerDevice):
     def replay(self, device: int, features: Singles, aside: Bools, fitted: bool = False) -> Expected:
         """What would be expected of some of a device's features with those channels aside, as a tile of one device.
 
-        Each of several rows of channels takes a device's place. The `fitted` mixture is the model's own.
+        Each of several rows of channels takes a device's place. The `fitted` mixture has learned nothing.
         """
-        mixture, unknown = self._shared if fitted else self.mixture(device), np.isnan(features[:, None, 0]) | aside
+        mixture = self._with_noise(self._shared, self.noise[device]) if fitted else self.mixture(device)
+        unknown = np.isnan(features[:, None, 0]) | aside
         features = np.broadcast_to(features[:, None], (*unknown.shape[:2], *features.shape[1:]))
         return mixture.expect(features, self.offsets[device, None, : mixture.modes], unknown)
 
@@ -137,16 +138,17 @@ class Expectation(PerDevice):
         self._own[device], self.adapted[device] = Mixture.of(known if apart else known.merged(new)), True
 
     def unlearn(self, device: int) -> None:
-        """Goes back to the fitted mixture."""
-        self._own.pop(device, None)
-        self.adapted[device] = False
+        """Goes back to the fitted mixture. Noise that has been accepted stays so."""
+        self._own[device], self.adapted[device] = self._with_noise(self._shared, self.noise[device]), False
+        if self._own[device] is self._shared:
+            del self._own[device]
         self.mode[device] = self.replay(device, self.recent(device, 1), np.zeros(self._shared.width, bool)).mode[0, 0]
 
     def add_noise(self, device: int, channel: int, variance: float) -> None:
         """Has every mode expect that much more white noise of a channel, so that the others rely on it less."""
-        modes, cells = self.mixture(device).gaussians(), channel + self._shared.width * np.arange(FEATURES)
-        modes.covariance[:, cells, cells] += variance / np.array([1, *(2 * self._lags - 1)])
-        self._own[device] = Mixture.of(modes)
+        added = np.float32(variance) * (np.arange(self._shared.width) == channel)
+        self._own[device] = self._with_noise(self.mixture(device), added)
+        self.noise[device] += added
 
     def dump(self) -> Arrays:
         own = sorted(self._own.items())
@@ -159,6 +161,12 @@ class Expectation(PerDevice):
         devices, starts = np.unique(arrays["owners"], return_index=True)
         tables = zip(devices.tolist(), np.split(arrays["tables"], starts[1:]), strict=False)
         self._own = {device: Mixture(table[None].copy(), self._shared.width) for device, table in tables}
+
+    def _with_noise(self, mixture: Mixture, variance: Singles) -> Mixture:
+        if not variance.any():
+            return mixture
+        modes, averaged = mixture.gaussians(), variance / np.array([1, *(2 * self._lags - 1)])[:, None]
+        return Mixture.of(modes._replace(covariance=modes.covariance + np.diag(averaged.ravel())))
 
     def _window_and_distances(self, device: int) -> tuple[Singles, Singles]:
         """The window's complete blocks, and the mean square of each one's distance from each mode's centre."""

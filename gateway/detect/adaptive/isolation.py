@@ -118,7 +118,10 @@ class Examination:
         return not self._calm(self._last)[0]
 
     def _calm(self, expected: Expected) -> Bools:
-        calm: Bools = np.nansum(expected.surprise[-EXAMINED:], axis=0) <= EXAMINED * self._limits[SURPRISE]
+        surprise = expected.surprise[-EXAMINED:]
+        # With most channels left out nothing can be said, and that explains nothing.
+        blinded = np.isnan(surprise).all(axis=0) & ~np.isnan(self._first.surprise[-EXAMINED:]).all()
+        calm: Bools = (np.nansum(surprise, axis=0) <= EXAMINED * self._limits[SURPRISE]) & ~blinded
         return calm
 
     def _blamed(self) -> int:

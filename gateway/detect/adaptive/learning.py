@@ -16,7 +16,7 @@ _TRIAL = 3  # windows after an accepted change: up to two to measure the offsets
 _LAST = 4  # blocks of a window that say whether its novelty goes on
 
 
-class Learning(PerDevice):
+class Learner(PerDevice):
     def __init__(self, expectation: Expectation, corrections: Corrections, charts: Charts, limits: Limits) -> None:
         self.busy: Bools = blank(kind=bool)  # it has something to learn at the end of this window
         self.novel: Bools = blank(kind=bool)  # at the end of the last one

@@ -14,7 +14,7 @@ from gateway.detect.adaptive.blocks import Averager, Blocks, Clock
 from gateway.detect.adaptive.charts import NOVELTY, SURPRISE, Charts, Measured
 from gateway.detect.adaptive.corrections import Corrections
 from gateway.detect.adaptive.expectation import SETTLED, Expectation
-from gateway.detect.adaptive.learning import Learning
+from gateway.detect.adaptive.learning import Learner
 from gateway.detect.adaptive.limits import REVIEW, Limits
 from gateway.detect.adaptive.mixture import Expected
 from gateway.detect.adaptive.runs import Runs
@@ -37,7 +37,7 @@ class Adaptive:
         self._charts, self._corrections = Charts(baseline.spreads), Corrections(baseline)
         self._limits = Limits(self._charts, baseline.spreads, baseline.peaks, sensitivity)
         parts = self._expectation, self._corrections, self._charts, self._limits
-        learning, audit = Learning(*parts), Audit(baseline.spreads, self._expectation, self._limits)
+        learning, audit = Learner(*parts), Audit(baseline.spreads, self._expectation, self._limits)
         self._supervisor = Supervisor(baseline, *parts, learning, audit, accept_after)
         self._recorder: Recorder | None = None
         self._parts: dict[str, PerDevice] = {

@@ -25,13 +25,14 @@ from gateway.durations import DAY
 
 Verdict = Literal["recovered", "accepted", "worse"]
 ADVISORIES: tuple[Kind, ...] = ("drift", "novel", "spike")
+SUPERVISED: tuple[Kind, ...] = ("bias", "noise", "process", *ADVISORIES)  # the others are those of runs.py
 _NEWS = 0.1  # the share by which a size must move to be worth telling
 
 
 def is_own_slot(slot: str) -> bool:
     """Whether the detector could have raised an alarm there: one of its kinds, then a channel's number."""
     kind, _, channel = slot.partition(":")
-    return bool(channel) and kind in ("bias", "noise", "process", "missing", "stuck", *ADVISORIES)
+    return bool(channel) and kind in ("missing", "stuck", *SUPERVISED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,15 +16,14 @@ from gateway.detect.adaptive.corrections import Corrections
 from gateway.detect.adaptive.evidence import adopted, escalation, followed, raising, standing
 from gateway.detect.adaptive.expectation import Expectation
 from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination
-from gateway.detect.adaptive.learning import Learning
+from gateway.detect.adaptive.learning import Learner
 from gateway.detect.adaptive.limits import REVIEW, Limits
 from gateway.detect.adaptive.mixture import Expected
-from gateway.detect.adaptive.states import ADVISORIES, Standing, Trip, Verdict
+from gateway.detect.adaptive.states import ADVISORIES, SUPERVISED, Standing, Trip, Verdict
 from gateway.detect.adaptive.tiles import PerDevice, Singles, blank
 from gateway.detect.findings import Finding, Kind, Reason, Size
 from gateway.records import Arrays, Bools, Floats, Ints
 
-_KINDS: tuple[Kind, ...] = ("bias", "noise", "process", *ADVISORIES)
 _Saved = TypeAdapter(tuple[dict[int, list[Standing]], dict[int, Trip]])
 Verdicts = list[tuple[Standing, Verdict]]
 
@@ -37,7 +36,7 @@ class Supervisor(PerDevice):
         corrections: Corrections,
         charts: Charts,
         limits: Limits,
-        learning: Learning,
+        learning: Learner,
         audit: Audit,
         accept_after: float | None,
     ) -> None:
@@ -137,7 +136,7 @@ class Supervisor(PerDevice):
         known, slots = {alarm.slot: alarm for alarm in self._active.pop(device, ())}, {each.slot for each in active}
         limits = self._limits.values[device]
         for each in active:
-            if each.kind in _KINDS and not each.worse:
+            if each.kind in SUPERVISED and not each.worse:
                 alarm = known.get(each.slot) or adopted(self._baseline, each, self._charts, device, limits)
                 alarm.worse = alarm.worse_slot in slots
                 self._active.setdefault(device, []).append(alarm)

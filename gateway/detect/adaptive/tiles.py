@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.records import Arrays, Ints, group_by_device, grown
+from gateway.records import Arrays, Ints, group_by_device, grown, kept_rows
 
 Singles = NDArray[np.float32]
 _CELLS = 2**15  # in a tile, counting one for each channel; keeps its arrays in the processor's cache
@@ -45,9 +45,8 @@ class PerDevice:
             getattr(self, key).pop(device, None)
 
     def keep(self, devices: Ints) -> None:
-        self.grow(int(devices.max(initial=-1)) + 1)
-        for key in self._new:
-            setattr(self, key, getattr(self, key)[devices])
+        for key, new in self._new.items():
+            setattr(self, key, kept_rows(getattr(self, key), devices, new[0]))
         for key in self._sparse:
             own = getattr(self, key)
             setattr(self, key, {new: own[old] for new, old in enumerate(devices.tolist()) if old in own})
