@@ -54,7 +54,7 @@ def setup_of(model, readings, *incidents, **settings):
 
 def points_of(setup, faults=True):
     test = backtest(setup)
-    trials = inject(setup, test, ["drift"]) if faults else Trials([], 0)
+    trials = inject(setup, test, ["drift"]) if faults else Trials([], 0, 0)
     return alarm_points(setup, Later(setup.recording), test, trials, CALENDAR)
 
 

@@ -81,6 +81,7 @@ class Sensor:
 @dataclass(frozen=True)
 class Trials:
     sensors: list[Sensor]  # the worst first
+    places: int
     seconds: float  # of running that a slow fault was given, at a typical place
 
     @property
@@ -113,7 +114,7 @@ def inject(setup: Setup, test: Backtest, kinds: Sequence[Trial] = get_args(Trial
                 spans.append(len(stretch) * interval)
                 progress.show(len(spans) / places)
     sensors.sort(key=lambda sensor: (-sensor.blindness, -sensor.smallest / sensor.sd))
-    return Trials(sensors, float(np.median(spans)) if spans else 0.0)
+    return Trials(sensors, len(spans), float(np.median(spans)) if spans else 0.0)
 
 
 def _quiet_devices(setup: Setup, test: Backtest, most: int) -> dict[int, Readings]:
