@@ -20,6 +20,7 @@ Update = tuple[int, int, Sequence[int], Sequence[float]]
 
 MAX_CHANNELS = 512
 MAX_NAME = 128  # characters in a device's or a channel's name
+SOLE_DEVICE = "device"  # the name used when nothing tells devices apart
 # Beyond this a value is a sentinel or garbage and counts as missing; its square stays far from overflow.
 MAX_VALUE = 1e30
 

@@ -48,6 +48,7 @@ def _simulated(settings: DetectionSettings) -> dict[str, str]:
         "short histories: alarms, time in alarm": f"{alarms.sum():.0f}, {shares.mean():.1%}",
         "warm bearings, days": f"{groups.outcome(settings, 0, groups.FAULTS['both bearings +10 °C'], 2).days:.1f}",
         "of 12 sisters, in alarm": str(groups.sisters(settings, 12, days=1)),
+        "alarms after an upset": str(_after_an_upset(settings)),
         "array: doubled noise named": _noise_named(settings),
         "also said": ", ".join(_said(settings)),
     }
@@ -59,6 +60,16 @@ def _noise_named(settings: DetectionSettings) -> str:
     streams[np.arange(16), 100:, np.arange(16)] += np.random.default_rng(0).normal(0, 3**0.5 * NOISE_SD, (16, 250))
     runs = Scorer(model, settings, time).score(streams)
     return f"{np.mean([run.caught(channel, 100, 250) is not None for channel, run in enumerate(runs)]):.0%}"
+
+
+def _after_an_upset(settings: DetectionSettings) -> int:
+    """Of the array, which is upset for a moment while its offsets settle."""
+    array, time = SensorArray(200), every(60, 3000)
+    engine, values = Runtime(fit(array.sample(2000), time), settings), array.sample(3000)
+    values[130:170, :6] += [8, -8, 8, -8, 8, -8]
+    engine.monitor.methods.relearn(0)
+    changes = engine.process(as_readings(values[None], time)).changes
+    return sum(each.row > 170 and each.event.state == "raised" for each in changes)
 
 
 def _said(settings: DetectionSettings) -> list[str]:

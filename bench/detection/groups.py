@@ -59,7 +59,8 @@ def sisters(detector: Detector, pumps: int = 30, days: int = 5) -> int:
     """Of some healthy pumps that are judged by a model of one other, how many have an alarm."""
     time, _ = pump_history(0, days)
     values = Pumps(pumps, 60, seed=1).sample(pumps * len(time)).reshape(len(time), pumps, -1).swapaxes(0, 1)
-    return sum(bool(run.alarms) for run in Scorer(_model(0), detector, time).score(np.ascontiguousarray(values)))
+    streams = np.concatenate([values[:1], values])  # the first has the name of the pump that was fitted
+    return sum(bool(run.alarms) for run in Scorer(_model(0), detector, time).score(streams)[1:])
 
 
 def _model(seed: int) -> Model:

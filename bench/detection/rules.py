@@ -72,6 +72,13 @@ def _no_clipping() -> Patch:
     return _around(Charts, "__init__", unclipped)
 
 
+def _no_guard_on_offsets() -> Patch:
+    def settle(original, own, device, aside, limits):
+        return original(own, device, aside & False, limits + np.inf)
+
+    return _around(Expectation, "settle", settle)
+
+
 def _no_holding() -> Patch:
     def step(original, alarm, value, mode, alike, *rest):
         return original(alarm, value, mode, [True] * len(alike), *rest)
@@ -113,7 +120,9 @@ WITHOUT: dict[str, Callable[[], Patch]] = {
     "not learning familiar running": _set(NOVEL=0),
     "not learning brief upsets": partial(patch.object, Learner, "_lasts", lambda *_: True),
     "audit": _set(AUDIT=(math.inf, 1)),
-    "offsets of a sister": partial(patch.object, isolation, "SETTLED", 0),
+    "offsets that were there from the start": partial(patch.object, isolation, "SETTLED", 0),
+    "offsets of a sister": _skip(Supervisor, "meet_sister"),
+    "keeping faults out of offsets": _no_guard_on_offsets,
     "quick level charts": _disarmed(slice(charts.QUICK)),
     "slow level charts": _disarmed(slice(charts.QUICK, charts.LEVEL.stop)),
     "noise chart": _disarmed(charts.NOISE),

@@ -11,13 +11,12 @@ import polars as pl
 from gateway.errors import UserError
 from gateway.model import Model
 from gateway.receive.rows import table_of
-from gateway.records import usable
+from gateway.records import SOLE_DEVICE, usable
 from gateway.settings import Settings
 from gateway.store.registry import Registry
 from gateway.tables.rows import Rows, plain_name
 from gateway.tables.source import open_source
 from gateway.tables.write import TIME, table_writer
-from gateway.wire.topics import SOLE_DEVICE
 
 # `score` copies these from its model into every row, so they tell which model that was.
 _LIMITS = ("q_limit", "t2_limit")

@@ -13,7 +13,7 @@ import polars as pl
 from gateway.counters import only_rises
 from gateway.errors import BadMessageError, UserError
 from gateway.names import listed, locate, loose, split_tags, without_unit
-from gateway.records import MAX_CHANNELS, SECOND, Floats, Ints, Readings, group_by_device, usable
+from gateway.records import MAX_CHANNELS, SECOND, SOLE_DEVICE, Floats, Ints, Readings, group_by_device, usable
 from gateway.sentinels import Sentinels
 from gateway.settings import Settings
 from gateway.tables import long
@@ -22,7 +22,6 @@ from gateway.tables.numbers import TRUTHS, tidy
 from gateway.tables.quality import is_good, usual_code
 from gateway.tables.rows import FIELD, Rows, plain_name
 from gateway.wire.payloads.devices import DeviceRegistry
-from gateway.wire.topics import SOLE_DEVICE
 
 _INDEX = re.compile(r"|unnamed:\d+|index|level0|indexlevel0|#|row|rowid")  # as `loose` spells them
 _COUNTER = "only ever rises, like a counter"

@@ -6,6 +6,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from gateway.errors import BadMessageError, UserError
+from gateway.records import SOLE_DEVICE
 from gateway.wire.frames.frame import HASH_DIGITS
 
 ROOT = "pca"
@@ -17,7 +18,6 @@ EVERY_ALARM = "alarms/+"
 # Mosquitto's count of the messages that it dropped from full queues.
 BROKER_DROPS = "$SYS/broker/publish/messages/dropped"
 
-SOLE_DEVICE = "device"  # the name used when nothing tells devices apart
 SPARKPLUG = "spBv1.0"
 _DEVICE, _CHANNEL = "{device}", "{channel}"
 _LONG = {"{device...}": _DEVICE, "{channel...}": _CHANNEL}

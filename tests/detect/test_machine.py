@@ -127,6 +127,24 @@ def test_a_small_offset_that_a_pump_has_always_had_is_measured_and_one_that_come
     assert story(watch(pump_model(), afterwards, period=60)[1]) == ["bias vibration"]
 
 
+def test_sister_pumps_measure_their_offsets_and_a_large_difference_is_still_an_alarm():
+    values = pump_values(3, seed=1, devices=12).reshape(-1, 12, len(CHANNELS))
+    values[:, 4, BEARING] += 10  # from the start
+    values[60:, 7, BEARING] += 10  # while its offsets are measured
+    readings = replace(spaced(values.reshape(-1, len(CHANNELS)), 60, 12), names=[f"sister{at}" for at in range(12)])
+    engine = Runtime(pump_model(), DetectionSettings())
+    raised = raises(engine.process(readings).changes)
+    assert {(change.device, *names(change)) for change in raised} == {(4, "inboard_bearing"), (7, "inboard_bearing")}
+    assert set(engine.monitor.troubled()) == {4, 7}
+
+
+def test_a_history_that_names_no_device_is_taken_for_that_of_the_machine_at_hand():
+    model = model_of(replace(spaced(pump_values(FITTED), 60), names=["device"]), CHANNELS)
+    values = later(FITTED + 1)
+    values[60:, BEARING] += 2
+    assert story(watch(model, values, period=60)[1])[0] == "bias inboard_bearing"
+
+
 def test_a_fleet_shares_a_model_and_only_the_faulty_pump_is_in_alarm():
     values = pump_values(22, SlowFault("bearing", 18 * DAY, device=1), devices=3)[3 * FITTED * MINUTES :]
     engine, changes = watch(pump_model(devices=3), values, devices=3, period=60)

@@ -94,3 +94,22 @@ def test_the_small_jumps_of_a_channel_do_not_hide_a_large_one():
     values[:, 2] += 0.14 * (np.arange(4130) // 300 % 2)
     values[4100:, 2] += 0.3
     assert story(trained_and_watched(values, 4000)) == ["bias ch03"]
+
+
+def after_a_rebaseline(model, values):
+    engine, readings = Runtime(model, DetectionSettings()), spaced(values, 60)
+    engine.process(readings.take(slice(1)))
+    engine.monitor.rebaseline(0, None, 0)
+    return [each.split()[0] for each in story(engine.process(readings.take(slice(1, None))).changes)]
+
+
+def test_a_sensor_fault_that_passes_while_offsets_settle_leaves_nothing_in_them():
+    values = pump_values(16)[TRAINING:]
+    values[140:160, CHANNELS.index("discharge_pressure")] += 3
+    assert after_a_rebaseline(pump_model(), values) == ["bias", "recovered"]
+
+
+def test_nor_does_an_upset_of_the_whole_machine(model, array):
+    values = array.sample(3000)
+    values[130:170, :6] += [8, -8, 8, -8, 8, -8]
+    assert after_a_rebaseline(model, values) == ["process", "recovered"]

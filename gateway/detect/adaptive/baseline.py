@@ -12,7 +12,7 @@ from gateway.detect.adaptive.blocks import Pace
 from gateway.detect.adaptive.mixture import Gaussians
 from gateway.detect.adaptive.runs import Habits
 from gateway.detect.adaptive.tiles import Singles
-from gateway.records import Floats
+from gateway.records import SOLE_DEVICE, Floats
 
 FORMAT_VERSION = 2  # version 1 has no such key; see upgrade.py
 WILDEST = 1e5  # sd; float32 still resolves a hundredth there
@@ -46,6 +46,7 @@ class Baseline:
     pace: Pace
     habits: Habits
     unlike: bool  # learned from devices with different offsets, so each device must measure its own first
+    machine: str | None  # the only device that it was learned from, if its sisters are likely to differ
     lags: Floats  # (2,) of the moving averages, in blocks
     ridge: Floats  # (features,) what each mode's variances have been raised by
     modes: Gaussians
@@ -55,6 +56,10 @@ class Baseline:
     @property
     def most_modes(self) -> int:
         return most_modes(len(self.ridge), MOST_MODES)
+
+    def is_sister(self, name: str) -> bool:
+        """Whether a device is known to be another machine. Measuring offsets that it lacks would only add error."""
+        return self.machine not in (None, name) and SOLE_DEVICE not in (self.machine, name)
 
     def standardise(self, values: Floats) -> Singles:
         return standardise(values, self.mean, self.scale)

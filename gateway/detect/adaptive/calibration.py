@@ -80,7 +80,8 @@ def learn_baseline(stream: Stream) -> Baseline:
     change = _changes(values, stream.gap)
     spreads = _spreads(expected, values, change, modes, stream.grain / scale, stream.pace, stream.timed)
     peaks = _peaks(spreads, expected, values, change, stream.share)
-    return Baseline(mean, scale, stream.pace, stream.habits, unlike, lags, rows.ridge, modes, spreads, peaks)
+    machine = stream.machine if spreads.wanders else None
+    return Baseline(mean, scale, stream.pace, stream.habits, unlike, machine, lags, rows.ridge, modes, spreads, peaks)
 
 
 def smallest_faults(baseline: Baseline, sensitivity: str = "normal") -> Floats:

@@ -13,6 +13,7 @@ from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, m
 from gateway.records import Arrays, Bools, Ints
 
 SETTLED = tuning.SCALES[-1]  # blocks in a mode, after which a device's offsets there stay as they are
+_ROUGH = 3 * tuning.WINDOW  # blocks in a mode, after which they are roughly known
 _USUAL = 0.1  # of the training rows
 
 
@@ -34,6 +35,7 @@ class Expectation(PerDevice):
         self.window: Singles = blank(tuning.WINDOW, FEATURES, width, fill=np.nan)  # a ring of them, indexed by count
         self.offsets: Singles = blank(MOST_MODES, width)
         self.visits: Ints = blank(MOST_MODES, width, fill=SETTLED, kind=np.int16)  # blocks behind each offset
+        self.reach: Singles = blank(width, fill=np.inf)  # the most that an offset may be
         self.mode: Ints = blank(kind=np.int64)  # of the last block
         self.adapted: Bools = blank(kind=bool)  # whether it has learned new running
         self.noise: Singles = blank(width)  # the variance that has been accepted, beyond the model's
@@ -94,6 +96,7 @@ class Expectation(PerDevice):
     def unsettle(self, device: int, channels: Bools) -> None:
         """The offsets of these channels will be measured again, in each mode as the device comes to it."""
         self.visits[device, : self.mixture(device).modes, channels] = 0
+        self.reach[device, channels] = np.inf
         self.window[device][..., channels] = np.nan
 
     def visited(self, device: int) -> bool:
@@ -103,21 +106,27 @@ class Expectation(PerDevice):
         waited = self.count[device] * self._baseline.pace.step > tuning.MATURE
         return bool(waited or alike[measured].any(axis=0)[rows > _USUAL * rows.sum()].all())
 
-    def settle(self, device: int) -> bool:
-        """Moves the offsets that are still being measured towards the window. Says whether they were known already."""
+    def settle(self, device: int, aside: Bools, limits: Singles) -> bool:
+        """Moves the offsets that are still being measured towards the window. Says whether they were known already.
+
+        Once they are roughly known, no window counts for more than the `limits`, or a passing fault would stay in them.
+        """
         mixture, offsets, visits = self.mixture(device), self.offsets[device], self.visits[device]
         features, distances = self._window_and_distances(device)
         # A narrow mode with the wrong offsets is never the likeliest, so until those are known it gets what is nearest.
         nearest = distances.argmin(axis=1)
         unknown = visits[nearest].min(axis=1) < tuning.WINDOW
-        modes = np.where(unknown, nearest, self.replay(device, features, np.zeros(mixture.width, bool)).mode[:, 0])
+        expected = self.replay(device, features, aside)  # the window may hold the start of their faults
+        modes, features = np.where(unknown, nearest, expected.mode[:, 0]), expected.features[:, 0]
         for mode in sorted(set(modes.tolist())):
             if (unsettled := visits[mode] < SETTLED).any():
                 own = features[modes == mode]
                 visits[mode, unsettled] += len(own)
                 deviation = own.mean(axis=0, dtype=np.float64) - mixture.mean[0, mode] - offsets[mode]
                 share = len(own) / np.maximum(visits[mode], tuning.WINDOW // 2)
-                offsets[mode] += share * mixture.offset_of(mode, deviation, unsettled)
+                most = np.where(visits[mode] > _ROUGH, limits, np.inf)
+                offsets[mode] += share * mixture.offset_of(mode, deviation, unsettled).clip(-most, most)
+        offsets.clip(-self.reach[device], self.reach[device], out=offsets)
         np.copyto(offsets, offsets[visits.sum(axis=1)[: mixture.modes].argmax()], where=visits == 0)  # the best guess
         return not unknown.any()
 

@@ -30,7 +30,7 @@ class Learner(PerDevice):
         visits = expectation.visits[device, expectation.mode[device]].min()
         novel = self._charts.averages[device, *NOVELTY] > tuning.NOVEL
         if trusted:
-            known = visits >= SETTLED or expectation.settle(device)
+            known = visits >= SETTLED or expectation.settle(device, aside, self._limits.values[device, 1])
             if known and novel and self._lasts(device, aside):
                 expectation.learn(device)
             self._corrections.learn(device)

@@ -40,6 +40,7 @@ class Adaptive:
         learning, audit = Learner(*parts), Audit(baseline.spreads, self._expectation, self._limits)
         self._supervisor = Supervisor(baseline, *parts, learning, audit, accept_after)
         self._recorder: Recorder | None = None
+        self._names: Sequence[str] = ()
         self._parts: dict[str, PerDevice] = {
             "clock": self._clock,
             "runs": self._runs,
@@ -54,6 +55,7 @@ class Adaptive:
         }
 
     def judge(self, readings: Readings) -> list[Finding]:
+        self._names = readings.names
         self._grow(len(readings.names))
         groups = group_by_device(readings.device)
         values = readings.values.take(groups.order, axis=0)
@@ -158,7 +160,7 @@ class Adaptive:
         sizes, window_end = np.abs(measured.statistics), count % tuning.WINDOW == 0
         lesson = window_end & (settling | (sizes[:, :, *NOVELTY] > tuning.NOVEL))
         events = lesson | (window_end & supervisor.busy(devices)) | (count == supervisor.due[devices])
-        events |= (count % REVIEW == 0) & self._expectation.adapted[devices]
+        events |= ((count % REVIEW == 0) & self._expectation.adapted[devices]) | (count == tuning.WINDOW)
         if (tripped := (sizes > self._limits.values[devices]) & supervisor.armed[devices]).any():
             events |= tripped.any(axis=(2, 3))
         taken: Ints = np.minimum(np.where(events.any(axis=0), events.argmax(axis=0) + 1, offered), offered)
@@ -174,6 +176,8 @@ class Adaptive:
             block, device = (taken[place] - 1, place), int(devices[place])
             found = supervisor.attend(device, verdicts.get(place, []), measured.statistics[block], tile.values[block])
             findings += [replace(each, row=int(tile.row[block])) for each in found]
+            if count[block] == tuning.WINDOW and self._baseline.is_sister(self._names[device]):
+                supervisor.meet_sister(device)
         if len(reviewed := devices[at_depth(lesson | (count % REVIEW == 0), taken - 1)]):
             self._charts.review(reviewed)
             self._limits.review(reviewed)

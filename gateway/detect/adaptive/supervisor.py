@@ -77,6 +77,12 @@ class Supervisor(PerDevice):
         for device in devices[self.new[devices]].tolist():
             self._measure_offsets(device)
 
+    def meet_sister(self, device: int) -> None:
+        """After the first window of a device that the model was not fitted on. A large difference is still a fault."""
+        if not self._learning.trial[device].any():
+            self._measure_offsets(device)
+            self._expectation.reach[device] = tuning.CLEAR_STEP
+
     def follow(
         self, devices: Ints, tile: Blocks, expected: Expected, measured: Measured, taken: Ints
     ) -> dict[int, Verdicts]:

@@ -25,6 +25,7 @@ class Stream:
     pace: Pace
     habits: Habits
     grain: Floats  # (channels,) the smallest change; 0 for a constant
+    machine: str | None  # the device's name, if there is only one
 
 
 def as_stream(readings: Readings, left_out: Bools, timed: bool = True, period: float | None = None) -> Stream:
@@ -62,7 +63,9 @@ def as_stream(readings: Readings, left_out: Bools, timed: bool = True, period: f
     grain = np.nan_to_num(np.where(change > 0, change, np.inf).min(axis=0), posinf=0)
     pace = Pace(period or spacing, size, most, size * spacing)
     habits = Habits(spacing, len(rows), longest, rest)
-    return Stream(blocks.values, kept.device[blocks.row] * fleet, blocks.gap, blocks.pace, timed, pace, habits, grain)
+    device = kept.device[blocks.row] * fleet
+    machine = readings.names[groups.device[0]] if groups.first.sum() == 1 else None
+    return Stream(blocks.values, device, blocks.gap, blocks.pace, timed, pace, habits, grain, machine)
 
 
 def _spacing(steps: Floats) -> float:

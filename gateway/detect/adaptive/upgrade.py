@@ -47,6 +47,7 @@ def upgraded(stored: Mapping[str, Any], period: float | None) -> Baseline:
         baseline,
         habits=replace(baseline.habits, rows=rows, longest=longest),
         unlike=bool(stored["unlike"]),
+        machine=None,
         spreads=replace(
             spreads,
             seconds=spreads.seconds * rows / len(values),

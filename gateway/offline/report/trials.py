@@ -105,7 +105,7 @@ def inject(setup: Setup, test: Backtest, kinds: Sequence[Trial] = get_args(Trial
             interval = test.interval[device] or 1.0
             block = int(baseline.pace.readings_at(np.array(interval))) if baseline else 1
             method, done = generation_for(model, settings).method, 0
-            own = replace(readings, names=["replayed"], device=np.zeros_like(readings.device))
+            own = replace(readings, names=[readings.names[device]], device=np.zeros_like(readings.device))
             for start, end in _windows(setup, test, readings, block, (places + nth) // len(devices)):
                 for piece in range(done, start, step := _PIECE_CELLS // len(sensors)):
                     method.judge(own.take(slice(piece, min(piece + step, start))))
@@ -172,7 +172,7 @@ class _Place:
         if not faults:
             return
         method.duplicate(0, np.array(list(faults)))
-        names, start = [""] * (len(faults) + 1), 0
+        names, start = [*stretch.names] * (len(faults) + 1), 0
         while faults := {copy: fault for copy, fault in faults.items() if start < fault.rows}:
             count = min(_PIECE * self._block, _PIECE_CELLS // len(faults) // len(self._sensors) + 1)
             rows = np.arange(start, min(start + count, len(stretch)))
