@@ -109,7 +109,7 @@ def test_a_sensor_fault_that_passes_while_offsets_settle_leaves_nothing_in_them(
     assert after_a_rebaseline(pump_model(), values) == ["bias", "recovered"]
 
 
-def test_nor_does_an_upset_of_the_whole_machine(model, array):
-    values = array.sample(3000)
+def test_nor_does_an_upset_of_the_whole_machine(array):
+    model, values = model_of(spaced(array.sample(2000), 60)), array.sample(3000)
     values[130:170, :6] += [8, -8, 8, -8, 8, -8]
     assert after_a_rebaseline(model, values) == ["process", "recovered"]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gateway.detect.adaptive import tuning
-from gateway.detect.adaptive.charts import NOVELTY, WHOLE, Charts
+from gateway.detect.adaptive.charts import NOVELTY, RESIDUAL, WHOLE, Charts
 from gateway.detect.adaptive.corrections import Corrections
 from gateway.detect.adaptive.expectation import SETTLED, Expectation
 from gateway.detect.adaptive.limits import Limits
@@ -30,7 +30,7 @@ class Learner(PerDevice):
         visits = expectation.visits[device, expectation.mode[device]].min()
         novel = self._charts.averages[device, *NOVELTY] > tuning.NOVEL
         if trusted:
-            known = visits >= SETTLED or expectation.settle(device, aside, self._limits.values[device, 1])
+            known = visits >= SETTLED or expectation.settle(device, aside, self._limits.values[device, RESIDUAL])
             if known and novel and self._lasts(device, aside):
                 expectation.learn(device)
             self._corrections.learn(device)
