@@ -14,6 +14,7 @@ from gateway.records import Arrays, Bools, Ints
 
 SETTLED = tuning.SCALES[-1]  # blocks in a mode, after which a device's offsets there stay as they are
 _ROUGH = 3 * tuning.WINDOW  # blocks in a mode, after which they are roughly known
+_DEPTHS = np.arange(tuning.WINDOW)[:, None]
 _USUAL = 0.1  # of the training rows
 
 
@@ -52,12 +53,15 @@ class Expectation(PerDevice):
     ) -> tuple[Singles, Expected]:
         """The features of a tile of blocks, and what is expected of them. The state is left as it is."""
         features = lagged(self.before[devices], values, self._lags, pace, gap, self.offsets[devices, 0])
+        return features, self.expect(devices, features, aside)
+
+    def expect(self, devices: Ints, features: Singles, aside: Bools) -> Expected:
+        """Of a tile of features, each device by its own mixture."""
         mixture, each = self._shared, devices.tolist()
         if not self._own.keys().isdisjoint(each):
             mixtures = [self.mixture(device) for device in each]
             mixture = Mixture.stack(mixtures) if len(set(mixtures)) > 1 else mixtures[0]
-        unknown = np.isnan(values) | aside
-        return features, mixture.expect(features, self.offsets[devices, : mixture.modes], unknown)
+        return mixture.expect(features, self.offsets[devices, : mixture.modes], np.isnan(features[:, :, 0]) | aside)
 
     def advance(self, devices: Ints, features: Singles, expected: Expected, taken: Ints) -> None:
         depth = np.maximum(taken - np.arange(min(len(features), tuning.WINDOW), 0, -1)[:, None], 0)
@@ -69,6 +73,11 @@ class Expectation(PerDevice):
         """The features of the last blocks, oldest first."""
         count = int(self.count[device])
         features: Singles = self.window[device, np.arange(max(count - blocks, 0), count) % tuning.WINDOW]
+        return features
+
+    def windows(self, devices: Ints) -> Singles:
+        """The same for several devices, as a tile. A young device's begins with NaN."""
+        features: Singles = self.window[devices, (self.count[devices] + _DEPTHS) % tuning.WINDOW]
         return features
 
     def replay(self, device: int, features: Singles, aside: Bools, fitted: bool = False) -> Expected:

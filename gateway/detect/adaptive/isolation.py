@@ -6,7 +6,6 @@ al. 1996). If leaving out one or two makes the rest normal, those sensors are at
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -26,10 +25,10 @@ from gateway.detect.adaptive.charts import (
 from gateway.detect.adaptive.expectation import SETTLED, Expectation
 from gateway.detect.adaptive.mixture import FEATURES, Expected
 from gateway.detect.adaptive.states import Trip
-from gateway.detect.adaptive.suspects import Search
+from gateway.detect.adaptive.suspects import Search, distances_without
 from gateway.detect.adaptive.tiles import Singles
 from gateway.detect.findings import Kind
-from gateway.records import Bools, Floats
+from gateway.records import Bools, Floats, Ints
 
 EXAMINED = 4  # blocks, from the one that tripped. A spike is over by then, and a bias is not.
 _MARGIN = tuning.MARGINS["level"]
@@ -51,15 +50,41 @@ class Diagnosis:
     shown: dict[int, int] = field(default_factory=dict)  # by mode, for about how many of those it did
 
 
+Replays = dict[bytes, Expected]  # of one device's window, by the channels that were left out
+
+
+def usual_replays(expectation: Expectation, devices: Ints, aside: Bools) -> dict[int, Replays]:
+    """The two that most examinations need: as things stand, and without the likeliest suspect.
+
+    Made for many devices at once, they cost a fraction as much, which keeps a flood of alarms prompt.
+    """
+    windows, lengths = expectation.windows(devices), np.minimum(expectation.count[devices], tuning.WINDOW).tolist()
+    first = expectation.expect(devices, windows, aside)
+    suspect = distances_without(first, aside, EXAMINED).argmin(axis=1)
+    wider = aside | (suspect[:, None] == np.arange(aside.shape[1]))
+    both = (aside, first), (wider, expectation.expect(devices, windows, wider))
+    return {
+        device: {left_out[at].tobytes(): expected[-lengths[at] :, at : at + 1] for left_out, expected in both}
+        for at, device in enumerate(devices.tolist())
+    }
+
+
 class Examination:
     def __init__(
-        self, expectation: Expectation, charts: Charts, limits: Singles, device: int, aside: Bools, trip: Trip
+        self,
+        expectation: Expectation,
+        charts: Charts,
+        limits: Singles,
+        device: int,
+        aside: Bools,
+        trip: Trip,
+        replays: Replays,
     ) -> None:
         self._expectation, self._charts, self._device, self._trip = expectation, charts, device, trip
         self._limits, self._averages, self._aside = limits, charts.averages[device], aside
-        self._features = expectation.recent(device)
+        self._features, self._replays = expectation.recent(device), replays
         self._first = self._without([])
-        search = Search(partial(expectation.replay, device, self._features), self._calm, EXAMINED)
+        search = Search(self._replay, self._calm, EXAMINED)
         # The channels that made the last blocks surprising, and what is expected without them.
         self.suspects, self._last = search.suspects(self._first, aside, _MOST_SENSORS)
 
@@ -115,7 +140,7 @@ class Examination:
         return Diagnosis("process", worst, observed[worst].tolist(), (observed - residual[-1])[worst].tolist())
 
     def _surprising(self) -> bool:
-        return not self._calm(self._last)[0]
+        return not self.suspects and not self._calm(self._last)[0]
 
     def _calm(self, expected: Expected) -> Bools:
         surprise = expected.surprise[-EXAMINED:]
@@ -238,7 +263,12 @@ class Examination:
         return shift
 
     def _without(self, channels: list[int]) -> Expected:
-        return self._expectation.replay(self._device, self._features, self._aside | self._mask(channels))
+        return self._replay(self._aside | self._mask(channels))
+
+    def _replay(self, left_out: Bools) -> Expected:
+        if (key := left_out.tobytes()) not in self._replays:
+            self._replays[key] = self._expectation.replay(self._device, self._features, left_out)
+        return self._replays[key]
 
     def _mask(self, channels: list[int]) -> Bools:
         mask = np.zeros(len(self._aside), bool)

@@ -172,7 +172,10 @@ class Adaptive:
         self._expectation.advance(devices, features, expected, taken)
         self._charts.advance(devices, measured, taken)
         self._limits.note(devices, measured.statistics, taken, supervisor.healthy[devices])
-        for place in sorted({*at_depth(events, taken - 1).nonzero()[0].tolist(), *verdicts}):
+        eventful = set(at_depth(events, taken - 1).nonzero()[0].tolist())
+        if unchanged := sorted(eventful - verdicts.keys()):
+            supervisor.prepare(devices[unchanged])
+        for place in sorted(eventful.union(verdicts)):
             block, device = (taken[place] - 1, place), int(devices[place])
             found = supervisor.attend(device, verdicts.get(place, []), measured.statistics[block], tile.values[block])
             findings += [replace(each, row=int(tile.row[block])) for each in found]

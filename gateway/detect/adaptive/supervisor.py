@@ -15,7 +15,7 @@ from gateway.detect.adaptive.charts import CHARTS, LEVEL, NOISE, NOVELTY, OUTSID
 from gateway.detect.adaptive.corrections import Corrections
 from gateway.detect.adaptive.evidence import adopted, escalation, followed, raising, standing
 from gateway.detect.adaptive.expectation import Expectation
-from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination
+from gateway.detect.adaptive.isolation import EXAMINED, Diagnosis, Examination, Replays, usual_replays
 from gateway.detect.adaptive.learning import Learner
 from gateway.detect.adaptive.limits import REVIEW, Limits
 from gateway.detect.adaptive.mixture import Expected
@@ -56,6 +56,7 @@ class Supervisor(PerDevice):
         self._accept_after, self._channels = accept_after or math.inf, np.arange(width)
         self._most_aside = min(tuning.MOST_FAULTY, width // 2)  # the rest must be enough to tell when those recover
         self.changed: set[int] = set()
+        self._replays: dict[int, Replays] = {}  # from `prepare` to `attend`
 
     def learning(self, device: int) -> bool:
         return self._has(device, "novel") or bool(self.new[device] or self._learning.trial[device].all())
@@ -111,14 +112,19 @@ class Supervisor(PerDevice):
                     break
         return verdicts
 
+    def prepare(self, devices: Ints) -> None:
+        """Before `attend`, for devices whose alarms have not changed."""
+        due = devices[self._expectation.count[devices] == self.due[devices]]
+        self._replays = usual_replays(self._expectation, due, self.aside[due]) if len(due) else {}
+
     def attend(self, device: int, verdicts: Verdicts, statistics: Singles, values: Floats) -> list[Finding]:
         """Does what is due after a device's last block, given its charts and values. The findings have no row yet."""
-        count = int(self._expectation.count[device])
+        count, replays = int(self._expectation.count[device]), self._replays.pop(device, {})
         findings = [each for alarm, verdict in verdicts for each in self._change(device, alarm, verdict, values)]
         if not findings:
             findings += self._note_trips(device, statistics, values)
         if count == self.due[device]:
-            findings += self._examine(device, values)
+            findings += self._examine(device, values, replays)
         if count % tuning.WINDOW == 0:
             findings += self._end_window(device, values)
         self._arm(device)
@@ -217,9 +223,9 @@ class Supervisor(PerDevice):
             wait = EXAMINED - 1 if over[0].any() or over[WHOLE:].any() else 0
             self.due[device], self.tripping[device] = self._expectation.count[device] + wait, values
 
-    def _examine(self, device: int, values: Floats) -> Iterator[Finding]:
+    def _examine(self, device: int, values: Floats, replays: Replays) -> Iterator[Finding]:
         trip, self.due[device] = self._trips.pop(device), 0
-        examination = self._examination(device, trip)
+        examination = self._examination(device, trip, replays)
         if examination.unlike():
             self._measure_offsets(device)
             return
@@ -237,10 +243,9 @@ class Supervisor(PerDevice):
             if each.kind == "spike":
                 self._expectation.repair(device, self._channels == each.channels[0])
 
-    def _examination(self, device: int, trip: Trip) -> Examination:
-        return Examination(
-            self._expectation, self._charts, self._limits.values[device], device, self.aside[device], trip
-        )
+    def _examination(self, device: int, trip: Trip, replays: Replays) -> Examination:
+        limits = self._limits.values[device]
+        return Examination(self._expectation, self._charts, limits, device, self.aside[device], trip, replays)
 
     def _end_window(self, device: int, values: Floats) -> Iterator[Finding]:
         trusted, on_trial = not (self._has(device, "process") or self.due[device]), self._learning.trial[device].any()
@@ -262,7 +267,7 @@ class Supervisor(PerDevice):
         modes = self._expectation.mixture(device).modes
         for alarm in self._active.get(device, ()):
             alarm.shown = {mode: blocks for mode, blocks in alarm.shown.items() if mode < modes}
-        found = self._examination(device, trips[0]).together([trip.channel for trip in trips])
+        found = self._examination(device, trips[0], {}).together([trip.channel for trip in trips])
         for each, trip in zip(found, trips, strict=True):
             yield from self._open(device, each, trip, values)
         self._charts.restart(device, self._channels >= 0)

@@ -6,9 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gateway.detect.adaptive.mixture import Expected
-from gateway.records import Bools
+from gateway.records import Bools, Floats
 
 _BEAM = 12  # groups of channels that are tried side by side
+
+
+def distances_without(expected: Expected, left_out: Bools, blocks: int) -> Floats:
+    """(rows, channels) how far the last blocks are from the modes if that channel is left out too."""
+    return np.where(left_out, np.inf, np.nansum(expected.others[-blocks:], axis=0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +38,7 @@ class Search:
         while not (normal := self.normal(expected)).any():
             if left_out[0].sum() - aside.sum() >= most:
                 return None
-            distance = np.where(left_out, np.inf, np.nansum(expected.others[-self.blocks :], axis=0))
+            distance = distances_without(expected, left_out, self.blocks)
             groups, channels = np.divmod(distance.argsort(axis=None, kind="stable")[:beam], len(aside))
             left_out = left_out[groups] | (channels[:, None] == every)
             left_out = np.unique(left_out, axis=0) if beam > 1 else left_out
