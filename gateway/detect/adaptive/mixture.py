@@ -191,7 +191,7 @@ class Mixture:
         for each in groups:
             shape = (*each.rows.shape[:3], FEATURES, self.width)
             rows, gain = each.rows.reshape(shape), (each.covariance @ each.rows).reshape(shape)
-            precision = self._blocks[each.owner] - (rows[..., :, None, :] * gain[..., None, :, :]).sum(axis=2)
+            precision = self._blocks(each.owner) - (rows[..., :, None, :] * gain[..., None, :, :]).sum(axis=2)
             # An unknown channel has nothing more to leave out, and its variance is that of what is filled in.
             patterns, channels = np.arange(len(rows))[:, None], each.cells[:, : shape[2] // FEATURES]
             precision[patterns, :, :, :, channels] = np.eye(FEATURES)
@@ -202,11 +202,10 @@ class Mixture:
             weights[each.blocks] = (whole[..., None] - np.log(determinant) / 2)[each.pattern]
         return weight, weights, own, FEATURES * (~unknown).sum(axis=-1, keepdims=True, dtype=np.float32)
 
-    @property
-    def _blocks(self) -> Floats:
-        """(devices, modes, 3, 3, channels) each channel's own part of the precision, with room for its rounding."""
+    def _blocks(self, owners: Ints) -> Floats:
+        """(owners, modes, 3, 3, channels) each channel's own part of the precision, with room for its rounding."""
         shape = (*self.precision.shape[:2], FEATURES, self.width, FEATURES, self.width)
-        blocks: Floats = np.einsum("dmajbj->dmabj", self.precision.reshape(shape))
+        blocks: Floats = np.einsum("dmajbj->dmabj", self.precision.reshape(shape))[owners]
         return blocks * (1 + 1e-6 * np.eye(FEATURES)[..., None])
 
 

@@ -40,6 +40,7 @@ class Buffer:
         self._began = int(first.scored.readings.time[0])
         self._commits: list[Scoring] = []
         self._cells = 0
+        self._width = 0  # of the last thinning, which would soon merge any finer points too
         self._index: dict[str, int] = {}
 
     @property
@@ -77,11 +78,12 @@ class Buffer:
         readings = _with_ratios([(commit, slice(None)) for commit in commits])
         heard, rows = last_rows(readings.device)
         self.newest.update(zip(heard.tolist(), readings.time[rows].tolist(), strict=True))
-        new = summarise(readings, [each for commit in commits for each in commit.judged], len(heard) + self.room)
-        self._parts.append(new)
-        del commits, readings  # thinning needs the memory
+        judged = [each for commit in commits for each in commit.judged]
+        self._parts.append(summarise(readings, judged, len(heard) + self.room, self._width))
+        del commits, readings, judged  # thinning needs the memory
         if self.count > 2 * len(self.newest) + self.room:
-            self._parts = [self.points().thinned(len(self.newest) + self.room // 2)[0]]
+            points, self._width = self.points().thinned(len(self.newest) + self.room // 2)
+            self._parts = [points]
 
     def points(self) -> Points:
         """Those that have been folded."""

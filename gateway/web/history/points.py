@@ -88,12 +88,12 @@ class Points:
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__slots__))
 
 
-def summarise(readings: Readings, judged: Sequence[Judged], most: int) -> Points:
+def summarise(readings: Readings, judged: Sequence[Judged], most: int, finest: int = 0) -> Points:
     """About `most` points of one reading or more, and of the blocks that they completed.
 
-    The readings may have more columns than the blocks, such as Q. Nothing is expected of those.
+    They are `finest` µs wide at least. The readings may have more columns than the blocks, such as Q. Nothing is expected of those.
     """
-    order, starts, width = _buckets(readings.device, readings.time, most)
+    order, starts, width = _buckets(readings.device, readings.time, most, finest)
     values, time = readings.values.take(order, axis=0), readings.time[order]
     edges = np.append(starts, len(order))
     fields = np.full((len(starts), FIELDS, values.shape[1]), np.nan)
@@ -129,7 +129,7 @@ def _keys(device: Ints, time: Ints, width: int) -> Ints:
     return (device << 40) + time // width
 
 
-def _buckets(device: Ints, time: Ints, most: int) -> tuple[Ints, Ints, int]:
+def _buckets(device: Ints, time: Ints, most: int, finest: int = 0) -> tuple[Ints, Ints, int]:
     """An order by device and time, where each bucket starts in it, and the least width that gives few enough."""
     # A stable sort of narrow integers is a radix sort, and each device's times are nearly always in order already.
     order = device.astype(np.min_scalar_type(device.max(initial=0))).argsort(kind="stable")
@@ -141,8 +141,8 @@ def _buckets(device: Ints, time: Ints, most: int) -> tuple[Ints, Ints, int]:
     def starts(width: int) -> Ints:
         return np.flatnonzero(new_device | (np.diff(time // width, prepend=0) != 0))
 
-    if len(finest := starts(_WIDTHS[0])) <= most:
-        return order, finest, _WIDTHS[0]
+    if len(first_try := starts(finest := max(finest, _WIDTHS[0]))) <= most:
+        return order, first_try, finest
     most = max(most, int(new_device.sum()))
     width = _WIDTHS[bisect_left(_WIDTHS, True, hi=len(_WIDTHS) - 1, key=lambda each: len(starts(each)) <= most)]
     return order, starts(width), width
