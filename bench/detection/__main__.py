@@ -1,4 +1,4 @@
-"""Measures detection, the default method beside plain Q, and writes the tables into docs/detection.md.
+"""Measures detection, the default method beside plain Q, and writes the tables into the docs.
 
 Run: python -m bench.detection [--data DIR] [--sensitivity low|normal|high] [PART ...]
 With no PART it runs all but `ablation`, which takes a quarter of an hour. With other settings or seeds it only prints.
@@ -19,7 +19,7 @@ from bench.detection.groups import several_channels
 from bench.detection.machines import machines
 from bench.detection.pumps import pumps
 from bench.detection.trial import PLAIN_Q, Detector
-from bench.markdown import row, section, table
+from bench.markdown import row, section, table, timings
 from gateway.detect.settings import DetectionSettings
 
 Part = Callable[[Detector], dict[str, str]]
@@ -59,7 +59,8 @@ def main() -> None:
     settings = DetectionSettings(sensitivity=arguments.sensitivity)
     usual = all(getattr(arguments, each) == parser.get_default(each) for each in ("sensitivity", "first_seed"))
     for name in arguments.parts or known:
-        with section(name, "detection.md") if usual else nullcontext():
+        table_in_docs = timings("detector") if name == "cost" else section(name, "detection.md")
+        with table_in_docs if usual else nullcontext():
             if name == "ablation":
                 ablation(settings, arguments.data)
                 continue

@@ -15,6 +15,7 @@ from gateway.engine.generations import running_condition
 from gateway.errors import UserError
 from gateway.fields import numbers_only, with_channels
 from gateway.fitting import Training
+from gateway.memory import give_back
 from gateway.names import join_list, listed
 from gateway.offline.stretches import Stretches
 from gateway.provisional import is_provisional
@@ -75,6 +76,7 @@ def read_training(data: Path, name: str, settings: Settings, periods: Periods) -
         raise UserError(f"{data.name} has no times, so --since, --until and --without cannot apply.")
     readings = table.whole(lambda chunks: stretches.of(_within(chunks, periods)))
     readings = next(_within([readings.take(table.time_order(readings))], periods))  # joined rows are not yet chosen
+    give_back()  # what the chunks took, or the fit would come on top of it
     notes = table.notes + table.doubts(readings)
     if stretches.seen > len(readings):
         notes.append(f"Kept {len(readings):,} of {stretches.seen:,} rows, in stretches spread evenly over them.")

@@ -169,9 +169,10 @@ def longest_runs(run: Ints | None, held: Bools | None, width: int) -> Floats:
     """`Habits.longest`, from the runs of the training rows."""
     if run is None:
         run = np.zeros((1 if held is None else len(held), 2 * width), np.int64)
-    ends = np.where(run > np.roll(run, -1, axis=0), run, 0)[:, :width] / _ONE
+    ends = [each[each > np.roll(each, -1)] for each in run.T[:width]]  # by channel, which spares memory
     # One dropout is a fault, not a habit; a channel that reports seldom has many.
-    missing = np.sort(ends, axis=0)[-min(_FEW + 2, len(ends))]
+    rank = min(_FEW + 2, len(run))
+    missing = np.array([np.sort(each)[-rank] / _ONE if len(each) >= rank else 0.0 for each in ends])
     if held is not None:  # a slow channel has no value to hold until it first reports
         missing = np.maximum(missing, held.sum(axis=0) / np.maximum((~held).sum(axis=0), 1))
     stuck = run[:, width:].max(axis=0) / _ONE
