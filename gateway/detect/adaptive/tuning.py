@@ -30,7 +30,7 @@ TRIVIAL = 0.15  # sd within a mode; a smaller difference raises nothing
 SIGMAS = 5.8  # the limit for white noise, in its standard deviations; about one false alarm in a million readings
 WANDERING = 1.3  # times the spread of white noise, beyond which a residual is not white and needs these margins:
 # Times a chart's peak in health. The fewer blocks a statistic rests on, the further beyond its past it goes.
-MARGINS = {"level": 2.5, "noise": 3.5, "surprise": 1.6, "residual": 6.0, "jump": 3.0}
+MARGINS = {"level": 2.5, "noise": 3.0, "surprise": 1.6, "residual": 6.0, "jump": 3.0}
 CAUTION = 8.0  # a limit is twice as far out if the history is only this many times as long as the chart's average
 ISOLATED = 4.0  # times the largest change beside it is a jump; natural changes build up and die away
 OUTSIDE = 0.1  # of its range in training, by which a channel must stay outside that range to be named
