@@ -127,13 +127,15 @@ def move_to_another_box(site):
 def restore_an_old_backup(site):
     """What had not been sent would go with the state that is thrown away, so everything is sent first."""
     site.command("backup", "copy.zip")
+    # A backup from the middle of a change of --id looks for the earlier session, which has ended since.
+    moving = {"session_lost"} if "change_the_id" in _this_round(site) else set()
     site.linger()
     with site.quiet:
         site.check()
         with site.down():
             _restore(site)
         site.counted = site.service.until(lambda: site.service.get("/readyz")[0] == 200 and site.losses())
-    site.possible.add("repeats")
+    site.possible |= {"repeats", *moving}
 
 
 def damage_the_log(site):
@@ -150,10 +152,13 @@ def damage_the_snapshot(site):
 
 def damage_the_database(site):
     """Only the database knows an earlier --id or topic, so such a change is finished first."""
-    this_round = takewhile(lambda each: each != "check", reversed(site.story))
-    if {"change_the_id", "change_the_topic"} & set(this_round):
+    if {"change_the_id", "change_the_topic"} & _this_round(site):
         site.check()
     _damage(site, "gateway.db")
+
+
+def _this_round(site):
+    return set(takewhile(lambda each: each != "check", reversed(site.story)))
 
 
 def _change(site, name, choices):
