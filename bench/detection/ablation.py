@@ -47,7 +47,7 @@ def _simulated(settings: DetectionSettings) -> dict[str, str]:
         "their raises, time in alarm": f"{sum(raises)}, {np.mean(held):.0%}",
         "short histories: alarms, time in alarm": f"{alarms.sum():.0f}, {shares.mean():.1%}",
         "warm bearings, days": f"{groups.outcome(settings, 0, groups.FAULTS['both bearings +10 °C'], 2).days:.1f}",
-        "of 12 sisters, in alarm": str(groups.sisters(settings, 12, days=1)),
+        "sisters with an alarm: named, unnamed": groups.sisters(settings, days=2),
         "alarms after an upset": str(_after_an_upset(settings)),
         "array: doubled noise named": _noise_named(settings),
         "also said": ", ".join(_said(settings)),

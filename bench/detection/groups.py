@@ -55,12 +55,13 @@ def outcome(detector: Detector, seed: int, added: dict[str, float], growing: int
     return Outcome(first / _DAY, bool(run.in_alarm[first:].mean() >= 0.95), right)
 
 
-def sisters(detector: Detector, pumps: int = 30, days: int = 5) -> int:
-    """Of some healthy pumps that are judged by a model of one other, how many have an alarm."""
-    time, _ = pump_history(0, days)
-    values = Pumps(pumps, 60, seed=1).sample(pumps * len(time)).reshape(len(time), pumps, -1).swapaxes(0, 1)
+def sisters(detector: Detector, pumps: int = 30, days: int = 5) -> str:
+    """How many healthy pumps have an alarm on a model of one other: if its history names it, and if not."""
+    time, history = pump_history(0, _FITTED)
+    values = Pumps(pumps, 60, seed=1).sample(pumps * days * _DAY).reshape(days * _DAY, pumps, -1).swapaxes(0, 1)
     streams = np.concatenate([values[:1], values])  # the first has the name of the pump that was fitted
-    return sum(bool(run.alarms) for run in Scorer(_model(0), detector, time).score(streams)[1:])
+    runs = (Scorer(fit(history, time, named), detector, time).score(streams)[1:] for named in (True, False))
+    return ", ".join(str(sum(bool(run.alarms) for run in each)) for each in runs)
 
 
 def _model(seed: int) -> Model:

@@ -33,7 +33,7 @@ def pumps(detector: Detector, seeds: range = range(3)) -> dict[str, str]:
         for fault in FAULTS:
             heading = f"every {period} s, {fault}: days, channel, raises, then time in alarm"
             figures[heading] = "; ".join(str(each[fault]) for each in courses)
-    figures["of 30 healthy pumps on a model of one other: those with an alarm in 5 days"] = str(sisters(detector))
+    figures["of 30 sisters, those with an alarm in 5 days: named, unnamed"] = sisters(detector)
     months = (short_history(detector, seed) for seed in seeds)
     heading = f"fitted on {_SHORT:,} readings at 10 s: alarms, time in alarm in the next month"
     return figures | {heading: "; ".join(f"{alarms}, {share:.1%}" for alarms, share in months)}

@@ -9,7 +9,7 @@ from gateway.engine.runtime import Runtime
 from gateway.fitting import Training, fit_model
 from gateway.model import Model
 from gateway.offline.synthetic import device_names
-from gateway.records import SECOND, Bools, Floats, Ints, Readings, numbered_channels
+from gateway.records import SECOND, SOLE_DEVICE, Bools, Floats, Ints, Readings, numbered_channels
 
 PLAIN_Q = None  # in place of settings: every reading whose Q is over the model's limit is in alarm
 Detector = DetectionSettings | None
@@ -65,9 +65,10 @@ def as_readings(streams: Floats, time: Ints) -> Readings:
     return Readings(device_names(devices), device, np.tile(time, devices), streams.reshape(-1, width))
 
 
-def fit(values: Floats, time: Ints) -> Model:
+def fit(values: Floats, time: Ints, named: bool = True) -> Model:
     """`time` may go on beyond the values."""
     readings = as_readings(values[None], time[: len(values)])
+    readings = readings if named else replace(readings, names=[SOLE_DEVICE])
     training = Training(readings, numbered_channels(values.shape[1]), "benchmark", timed=True)
     return fit_model(training, "benchmark", 1, 0).model
 

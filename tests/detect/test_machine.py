@@ -128,7 +128,7 @@ def test_a_small_offset_that_a_pump_has_always_had_is_measured_and_one_that_come
 
 
 def test_sister_pumps_measure_their_offsets_and_a_large_difference_is_still_an_alarm():
-    values = pump_values(3, seed=1, devices=12).reshape(-1, 12, len(CHANNELS))
+    values = pump_values(2, seed=3, devices=12).reshape(-1, 12, len(CHANNELS))
     values[:, 4, BEARING] += 10  # from the start
     values[60:, 7, BEARING] += 10  # while its offsets are measured
     readings = replace(spaced(values.reshape(-1, len(CHANNELS)), 60, 12), names=[f"sister{at}" for at in range(12)])

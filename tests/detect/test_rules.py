@@ -50,7 +50,7 @@ def test_a_start_that_lifts_one_channel_a_little_more_than_usual_is_not_a_jump()
 
 def test_a_channel_that_swings_smoothly_is_not_called_noisy():
     values = weather(5000, seed=1)
-    values[4100:, 2] += 0.3 * np.sin(np.arange(900) * 2 * np.pi / 10)
+    values[4100:, 2] += 0.4 * np.sin(np.arange(900) * 2 * np.pi / 8)
     assert story(trained_and_watched(values, 4000)) == []
     values[4100:, 2] += np.random.default_rng(0).normal(0, 0.5, 900)
     assert "noise ch03" in story(trained_and_watched(values, 4000))
@@ -113,3 +113,15 @@ def test_nor_does_an_upset_of_the_whole_machine(array):
     model, values = model_of(spaced(array.sample(2000), 60)), array.sample(3000)
     values[130:170, :6] += [8, -8, 8, -8, 8, -8]
     assert after_a_rebaseline(model, values) == ["process", "recovered"]
+
+
+def test_a_brief_upset_is_not_learned_and_is_raised_each_time_that_it_comes():
+    values = pump_values(18)[TRAINING:]
+    long_runs = np.flatnonzero(np.convolve(values[:, 0] > 500, np.ones(150), "valid") == 150)
+    starts = long_runs[np.diff(long_runs, prepend=-2) > 1] + 110
+    upset = {"flow": -8, "discharge_pressure": 0.3, "current": 4, "power": -2, "vibration": 0.3}
+    for start in starts:
+        values[start : start + 16, [CHANNELS.index(name) for name in upset]] += list(upset.values())
+    rows = np.array([change.row for change in raises(watch(pump_model(), values, period=60)[1])])
+    assert len(starts) > 10
+    assert all(((start <= rows) & (rows < start + 20)).any() for start in starts)

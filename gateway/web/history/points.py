@@ -91,7 +91,8 @@ class Points:
 def summarise(readings: Readings, judged: Sequence[Judged], most: int, finest: int = 0) -> Points:
     """About `most` points of one reading or more, and of the blocks that they completed.
 
-    They are `finest` µs wide at least. The readings may have more columns than the blocks, such as Q. Nothing is expected of those.
+    They are `finest` µs wide at least. The readings may have more columns than the blocks, such as Q. Nothing is
+    expected of those.
     """
     order, starts, width = _buckets(readings.device, readings.time, most, finest)
     values, time = readings.values.take(order, axis=0), readings.time[order]
