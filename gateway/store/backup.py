@@ -46,7 +46,7 @@ def restore_backup(backup: Path, state: Path, models: Path) -> bytes | None:
     """Returns the settings file, if the backup has one. It replaces nothing, unless by an equal."""
     if not _is_backup(backup):
         raise UserError(f"{backup} is not a backup that this release can read. Make one with `pca-gateway backup`.")
-    if (state / DATABASE).exists() or (state / SNAPSHOT).exists():
+    if (state / DATABASE).exists() or (state / SNAPSHOT).exists() or any((state / JOURNAL).glob("*")):
         raise UserError(f"{state} has a gateway's state already. Move it away, or give another --state.")
     with zipfile.ZipFile(backup) as archive:
         if damaged := archive.testzip():
@@ -64,7 +64,6 @@ def restore_backup(backup: Path, state: Path, models: Path) -> bytes | None:
         for path in targets.values():
             for suffix in ("-wal", "-shm"):  # SQLite would write an earlier database's log into this one
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
-        shutil.rmtree(state / JOURNAL, ignore_errors=True)  # an earlier state's, of no use without its snapshot
         for name, path in targets.items():
             with archive.open(name) as member, replacing(path, PRIVATE if name.startswith("state/") else None) as file:
                 shutil.copyfileobj(member, file)

@@ -111,6 +111,7 @@ class Journal:
             np.savez(file, allow_pickle=False, position=self._position, **arrays)
             self.snapshot_bytes = file.tell()
         self._covered, self._entries = self._position, 0
+        self._segments.end_file()  # so that damage to an older entry cannot hide those that a start needs
 
     def removed(self) -> bool:
         """Whether someone has deleted a file that the next start would need."""

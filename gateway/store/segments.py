@@ -84,6 +84,10 @@ class Segments:
     def confirm(self, records: Sequence[Record]) -> None:
         self._size = (self._size or 0) + sum(_HEADER.size + len(record.entry) for record in records)
 
+    def end_file(self) -> None:
+        """The next record begins a new one."""
+        self._size = None
+
     def drop(self, needless: int) -> None:
         """Deletes the files that end by that position."""
         while self._has_spare(needless):

@@ -136,6 +136,8 @@ def test_sister_pumps_measure_their_offsets_and_a_large_difference_is_still_an_a
     raised = raises(engine.process(readings).changes)
     assert {(change.device, *names(change)) for change in raised} == {(4, "inboard_bearing"), (7, "inboard_bearing")}
     assert set(engine.monitor.troubled()) == {4, 7}
+    sizes = [size.deviation for device in (4, 7) for size in engine.monitor.sizes(device).values()]
+    assert sizes == pytest.approx([10, 10], abs=1.5)
 
 
 def test_a_history_that_names_no_device_is_taken_for_that_of_the_machine_at_hand():

@@ -119,7 +119,10 @@ def test_a_backup_of_a_running_gateway_restores_its_alarm_and_begins_a_new_strea
     client.publish_all(messages[400:])
     service.reaches("readings_sent_total", 600)
     service.kill()
-    assert "has a gateway's state already" in run_command("restore", "copy.zip", cwd=tmp_path, status=2).stderr
+    for name in ("gateway.db", "snapshot.npz", None):  # even the journal alone is not replaced
+        assert "has a gateway's state already" in run_command("restore", "copy.zip", cwd=tmp_path, status=2).stderr
+        if name:
+            (tmp_path / "state" / name).unlink()
     for folder in ("state", "models"):
         shutil.rmtree(tmp_path / folder)
     config.unlink()

@@ -126,3 +126,13 @@ def test_files_are_reused_and_what_they_held_before_never_comes_back(tmp_path, m
         kept = state.journal.position - int(min((tmp_path / "journal").iterdir()).name)
         assert max(history, state.journal.length) <= kept <= max(history, state.journal.length) + 400
     assert found(tmp_path) == list(range(91, 99))
+
+
+def test_damage_to_an_entry_from_before_the_snapshot_costs_none_after_it(tmp_path):
+    with closing(opened(tmp_path, history=1 << 20)[0]) as state:
+        commit(state, 1)
+        state.journal.write_snapshot(pack_listings([]))
+        commit(state, 2, alarm=True)
+    path = min((tmp_path / "journal").iterdir())
+    path.write_bytes(b"?" + path.read_bytes()[1:])
+    assert found(tmp_path) == [2]

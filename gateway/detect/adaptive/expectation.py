@@ -9,6 +9,7 @@ import numpy as np
 from gateway.detect.adaptive import tuning
 from gateway.detect.adaptive.baseline import MOST_MODES, Baseline
 from gateway.detect.adaptive.mixture import FARTHEST, FEATURES, Expected, Gaussians, Mixture
+from gateway.detect.adaptive.suspects import distances_without
 from gateway.detect.adaptive.tiles import PerDevice, Singles, at_depth, blank, moving_average
 from gateway.records import Arrays, Bools, Ints
 
@@ -36,7 +37,7 @@ class Expectation(PerDevice):
         self.window: Singles = blank(tuning.WINDOW, FEATURES, width, fill=np.nan)  # a ring of them, indexed by count
         self.offsets: Singles = blank(MOST_MODES, width)
         self.visits: Ints = blank(MOST_MODES, width, fill=SETTLED, kind=np.int16)  # blocks behind each offset
-        self.reach: Singles = blank(width, fill=np.inf)  # the most that an offset may be
+        self.wary: Bools = blank(kind=bool)  # a large difference is a fault, and must not become an offset
         self.mode: Ints = blank(kind=np.int64)  # of the last block
         self.adapted: Bools = blank(kind=bool)  # whether it has learned new running
         self.noise: Singles = blank(width)  # the variance that has been accepted, beyond the model's
@@ -105,7 +106,7 @@ class Expectation(PerDevice):
     def unsettle(self, device: int, channels: Bools) -> None:
         """The offsets of these channels will be measured again, in each mode as the device comes to it."""
         self.visits[device, : self.mixture(device).modes, channels] = 0
-        self.reach[device, channels] = np.inf
+        self.wary[device] = False
         self.window[device][..., channels] = np.nan
 
     def visited(self, device: int) -> bool:
@@ -126,6 +127,10 @@ class Expectation(PerDevice):
         nearest = distances.argmin(axis=1)
         unknown = visits[nearest].min(axis=1) < tuning.WINDOW
         expected = self.replay(device, features, aside)  # the window may hold the start of their faults
+        if self.wary[device] and len(features):
+            suspect = np.arange(len(aside)) == distances_without(expected, aside, len(features)).argmin()
+            if np.abs(expected.residual[:, 0, suspect]).max() > tuning.SISTERS:
+                expected = self.replay(device, features, aside | suspect)
         modes, features = np.where(unknown, nearest, expected.mode[:, 0]), expected.features[:, 0]
         for mode in sorted(set(modes.tolist())):
             if (unsettled := visits[mode] < SETTLED).any():
@@ -135,7 +140,6 @@ class Expectation(PerDevice):
                 share = len(own) / np.maximum(visits[mode], tuning.WINDOW // 2)
                 most = np.where(visits[mode] > _ROUGH, limits, np.inf)
                 offsets[mode] += share * mixture.offset_of(mode, deviation, unsettled).clip(-most, most)
-        offsets.clip(-self.reach[device], self.reach[device], out=offsets)
         np.copyto(offsets, offsets[visits.sum(axis=1)[: mixture.modes].argmax()], where=visits == 0)  # the best guess
         return not unknown.any()
 

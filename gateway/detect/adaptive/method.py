@@ -25,7 +25,7 @@ from gateway.detect.findings import Finding, Judged, Size
 from gateway.records import Arrays, Bools, Ints, Readings, group_by_device, nest, part
 
 # Raise it with any change to what the parts store. Devices then start again from the model, and keep their alarms.
-STATE_VERSION = 4
+STATE_VERSION = 5
 _MEASURED = tuning.WINDOW // 2  # blocks in a mode, before which a device's offsets there are unknown
 
 

@@ -82,7 +82,7 @@ class Supervisor(PerDevice):
         """After the first window of a device that the model was not fitted on. A large difference is still a fault."""
         if not self._learning.trial[device].any():
             self._measure_offsets(device)
-            self._expectation.reach[device] = tuning.CLEAR_STEP
+            self._expectation.wary[device] = True
 
     def follow(
         self, devices: Ints, tile: Blocks, expected: Expected, measured: Measured, taken: Ints

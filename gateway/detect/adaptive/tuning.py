@@ -20,6 +20,7 @@ WINDOW = 32  # blocks that are kept and learned from together; also the weight o
 NOVEL = 1.2  # times the usual squared distance from the modes, beyond which running is new and is learned
 BLIND = 4.0  # the same; here the spread has doubled, so the device counts as learning
 FAR = 1.5  # sd from every mode, as a root mean square, at which new running is a mode of its own
+SISTERS = 0.5  # sd; machines of one type differ by less, so more is a fault and never an offset
 
 # Control charts
 SCALES = (4, 16, 64, 256, 1024)  # of the level charts. Noise takes the middle one, and offsets settle in the last.
