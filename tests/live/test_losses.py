@@ -150,6 +150,7 @@ def test_after_a_restore_beside_an_old_log_a_stuck_clock_s_raise_has_an_id_of_it
     service.kill()
     for name in ("gateway.db", "snapshot.npz"):
         (tmp_path / "state" / name).unlink()
+    shutil.rmtree(tmp_path / "state/journal")
     run_command("restore", "copy.zip", cwd=tmp_path)
     service.start()
     client.publish_all(stuck[350:400])
