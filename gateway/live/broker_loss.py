@@ -13,6 +13,7 @@ from gateway.wire.messages import REDELIVERED, Messages
 log = logging.getLogger(__name__)
 
 _BROKER_DROPS = topics.BROKER_DROPS.encode()
+_OVERFLOW_LASTS = 60  # seconds after the last gap, by when the broker's count has caught up
 _LOG_EVERY = 60  # seconds, unless the losses double sooner
 
 
@@ -36,6 +37,7 @@ class BrokerLoss:
         self._last_id = 0
         self._going_over = False  # messages come again whose gaps have been seen
         self._ahead_of_count = 0  # drops that are counted, and that the broker's own count has yet to show
+        self._overflow_until, self._unexplained = 0.0, 0  # drops of this overflow that have left no gap
 
     def subscribed(self, connection: Connection) -> None:
         """Call once for each connection, when what was queued for it has begun to come."""
@@ -117,7 +119,12 @@ class BrokerLoss:
         """The message that was asked for has come. Drops up to its count that left no gap were another client's."""
         self._count_drops()
         since = max((self._notes.broker_drops or 0) - count, 0)
-        self._receipt.drops_reported = min(self._receipt.drops_reported, since)
+        left = max(self._receipt.drops_reported - since, 0)
+        self._receipt.drops_reported -= left
+        # Unless they add up to a whole round of ids during an overflow. Several counts may each have a part of one.
+        unexplained = self._unexplained + left if time.monotonic() < self._overflow_until else 0
+        self._unexplained = unexplained % PACKET_IDS
+        self._lose(unexplained - self._unexplained)
 
     def _count_drops(self) -> None:
         receipt, dropped = self._receipt, 0
@@ -131,6 +138,11 @@ class BrokerLoss:
             receipt.ids_skipped -= borne_out
             receipt.drops_reported -= shown + rounds
             dropped += borne_out + rounds
+        if dropped:
+            self._overflow_until = time.monotonic() + _OVERFLOW_LASTS
+            self._lose(dropped)
+
+    def _lose(self, dropped: int) -> None:
         if dropped:
             losses = self._notes.losses
             before, losses.broker_queue = losses.broker_queue, losses.broker_queue + dropped
