@@ -9,7 +9,7 @@ is acknowledged before a commit. So commits follow the clock, unless the window 
 
 # In seconds.
 COMMIT_EVERY = 0.5
-_LONGEST_PAUSE, _FULL_WINDOW_PAUSE, _SHORTEST_PAUSE = 0.045, 0.013, 0.0005
+LONGEST_PAUSE, _FULL_WINDOW_PAUSE, _SHORTEST_PAUSE = 0.045, 0.013, 0.0005
 _AT_ONCE = 0.001  # a broker that was holding messages back sends them within this
 
 _FULL_BATCH = 2000  # messages
@@ -31,7 +31,7 @@ class Pacer:
         if unacknowledged > self._window:
             self._window = self._assumed
         if unacknowledged < self._window or self._window == _MOST_UNACKNOWLEDGED:  # the broker holds nothing back
-            pause = min((now - self._last_arrival) * _FULL_BATCH / count, _LONGEST_PAUSE)
+            pause = min((now - self._last_arrival) * _FULL_BATCH / count, LONGEST_PAUSE)
         elif unacknowledged == self._window and waited < _AT_ONCE:
             pause = _SHORTEST_PAUSE
         else:

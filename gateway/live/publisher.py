@@ -56,6 +56,9 @@ class Publisher:
     def idle(self) -> bool:
         return self.notifier.idle and all(sender.idle for sender in self.senders)
 
+    def flooded(self, now: float) -> bool:
+        return any(sender.flooded(now) for sender in self.senders)
+
     def send(self, now: float, stopping: bool) -> None:
         for sender in self.senders:
             sender.step(now)

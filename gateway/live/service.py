@@ -13,7 +13,7 @@ from gateway.live.collector import Collector
 from gateway.live.dispatcher import Dispatcher
 from gateway.live.former import remove_former_topics, routes_of, with_former_routes
 from gateway.live.maintenance import Maintenance
-from gateway.live.pacing import COMMIT_EVERY
+from gateway.live.pacing import COMMIT_EVERY, LONGEST_PAUSE
 from gateway.live.plan import Plan
 from gateway.live.publisher import Publisher
 from gateway.live.reload import Reloader
@@ -101,7 +101,9 @@ class Service:
     def _turn(self, patience: float) -> bool:
         """Waits for up to `patience` seconds, and does what is due. Returns whether it paused for more messages."""
         was_ready = self._local.ready
-        messages, now = self._read(patience), time.monotonic()
+        messages = self._read(patience)
+        self._send_flood(messages)
+        now = time.monotonic()
         if messages:
             self._receive(messages, now)
         urgent = self._state.alarms.news or self._subscriber.awaited or was_ready != self._local.ready
@@ -114,7 +116,7 @@ class Service:
                 self._ask_for_rebirths(subscribed_again=not was_ready)
             self._try_commit(self._kind_due(now), now)
         self._send(now)
-        if not messages or any(sender.flooded(now) for sender in self._publisher.senders):
+        if not messages or self._publisher.flooded(now):
             return False
         self._subscriber.gather()
         return True
@@ -134,6 +136,18 @@ class Service:
                 runtime.clock += min(now - self._turned_at, 2 * COMMIT_EVERY)  # a pause of ours is nobody's silence
         self._turned_at = now
         return messages
+
+    def _send_flood(self, messages: Messages) -> None:
+        """Alarms that are committed go out before more readings are judged, which takes far longer in a flood.
+
+        Their receipts come on the same socket as readings, so those are added to `messages` meanwhile.
+        """
+        until = time.monotonic() + LONGEST_PAUSE
+        while (now := time.monotonic()) < until and not self._subscriber.behind:
+            self._send(now)
+            if not self._publisher.flooded(now):
+                break
+            messages.extend(self._read(until - now))
 
     def _receive(self, messages: Messages, now: float) -> None:
         if self._phase is Phase.RUNNING:

@@ -76,6 +76,11 @@ class Subscriber:
         """Whether the broker will send no more until some messages are acknowledged."""
         return self._pacer.window_full(self._unacknowledged)
 
+    @property
+    def behind(self) -> bool:
+        """Whether messages wait for the gateway, in the socket or at the broker."""
+        return self.awaited or bool(self._connection and self._connection.more)
+
     def acknowledge(self, now: float) -> None:
         """Tells the broker that it may forget every message so far."""
         if self._connection:
@@ -127,4 +132,4 @@ class Subscriber:
             self._subscribed = True
             self._loss.subscribed(connection)
         if self._filters:  # otherwise this is an earlier --id's session, and another may still hold the old topics
-            self._notes.filters, self.caught_up = list(self._filters), not (connection.more or self.awaited)
+            self._notes.filters, self.caught_up = list(self._filters), not self.behind

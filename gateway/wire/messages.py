@@ -32,6 +32,10 @@ class Messages:
         self.packet_ids.append(packet_id)
         return self
 
+    def extend(self, later: Self) -> None:
+        for row in later.rows():
+            self.append(*row)
+
     def rows(self) -> Iterator[tuple[bytes, bytes, int, int]]:
         return zip(self.topics, self.payloads, self.flags, self.packet_ids, strict=True)
 

@@ -97,6 +97,31 @@ def test_an_alarm_does_not_wait_and_late_subscribers_see_the_state(broker, start
     until(lambda: late.latest("pca/site7/status")["state"] == "offline")
 
 
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+def test_readings_that_come_while_a_flood_of_alarms_is_sent_are_all_scored(broker, start_service, array, version):
+    devices = 600
+    readings = readings_of(array.sample(20 * devices), devices)
+    readings.values[devices:, 4] = np.nan
+    listener = broker.client("pca/gateway/alarms/#", "pca/gateway/scores")
+    service = start_service("--broker", broker.url, "--encoding", "json", "--flush", 0.2, "--mqtt-version", version)
+    messages = messages_of(readings)
+    publisher = broker.client()
+    for start in range(0, len(messages), devices):
+        publisher.publish_all(messages[start : start + devices])
+    service.reaches("readings_sent_total", len(readings))
+
+    def scored():
+        return [each["ts"] for frame in listener.documents("pca/gateway/scores") for each in frame["readings"]]
+
+    service.until(lambda: len(scored()) >= len(readings))
+    assert scored() == (readings.time / 1e6).tolist()
+    service.until(lambda: len(listener.payloads("pca/gateway/alarms/#")) >= devices)
+    alarms = listener.documents("pca/gateway/alarms/#")
+    assert sorted((each["device"], each["kind"]) for each in alarms) == [
+        (name, "missing") for name in sorted(readings.names)
+    ]
+
+
 def test_float32_in_gives_12_bytes_of_scores_for_64(broker, start_service, model, array):
     listener = broker.client("pca/+/scores")
     service = start_service("--broker", broker.url, "--format", "float32", "--encoding", "float32", "--flush", 0.2)
