@@ -1,6 +1,8 @@
 """The gateway's CPU time beside that of what a user might pick instead."""
 
-from contextlib import ExitStack
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -8,15 +10,48 @@ from bench.live.load import PumpSource, Source
 from bench.live.measures import RATE, feed, in_turns
 from bench.live.subjects import gateway, install_peers, peer, stage
 from bench.markdown import row, spread, table, timings
+from tests.support.inboxes import Webhook
 
 ROUNDS = 5
+SCRAPE_EVERY = 5  # seconds, so that each paced turn has one
+CONFIG = """
+notify = ["{url}"]
+
+[[rule]]
+when = "{heat} > 1000"
+
+[[rule]]
+when = "{heat} > -1000 and {flow} < -1000"
+for = "2m"
+"""
+
+
+@contextmanager
+def _with_everything_on(folder, broker, heat, flow):
+    """A gateway that has notifications and two rules on those channels, and is scraped."""
+    done = threading.Event()
+
+    def scrape():
+        while not done.wait(SCRAPE_EVERY):
+            assert service.get("/metrics")[0] == 200
+
+    with Webhook() as hook:
+        (folder / "gateway.toml").write_text(CONFIG.format(url=hook.url, heat=heat, flow=flow))
+        with gateway(folder, broker, "--config", "gateway.toml") as service, ThreadPoolExecutor(1) as pool:
+            scraper = pool.submit(scrape)
+            try:
+                yield service
+            finally:
+                done.set()
+            scraper.result()
 
 
 def _subjects(stack, source, names):
     """The gateway and those peers on one broker, each with a source of its own, and warmed up."""
     install_peers()
     folder, broker = stack.enter_context(stage(training=PumpSource() if source is PumpSource else None))
-    subjects = [(stack.enter_context(gateway(folder, broker)), broker, source())]
+    channels = ("bearing_de", "flow") if source is PumpSource else ("ch01", "ch02")
+    subjects = [(stack.enter_context(_with_everything_on(folder, broker, *channels)), broker, source())]
     for at, name in enumerate(names):
         root = f"peer-{at:02}"  # as long as the gateway's
         subjects.append((stack.enter_context(peer(name, folder, broker, root)), broker, source(root=root)))
